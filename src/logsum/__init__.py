@@ -1,0 +1,31 @@
+"""Logsum: dynamic discrete choice models of whole day plans, estimated exactly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from logsum.api.commands import InfeasibleError, check, estimate, score, simulate
+    from logsum.api.estimate_result import Estimate
+    from logsum.api.example import example
+    from logsum.api.results import Check, Score, Simulation
+    from logsum.core.errors import InputError, LogsumError, NoEstimateError
+
+__version__ = "0.1.0"
+__all__ = [
+    "Check", "Estimate", "InfeasibleError", "InputError", "LogsumError", "NoEstimateError", "Score", "Simulation",
+    "check", "estimate", "example", "score", "simulate",
+]  # fmt: skip
+
+# Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
+_HOMES = ("core.errors", "api.commands", "api.example", "api.results", "api.estimate_result")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"logsum.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'logsum' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from logsum.cli.main import run
+
+run()

@@ -1,0 +1,124 @@
+"""What `estimate` returns."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logsum.api.loading import FORMAT
+from logsum.api.results import Result
+from logsum.core.parameters import Parameters
+from logsum.estimation.fit import Fit
+
+ERRORS = {"hessian": "std_error", "bhhh": "bhhh_std_error", "robust": "robust_std_error"}
+
+
+def _or_null(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Estimate(Result):
+    """A converged fit. One that has no estimate raises NoEstimateError instead."""
+
+    parameters: pd.DataFrame  # by name: value, fixed, at_bound, and the three standard errors
+    covariances: dict[str, pd.DataFrame]  # "hessian", "bhhh" and "robust", over the free parameters
+    log_likelihood: float
+    persons: int
+    evaluations: int
+    decrement: float
+    hessian_draws: int  # 0 where the standard errors are exact
+    hessian_error: float
+    leading_error: str  # the column that t-values use
+    day: dict[str, Any]
+    method: str = "exact"
+    converged: bool = True
+
+    @classmethod
+    def of(cls, fit: Fit, parameters: Parameters, robust: bool, **facts: Any) -> "Estimate":
+        names, free = pd.Index(list(parameters.by_name), name="parameter"), pd.Index(parameters.names)
+        positions = free.get_indexer(names)
+        fixed, given = positions < 0, [parameter.value for parameter in parameters.by_name.values()]
+        columns = {
+            "value": np.where(fixed, given, fit.theta[positions]),
+            "fixed": fixed,
+            "at_bound": ~fixed & fit.at_bound[positions],
+        }
+        for kind, error in ERRORS.items():
+            columns[error] = np.where(fixed, np.nan, np.sqrt(np.abs(fit.covariances[kind].diagonal()))[positions])
+        return cls(
+            parameters=pd.DataFrame(columns, names),
+            covariances={kind: pd.DataFrame(matrix, free, free) for kind, matrix in fit.covariances.items()},
+            log_likelihood=fit.information.log_likelihood,
+            evaluations=fit.evaluations,
+            decrement=fit.decrement,
+            hessian_draws=fit.information.draws,
+            hessian_error=fit.information.error,
+            leading_error=ERRORS["robust" if robust else "hessian"],
+            **facts,
+        )
+
+    @property
+    def aic(self) -> float:
+        return 2 * len(self.covariances["hessian"]) - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.persons) * len(self.covariances["hessian"]) - 2 * self.log_likelihood
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of results.json."""
+        parameters = {
+            name: {"value": row["value"], "fixed": row["fixed"], "at_bound": row["at_bound"]}
+            | {error: _or_null(row[error]) for error in ERRORS.values()}
+            for name, row in self.parameters.to_dict("index").items()
+        }
+        matrices = {kind: [list(map(_or_null, row)) for row in m.to_numpy()] for kind, m in self.covariances.items()}
+        hessian = {"source": "drawn plans", "draws": self.hessian_draws, "relative_error": self.hessian_error}
+        return {
+            "format": FORMAT,
+            "method": self.method,
+            "converged": self.converged,
+            "log_likelihood": self.log_likelihood,
+            **self._counts(self.persons),
+            "evaluations": self.evaluations,
+            "newton_decrement": self.decrement,
+            "hessian": hessian if self.hessian_draws else {"source": "exact"},
+            "parameters": parameters,
+            "covariance": {"names": list(self.covariances["hessian"].index), **matrices},
+            "day": self.day,
+        }
+
+    def files(self) -> dict[str, Any]:
+        return super().files() | {"results.json": self.to_dict()}
+
+    def __repr__(self) -> str:
+        errors = [self.leading_error, *(error for error in ERRORS.values() if error != self.leading_error)]
+        labels = {"std_error": "s.e.", "bhhh_std_error": "BHHH s.e.", "robust_std_error": "robust s.e."}
+        rows = [["parameter", "value", labels[errors[0]], "t", *(labels[error] for error in errors[1:]), ""]]
+        for name, row in self.parameters.to_dict("index").items():
+            lead, *others = (f"{row[error]:.3g}" if math.isfinite(row[error]) else "" for error in errors)
+            t = f"{row['value'] / row[errors[0]]:.2f}" if row[errors[0]] > 0 else ""
+            remark = "fixed" if row["fixed"] else "at its bound" if row["at_bound"] else ""
+            rows.append([str(name), f"{row['value']:.5g}", lead, t, *others, remark])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:-1]), row[-1]]).rstrip()
+            for row in rows
+        ]
+        lines = [
+            self._days(self.persons),
+            "",
+            *table,
+            "",
+            f"Log-likelihood {self.log_likelihood:,.4f} ({self.log_likelihood / self.persons:.4f} a day), "
+            f"AIC {self.aic:,.1f}, BIC {self.bic:,.1f}. Converged in {self.evaluations} evaluations.",
+        ]
+        if self.hessian_draws:
+            lines.append(
+                f"Standard errors come from {self.hessian_draws:,} drawn plans, and are good to "
+                f"{3 * self.hessian_error:.1%}. The estimates are exact."
+            )
+        return "\n".join(lines)

@@ -1,0 +1,50 @@
+"""Writes the built-in models."""
+
+import tempfile
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from logsum import examples
+from logsum.api.commands import simulate
+from logsum.core.errors import InputError, suggestion
+from logsum.io.output import write_files
+
+
+def example(
+    name: str,
+    folder: str | PathLike[str],
+    *,
+    persons: int | None = None,
+    zones: int | None = None,
+    step: int | None = None,
+    seed: int = 1,
+) -> Path:
+    """Write a ready model folder, and return its model file. Files there that differ are never overwritten.
+
+    The synthetic cities come in any size, with diaries simulated at the model file's values.
+    """
+    if name not in examples.EXAMPLES:
+        raise InputError(f'there is no example "{name}".{suggestion(name, examples.EXAMPLES)}')
+    sizes = {key: size for key, size in {"persons": persons, "zones": zones, "step": step}.items() if size is not None}
+    stored = Path(examples.__file__).parent / name
+    if not stored.is_dir():
+        files = _city(name, sizes, seed)
+    elif sizes:
+        raise InputError(f"the example {name} has one size. For others, use grid, city or metro.")
+    else:
+        files = {path.name: path.read_bytes() for path in sorted(stored.iterdir())}
+    write_files(Path(folder), files, protected=[Path(folder) / name for name in files])
+    return Path(folder) / "model.toml"
+
+
+def _city(name: str, sizes: dict[str, Any], seed: int) -> dict[str, Any]:
+    from logsum.examples.city import PRESETS, city_files
+
+    if seed < 0 or min(sizes.values(), default=1) < 1:
+        raise InputError("persons, zones and step must be 1 or more, and the seed 0 or more.")
+    files = city_files(replace(PRESETS[name], **sizes), seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_files(Path(scratch), files)
+        return files | {"trips.csv": simulate(scratch, seed=seed).trips}

@@ -1,0 +1,1 @@
+"""The `logsum` command."""

@@ -1,0 +1,74 @@
+"""The errors that users see, and a collector that reports faults together."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+
+class LogsumError(Exception):
+    """Base of every error that logsum raises on purpose."""
+
+
+class InputError(LogsumError):
+    """Bad input. `faults` holds one message for each thing that is wrong."""
+
+    def __init__(self, *faults: str) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        if len(self.faults) == 1:
+            return self.faults[0]
+        return f"{len(self.faults)} problems:" + "".join(f"\n  {fault}" for fault in self.faults)
+
+
+class RangeError(InputError):
+    """Parameter values at which float64 cannot tell one choice from another."""
+
+
+class NoEstimateError(LogsumError):
+    """A fit without an estimate. `reason` is "not identified", "no finite maximum" or "not converged"."""
+
+    def __init__(self, reason: str, parameters: Sequence[str], detail: str) -> None:
+        super().__init__(reason, parameters, detail)
+        self.reason, self.parameters, self.detail = reason, tuple(parameters), detail
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {', '.join(self.parameters)}. {self.detail}"
+
+
+class Faults:
+    """Gathers faults, so that one run shows them all."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    def add(self, message: str) -> None:
+        if message not in self.messages:
+            self.messages.append(message)
+
+    @contextmanager
+    def catch(self, where: str = "") -> Iterator[None]:
+        """Note an InputError from the block, and carry on after it."""
+        try:
+            yield
+        except InputError as error:
+            for fault in error.faults:
+                self.add(f"{where}: {fault}" if where else fault)
+
+    def raise_any(self) -> None:
+        if self.messages:
+            raise InputError(*self.messages)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    by_folded = {str(option).casefold(): option for option in known}
+    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return f' Did you mean "{by_folded[nearest[0]]}"?'
+    return f" Known: {listing(list(by_folded.values()), 12)}." if by_folded else ""
+
+
+def listing(items: Sequence[object], most: int = 5) -> str:
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

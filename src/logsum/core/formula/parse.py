@@ -1,0 +1,251 @@
+"""From a formula's text to terms that are linear in the free parameters."""
+
+import ast
+import keyword
+import warnings
+from collections.abc import Collection
+from itertools import pairwise
+
+from logsum.core.clock import parse_clock
+from logsum.core.errors import InputError, suggestion
+from logsum.core.formula.tree import ONE, ZERO, Node, Term, apply, join, number, text, variable, variables
+from logsum.core.parameters import Parameters
+from logsum.core.section import Section, is_number
+
+MOST_PARTS = 20_000  # with definitions written out; a few that use each other twice could otherwise fill the memory
+_SYMBOLS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+    ast.And: "and", ast.Or: "or",
+}  # fmt: skip
+_FUNCTIONS = ("min", "max", "abs", "exp", "log", "sqrt", "clock", "missing")
+
+
+class Formulas:
+    """Reads the formulas of one model file.
+
+    `vocabulary` is every variable that some formula may read, with "person.*" standing for a table's columns.
+    """
+
+    def __init__(self, parameters: Parameters, define: Section, vocabulary: Collection[str]) -> None:
+        self.parameters, self.definitions, self.vocabulary = parameters, define.content, vocabulary
+        knots = {name for curve in parameters.curves.values() for name in curve.names}
+        self.own_names = [*(name for name in parameters.by_name if name not in knots), *parameters.curves]
+        reserved = {*_FUNCTIONS, *(name.removesuffix(".*") for name in vocabulary)}
+        for table, names in (("parameters", self.own_names), ("define", self.definitions)):
+            for name in names:
+                if name in reserved or keyword.iskeyword(name):
+                    define.faults.add(f'{table}.{name}: formulas already use the name "{name}". Choose another.')
+                elif not name.isidentifier():
+                    define.faults.add(f"{table}.{name}: a name takes letters, digits and _, and no digit first.")
+        for name in self.definitions:
+            if name in self.own_names:
+                define.fault(name, "is also the name of a parameter.")
+            self.terms(define, name, vocabulary)
+
+    def terms(self, table: Section, key: str, readable: Collection[str]) -> tuple[Term, ...]:
+        """A formula that may hold parameters; no terms if it is absent."""
+        return tuple(term for term in self._read(table, key, readable, True) or () if term.feature != ZERO)
+
+    def value(self, table: Section, key: str, readable: Collection[str]) -> Node | None:
+        """A formula without parameters; None if it is absent."""
+        terms = self._read(table, key, readable, False)
+        return None if terms is None else _total(terms)
+
+    def _read(self, table: Section, key: str, readable: Collection[str], parameters: bool) -> list[Term] | None:
+        if key not in table:
+            return None
+        with table.faults.catch(table.where(key)):
+            reading = _Reading(self, parameters)
+            try:
+                terms = reading.formula(table.content[key])
+                names = variables(*(term.feature for term in terms))
+            except (RecursionError, MemoryError):
+                raise InputError("the formula is nested too deeply.") from None
+            for name in names:
+                if name not in readable and f"{name.partition('.')[0]}.*" not in readable:
+                    reading.unknown.append(f"{name} cannot be read here. This formula reads {', '.join(readable)}.")
+                elif "." not in name and name not in readable:
+                    reading.unknown.append(f"{name} cannot be read here by itself.")
+            if reading.unknown:
+                raise InputError(*reading.unknown)
+            return terms
+        return None
+
+
+def _total(terms: list[Term]) -> Node:
+    return join("+", [term.feature for term in terms], ZERO)
+
+
+def _has_free(terms: list[Term]) -> bool:
+    return any(term.parameter for term in terms)
+
+
+def _plain(node: Node) -> list[Term]:
+    return [Term(None, node)]
+
+
+def _scaled(terms: list[Term], op: str, factor: Node) -> list[Term]:
+    if not _has_free(terms):  # as written, so that steps and comparisons round as they would in Python
+        return _plain(apply(op, _total(terms), factor))
+    return [Term(term.parameter, apply(op, term.feature, factor)) for term in terms]
+
+
+def _branches(condition: Node, yes: list[Term], no: list[Term]) -> list[Term]:
+    if not _has_free(yes + no):
+        return _plain(apply("if", condition, _total(yes), _total(no)))
+    return [Term(term.parameter, apply("if", condition, term.feature, ZERO)) for term in yes] + [
+        Term(term.parameter, apply("if", condition, ZERO, term.feature)) for term in no
+    ]
+
+
+class _Reading:
+    """The walk over one formula. Fixed parameters become numbers."""
+
+    def __init__(self, formulas: Formulas, parameters_allowed: bool) -> None:
+        self.formulas, self.parameters_allowed = formulas, parameters_allowed
+        self.open_definitions: list[str] = []
+        self.unknown: list[str] = []
+        self.parts = 0
+
+    def formula(self, source: object) -> list[Term]:
+        if isinstance(source, bool) or is_number(source):
+            return _plain(number(source))  # type: ignore[arg-type]
+        if not isinstance(source, str):
+            raise InputError(f"must be a finite number or a formula in quotes, not {source!r}.")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(source.strip().replace("\r", " ").replace("\n", " "), mode="eval")
+        except (SyntaxError, ValueError) as error:
+            hint = " To compare, write ==." if " = " in source else ""
+            raise InputError(f'cannot read "{source}": {error.args[0]}.{hint}') from None
+        return self.terms(tree.body)
+
+    def terms(self, syntax: ast.expr) -> list[Term]:
+        self.parts += 1
+        if self.parts > MOST_PARTS:
+            raise InputError(f"the formula has more than {MOST_PARTS:,} parts, with its definitions written out.")
+        match syntax:
+            case ast.Constant(value=str(value)):
+                return _plain(text(value))
+            case ast.Constant(value=value) if isinstance(value, bool) or is_number(value):
+                return self.formula(value)
+            case ast.Name(id=name):
+                return self.name(name)
+            case ast.Attribute(value=ast.Name(id=table), attr=column):
+                if f"{table}.*" in self.formulas.vocabulary:
+                    return _plain(variable(f"{table}.{column}"))
+                tables = [name.removesuffix(".*") for name in self.formulas.vocabulary if name.endswith(".*")]
+                return self.unknown_name(table, tables)
+            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+                return self.terms(operand)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return _scaled(self.terms(operand), "*", number(-1))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return _plain(apply("not", self.plain(operand, syntax)))
+            case ast.BinOp(op=op) if type(op) in _SYMBOLS:
+                return self.arithmetic(syntax, _SYMBOLS[type(op)])
+            case ast.BoolOp(op=op, values=[*first, last]):
+                symbol, rest = _SYMBOLS[type(op)], self.terms(last)
+                head = join(symbol, [self.plain(operand, syntax) for operand in first], ONE)
+                if not _has_free(rest):
+                    return _plain(apply(symbol, head, _total(rest)))
+                return _branches(head, rest, []) if symbol == "and" else _branches(head, _plain(head), rest)
+            case ast.IfExp(test=test, body=yes, orelse=no):
+                return _branches(self.plain(test, syntax), self.terms(yes), self.terms(no))
+            case ast.Compare(left=left, ops=ops, comparators=others):
+                pairs = zip(ops, pairwise([left, *others]), strict=True)
+                return _plain(join("and", [self.comparison(op, a, b, syntax) for op, (a, b) in pairs], ONE))
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+                return self.call(name, args, syntax)
+        hint = " For a power, write **." if isinstance(getattr(syntax, "op", None), ast.BitXor) else ""
+        raise InputError(f'"{ast.unparse(syntax)}" is not part of the formula language.{hint}')
+
+    def plain(self, syntax: ast.expr, within: ast.expr) -> Node:
+        """An operand that must hold no free parameter."""
+        terms = self.terms(syntax)
+        if free := next((term.parameter for term in terms if term.parameter), None):
+            raise InputError(f'"{ast.unparse(within)}" is not linear in {free}. Free parameters must enter linearly.')
+        return _total(terms)
+
+    def arithmetic(self, syntax: ast.BinOp, op: str) -> list[Term]:
+        if op not in ("+", "-", "*", "/"):
+            return _plain(apply(op, self.plain(syntax.left, syntax), self.plain(syntax.right, syntax)))
+        left = self.terms(syntax.left)
+        if op == "/" or (op == "*" and _has_free(left)):
+            return _scaled(left, op, self.plain(syntax.right, syntax))
+        right = self.terms(syntax.right)
+        if op == "*":
+            return _scaled(right, op, _total(left))
+        if not _has_free(left + right):
+            return _plain(apply(op, _total(left), _total(right)))
+        return left + (right if op == "+" else _scaled(right, "*", number(-1)))
+
+    def comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, whole: ast.expr) -> Node:
+        value = self.plain(left, whole)
+        if type(op) in _SYMBOLS:
+            return apply(_SYMBOLS[type(op)], value, self.plain(right, whole))
+        if isinstance(op, ast.Is | ast.IsNot):
+            raise InputError(f'"{ast.unparse(whole)}": write == to compare, or missing(x).')
+        options = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
+        if options == [right] and not isinstance(right, ast.Constant):
+            raise InputError(f'"{ast.unparse(whole)}": "in" takes a list in brackets, such as (1, 2).')
+        found = join("or", [apply("==", value, self.plain(option, whole)) for option in options], ZERO)
+        return found if isinstance(op, ast.In) else apply("not", found)
+
+    def name(self, name: str) -> list[Term]:
+        formulas = self.formulas
+        if name in formulas.vocabulary:
+            return _plain(variable(name))
+        if name in formulas.parameters.curves:
+            raise InputError(f"{name} is a curve: call it, as in {name}(t).")
+        if name in formulas.parameters.by_name:
+            self.allow_parameter(name)
+            parameter = formulas.parameters.by_name[name]
+            return _plain(number(parameter.value)) if parameter.fixed else [Term(name, ONE)]
+        if name not in formulas.definitions:
+            return self.unknown_name(name, [*formulas.own_names, *formulas.definitions, *formulas.vocabulary])
+        if name in self.open_definitions:
+            raise InputError(f"{' -> '.join([*self.open_definitions, name])}: a definition cannot use itself.")
+        self.open_definitions.append(name)
+        terms = self.formula(formulas.definitions[name])
+        self.open_definitions.pop()
+        return terms
+
+    def unknown_name(self, name: str, known: list[str]) -> list[Term]:
+        self.unknown.append(f'unknown name "{name}".{suggestion(name, known)}')
+        return _plain(ONE)
+
+    def allow_parameter(self, name: str) -> None:
+        if not self.parameters_allowed:
+            raise InputError(f"the parameter {name} cannot appear here: parameters belong in utilities.")
+
+    def call(self, name: str, args: list[ast.expr], whole: ast.expr) -> list[Term]:
+        curves = self.formulas.parameters.curves
+        if name not in _FUNCTIONS and name not in curves:
+            raise InputError(f'"{name}" is no function or curve.{suggestion(name, [*_FUNCTIONS, *curves])}')
+        values = [self.plain(arg, whole) for arg in args]
+        if name in ("min", "max"):
+            if len(values) < 2:
+                raise InputError(f'"{ast.unparse(whole)}": {name} takes two or more values.')
+            return _plain(join(name, values, ZERO))
+        if len(values) != 1:
+            raise InputError(f'"{ast.unparse(whole)}": {name} takes one value.')
+        if name == "clock":
+            if values[0].op != "text":
+                raise InputError(f"\"{ast.unparse(whole)}\": clock takes a time in quotes, as in clock('07:30').")
+            return _plain(number(parse_clock(values[0].value)))
+        return self.curve(name, values[0]) if name in curves else _plain(apply(name, values[0]))
+
+    def curve(self, name: str, at: Node) -> list[Term]:
+        self.allow_parameter(name)
+        curve = self.formulas.parameters.curves[name]
+        points = [self.formulas.parameters.by_name[point] for point in curve.names]
+
+        def through(heights: list[float]) -> Node:
+            return apply("curve", at, value=(curve.knots, tuple(heights)))
+
+        terms = [Term(p.name, through([float(p is other) for other in points])) for p in points if not p.fixed]
+        if any(point.fixed for point in points):
+            terms += _plain(through([point.value * point.fixed for point in points]))
+        return terms

@@ -1,0 +1,177 @@
+"""Expression trees, and their value on arrays.
+
+Every value is a float and NaN means missing. Text is held as a float too (see `text_code`), so that
+comparing it needs no second kind of array.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logsum.core.arrays import Floats
+
+
+class Node(NamedTuple):
+    """An operation on `args`. Leaves are "number", "text" and "variable", and carry a `value`."""
+
+    op: str
+    args: tuple["Node", ...] = ()
+    value: Any = None
+
+
+class Term(NamedTuple):
+    """`feature` times a free parameter, or by itself where `parameter` is None."""
+
+    parameter: str | None
+    feature: Node
+
+
+def number(value: float) -> Node:
+    return Node("number", value=float(value))
+
+
+def text(value: str) -> Node:
+    return Node("text", value=value)
+
+
+def variable(name: str) -> Node:
+    return Node("variable", value=name)
+
+
+ZERO, ONE = number(0), number(1)
+TEXT_RANGE = 2.0**1000
+
+
+def text_code(value: str) -> float:
+    """A float that stands for this text, far above any number in a model. Digits stand for their number."""
+    if value.isdecimal():
+        return float(value)
+    digest = int.from_bytes(hashlib.blake2b(value.encode(), digest_size=8).digest()) >> 12
+    return TEXT_RANGE * (1 + math.ldexp(digest, -52))
+
+
+def _keeping_missing(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, function(a, b))
+
+
+def _choose(condition: Any, yes: Any, no: Any) -> Any:
+    return np.where(np.isnan(condition), np.nan, np.where(condition != 0, yes, no))
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "//": np.floor_divide,
+    "%": np.mod,
+    "**": _keeping_missing(np.power),
+    "<": _keeping_missing(np.less),
+    "<=": _keeping_missing(np.less_equal),
+    ">": _keeping_missing(np.greater),
+    ">=": _keeping_missing(np.greater_equal),
+    "==": _keeping_missing(np.equal),
+    "!=": _keeping_missing(np.not_equal),
+    "and": lambda a, b: _choose(a, b, a),
+    "or": lambda a, b: _choose(a, a, b),
+    "not": lambda a: _choose(a, 0.0, 1.0),
+    "if": _choose,
+    "min": np.minimum,
+    "max": np.maximum,
+    "abs": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "missing": lambda a: np.isnan(a).astype(float),
+}
+
+
+def evaluate(node: Node, lookup: Callable[[str], Any], known: Mapping[Node, Floats] | None = None) -> Floats:
+    """The value of `node`, broadcast over what `lookup` gives for its variables. `known` holds ready subtrees."""
+
+    def value(node: Node) -> Any:
+        if known and node in known:
+            return known[node]
+        match node.op:
+            case "number":
+                return node.value
+            case "text":
+                return text_code(node.value)
+            case "variable":
+                return lookup(node.value)
+            case "curve":
+                at = value(node.args[0])
+                return np.where(np.isnan(at), np.nan, np.interp(at, *node.value))
+        return OPERATIONS[node.op](*map(value, node.args))
+
+    with np.errstate(all="ignore"):
+        return np.asarray(value(node), float)
+
+
+def apply(op: str, *args: Node, value: Any = None) -> Node:
+    """A new node, with whatever is constant worked out."""
+    node = Node(op, args, value)
+    if all(arg.op in ("number", "text") for arg in args) and not (op == "if" and args[1].op == "text"):
+        return number(float(evaluate(node, {}.__getitem__)))
+    if op in ("if", "and", "or") and args[0].op == "number" and not math.isnan(args[0].value):
+        yes, no = {"if": args[1:], "and": args[::-1], "or": args}[op]
+        return yes if args[0].value else no
+    if op == "*" and ONE in args:
+        other = args[args[0] == ONE]
+        return other if other.op != "variable" else node  # a bare column could be text, which the product refuses
+    return node
+
+
+def join(op: str, nodes: Sequence[Node], empty: Node) -> Node:
+    """Combine by an associative operation, as a balanced tree so that long sums stay shallow."""
+    if len(nodes) < 4:
+        return reduce(lambda a, b: apply(op, a, b), nodes) if nodes else empty
+    half = len(nodes) // 2
+    return apply(op, join(op, nodes[:half], empty), join(op, nodes[half:], empty))
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for arg in node.args:
+        yield from walk(arg)
+
+
+def variables(*nodes: Node) -> list[str]:
+    return list(dict.fromkeys(part.value for node in nodes for part in walk(node) if part.op == "variable"))
+
+
+def substitute(node: Node, replacements: Mapping[str, Node]) -> Node:
+    if not node.args:
+        return replacements.get(node.value, node) if node.op == "variable" else node
+    return apply(node.op, *(substitute(arg, replacements) for arg in node.args), value=node.value)
+
+
+def largest_subtrees(node: Node, within: Callable[[str], bool]) -> list[Node]:
+    """The largest subtrees that read some variable, and only variables for which `within` holds."""
+    names = variables(node)
+    if all(map(within, names)):
+        return [node] if names else []
+    return [subtree for arg in node.args for subtree in largest_subtrees(arg, within)]
+
+
+def conjuncts(node: Node) -> list[Node]:
+    return [part for arg in node.args for part in conjuncts(arg)] if node.op == "and" else [node]
+
+
+def addends(node: Node) -> list[Node]:
+    """Parts that sum to `node`. A product is multiplied out over one of its sides."""
+    if node.op not in ("+", "-", "*", "/"):
+        return [node]
+    left, right = node.args
+    if node.op == "+":
+        return addends(left) + addends(right)
+    if node.op == "-":
+        return addends(left) + [apply("*", number(-1), part) for part in addends(right)]
+    if len(parts := addends(left)) > 1 or node.op == "/":
+        return [apply(node.op, part, right) for part in parts]
+    return [apply("*", left, part) for part in addends(right)]

@@ -1,0 +1,30 @@
+"""Why days are infeasible."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.arrays import Array, Bools, Ints
+
+
+class Causes:
+    """The first cause found for each person: its kind, to count by, and the particulars."""
+
+    def __init__(self, persons: int) -> None:
+        self.infeasible = np.zeros(persons, bool)
+        self.found: dict[int, tuple[str, str]] = {}
+
+    def add(self, persons: Ints, failing: Bools, describe: Callable[[int], tuple[str, str]]) -> None:
+        """`persons` and `failing` run over some rows, and `describe` words a row's fault."""
+        for row in np.flatnonzero(failing & ~self.infeasible[persons]).tolist():
+            if not self.infeasible[persons[row]]:
+                self.set(int(persons[row]), *describe(row))
+
+    def set(self, person: int, kind: str, cause: str) -> None:
+        self.infeasible[person], self.found[person] = True, (kind, cause)
+
+    def to_frame(self, person_ids: Array) -> pd.DataFrame:
+        persons = sorted(self.found)
+        kinds, causes = ([self.found[person][i] for person in persons] for i in range(2))
+        return pd.DataFrame({"person": person_ids[persons], "cause": causes, "kind": kinds})

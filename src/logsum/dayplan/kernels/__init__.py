@@ -1,0 +1,1 @@
+"""Compiled loops. They take arrays and fill buffers; checks and wording live outside."""

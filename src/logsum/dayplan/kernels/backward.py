@@ -1,0 +1,192 @@
+"""The backward sweep, in Z = exp(V):
+
+    leave[k, o]  = sum over carriers and links of  w[o, d, s] * arrive[k + s, d]
+    arrive[k, z] = sum over activities of  start * stay[k, z]
+    stay[k, z]   = rate * (stay[k + 1, z] + leave[k + 1, z])
+
+A timed stay repeats the last line for every age, from each of its starts.
+"""
+
+import math
+
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.dayplan.kernels.arguments import (
+    AGE,
+    CLOSES,
+    END,
+    FLOOR,
+    HIGHEST,
+    LARGEST_UTILITY,
+    LOWEST,
+    OPENS,
+    PERSONAL_WEIGHTS,
+    PURPOSES,
+    RATE,
+    SLOTS_PER_ACTIVITY,
+    START,
+    TOTAL,
+    TOUR,
+    UNTIL,
+    Batch,
+    Gather,
+    Layout,
+    Links,
+    Trellis,
+    Weights,
+)
+from logsum.dayplan.kernels.compile import inline, kernel, routine
+from logsum.dayplan.kernels.lanes import in_logs, load, no_flow, nothing, peek, poke, store, width_of
+from logsum.dayplan.kernels.rows import clear, gather, is_open, locate, scatter_add, settle, weight
+from logsum.dayplan.kernels.trips import pull
+
+
+@kernel
+def sweep_backward(
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, personal: Gather, batch: Batch, floor: float
+) -> tuple[float, float]:
+    """Leave each lane's Z at TOTAL. Returns the least value above 0, or 0 if a weight is faint, and the greatest."""
+    faint = _load_personal_weights(space, w.personal, personal, batch.groups)
+    for lane in range(width_of(space)):
+        poke(space, FLOOR, lane, floor)
+        poke(space, LOWEST, lane, 1.0)
+        poke(space, HIGHEST, lane, 1.0)
+    clear(space, at.empty_row, at.row)
+    clear(space, TOTAL, 1)
+    for state in range(len(day.target) // day.tours - 1, -1, -1):
+        for k in range(day.steps - 1, -1, -1):
+            for tour in range(day.tours):
+                layer = state * day.tours + tour
+                if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
+                    for purposes in range(len(day.serves)):
+                        clear(space, at.arrive[layer, purposes] + k * at.row, day.zones)
+                for activity in range(len(day.pinned)):
+                    if batch.stays[layer, activity, OPENS] <= k <= batch.stays[layer, activity, UNTIL]:
+                        _stay(space, day, at, w.shared, batch, layer, activity, k)
+                if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
+                    for purposes in range(len(day.serves)):
+                        settle(space, at.arrive[layer, purposes] + k * at.row, day.zones)
+                if is_open(batch.window, layer, k):
+                    _leave(space, day, at, links, w, batch, layer, k)
+    if batch.stays[0, 0, OPENS] == 0:
+        store(space, TOTAL, load(space, at.stay[0, 0]))
+    lowest, highest = 0.0 if faint else 1.0, 1.0
+    for lane in range(width_of(space)):
+        lowest, highest = min(lowest, peek(space, LOWEST, lane)), max(highest, peek(space, HIGHEST, lane))
+    return lowest, highest
+
+
+@routine
+def _load_personal_weights(space: Array, utilities: Floats, personal: Gather, groups: Ints) -> bool:
+    for cell in range(PERSONAL_WEIGHTS, PERSONAL_WEIGHTS + personal.size):
+        store(space, cell, no_flow(space))
+    for entry in range(len(personal.entries)):
+        cell, source, block = personal.entries[entry, 0], personal.entries[entry, 1], personal.entries[entry, 2]
+        for lane in range(width_of(space)):
+            poke(space, cell, lane, peek(space, cell, lane) + utilities[source + personal.bases[block, groups[lane]]])
+    faint = False
+    if not in_logs(space):
+        for cell in range(PERSONAL_WEIGHTS, PERSONAL_WEIGHTS + personal.size):
+            for lane in range(width_of(space)):
+                utility = peek(space, cell, lane)
+                faint |= -math.inf < utility < -LARGEST_UTILITY
+                poke(space, cell, lane, math.inf if utility > LARGEST_UTILITY else math.exp(utility))
+    return faint
+
+
+@routine
+def _leave(space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, layer: int, k: int) -> None:
+    leave, most = at.leave[layer] + k * at.row, batch.window[layer, 1] - k
+    clear(space, leave, at.row)
+    for carrier in range(len(day.carriers)):
+        if day.carriers[carrier, TOUR] == layer % day.tours and batch.running[carrier]:
+            factor = weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0)
+            arrive = at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row
+            pull(space, links, w.links, links.tables[links.table_at[carrier, k]], factor, leave, arrive, at.row, most)
+    settle(space, leave, day.zones)
+
+
+@inline
+def carrier_slot(day: Trellis, carrier: int) -> int:
+    return SLOTS_PER_ACTIVITY * len(day.pinned) + 1 + carrier
+
+
+@inline
+def extent(day: Trellis, at: Layout, activity: int) -> tuple[int, int]:
+    """How many zones an activity's rows have, and how far apart they are."""
+    return (1, 1) if day.pinned[activity] else (day.zones, at.row)
+
+
+@inline
+def exit_row(day: Trellis, at: Layout, window: Ints, layer: int, activity: int, k: int) -> int:
+    """The value of ending a stay at k."""
+    if day.pinned[activity]:
+        return at.exits[layer, activity] + k
+    target = day.target[layer, activity]
+    return at.leave[target] + k * at.row if is_open(window, target, k) else at.empty_row
+
+
+@routine
+def _stay(
+    space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch, layer: int, activity: int, k: int
+) -> None:
+    state, tour = divmod(layer, day.tours)
+    count, stride = extent(day, at, activity)
+    slot, stay = SLOTS_PER_ACTIVITY * activity, at.stay[layer, activity] + k * stride
+    if day.pinned[activity]:
+        value, first = nothing(space), day.target[layer, activity]
+        for target in range(first, first + (day.tours if activity == 0 else 1)):
+            if is_open(batch.window, target, k + 1):
+                value += gather(space, at.leave[target] + (k + 1) * at.row, batch.zones[activity])
+        if activity == 0 and k + 1 == day.steps:
+            value = weight(space, shared, locate(day.slots, carrier_slot(day, -1), 0, state, 0, 0), 0)
+        store(space, at.exits[layer, activity] + k + 1, value)
+    can_start = k <= batch.stays[layer, activity, CLOSES]
+    if not day.timed[activity]:
+        rate = locate(day.slots, slot + RATE, tour, state, k, 0)
+        after = stay + stride if k < batch.stays[layer, activity, UNTIL] else at.empty_row
+        leave = exit_row(day, at, batch.window, layer, activity, k + 1)
+        for zone in range(count):
+            onward = load(space, after + zone) + load(space, leave + zone)
+            store(space, stay + zone, weight(space, shared, rate, zone) * onward)
+        settle(space, stay, count)
+    elif can_start:
+        value_by_age(space, day, at, shared, batch, layer, activity, k)
+        for zone in range(count):
+            store(space, stay + zone, load(space, at.ages + zone))
+    if not can_start:
+        return
+    start = locate(day.slots, slot + START, tour, state, k, 0)
+    for purposes in range(len(day.serves)):
+        if not day.serves[purposes, activity]:
+            continue
+        arrive = at.arrive[layer, purposes] + k * at.row
+        if day.pinned[activity]:
+            scatter_add(space, arrive, batch.zones[activity], weight(space, shared, start, 0) * load(space, stay))
+            continue
+        for zone in range(count):
+            begun = weight(space, shared, start, zone) * load(space, stay + zone)
+            store(space, arrive + zone, load(space, arrive + zone) + begun)
+
+
+@routine
+def value_by_age(
+    space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch, layer: int, activity: int, begun: int
+) -> int:
+    """Fill `ages` with the value of a timed stay at each age. Returns the number of ages."""
+    state, tour = divmod(layer, day.tours)
+    count, stride = extent(day, at, activity)
+    slot = SLOTS_PER_ACTIVITY * activity
+    ages = min(batch.longest[activity], batch.stays[layer, activity, UNTIL] + 1 - begun)
+    after = at.empty_row
+    for age in range(ages - 1, -1, -1):
+        k, row = begun + age, at.ages + age * stride
+        rate = locate(day.slots, slot + RATE, tour, state, k, 0)
+        ageing = locate(day.slots, slot + AGE, tour, state, k, age)
+        can_end = weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0)
+        leave = exit_row(day, at, batch.window, layer, activity, k + 1)
+        for zone in range(count):
+            onward = load(space, after + zone) + can_end * load(space, leave + zone)
+            store(space, row + zone, weight(space, shared, rate, zone) * weight(space, shared, ageing, zone) * onward)
+        settle(space, row, count)
+        after = row
+    return ages

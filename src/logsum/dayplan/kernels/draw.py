@@ -1,0 +1,230 @@
+"""Exact draws of whole days from a finished backward sweep.
+
+Each decision takes one uniform number and runs through its options in an order that the model alone fixes, so a
+day depends neither on the other lanes nor on the tiles.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.dayplan.kernels.arguments import (
+    ACTIVITY,
+    AGE,
+    ARRIVE,
+    BY_MODE,
+    CLOSES,
+    DEPART,
+    DESTINATION,
+    END,
+    LONGEST,
+    MODE,
+    OPENS,
+    ORIGIN,
+    PLAN,
+    PURPOSES,
+    RATE,
+    SLOTS_PER_ACTIVITY,
+    START,
+    TOUR,
+    UNTIL,
+    Batch,
+    Layout,
+    Links,
+    Trellis,
+    Weights,
+)
+from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
+from logsum.dayplan.kernels.compile import inline, kernel, routine
+from logsum.dayplan.kernels.lanes import TILE, in_logs, peek
+from logsum.dayplan.kernels.rows import Cursor, locate
+from logsum.dayplan.kernels.trips import segment
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
+def _mix(bits: Any) -> Any:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def _uniform(stream: Any, index: int) -> float:
+    return float(_mix(stream + np.uint64(index) * _GOLDEN) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def _times(space: Array, one: float, other: float) -> float:
+    return one + other if in_logs(space) else one * other
+
+
+@inline
+def _inverse(space: Array, value: float) -> float:
+    return -value if in_logs(space) else 1 / value
+
+
+@inline
+def _share(space: Array, value: float, inverse: float) -> float:
+    return math.exp(value + inverse) if in_logs(space) else value * inverse
+
+
+@inline
+def _weight(space: Array, shared: Floats, at: Cursor, zone: int, lane: int) -> float:
+    return _times(space, shared[at[0] + zone * at[1]], peek(space, at[2] + zone * at[3], lane))
+
+
+@kernel
+def draw_days(
+    space: Array,
+    day: Trellis,
+    at: Layout,
+    links: Links,
+    w: Weights,
+    batch: Batch,
+    lanes: Ints,
+    keys: Array,
+    seed: Any,
+    first_plan: int,
+    trips: Ints,
+) -> int:
+    """Draw a day for each of `lanes`, from the stream of its key. Returns the rows filled in `trips`."""
+    filled = 0
+    for plan in range(len(lanes)):
+        lane, stream = lanes[plan], _mix(_mix(keys[plan] + _GOLDEN) ^ seed)
+        layer, activity, k, zone = np.intp(0), np.intp(0), np.intp(0), np.intp(batch.zones[0, lane])
+        while True:
+            depart = _draw_end(space, day, at, w.shared, batch, lane, layer, activity, k, zone, _uniform(stream, 3 * k))
+            if depart == day.steps:
+                break
+            left = _uniform(stream, 3 * k + 1)
+            layer, carrier, arrive, destination = _draw_trip(
+                space, day, at, links, w, batch, lane, layer, activity, depart, zone, left
+            )
+            purposes, left = day.carriers[carrier, PURPOSES], _uniform(stream, 3 * k + 2)
+            activity = _draw_activity(space, day, at, w.shared, batch, lane, layer, purposes, arrive, destination, left)
+            trip = trips[filled]
+            trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = first_plan + plan, depart, arrive, zone
+            trip[DESTINATION], trip[BY_MODE], trip[ACTIVITY] = destination, day.carriers[carrier, MODE], activity
+            filled, k, zone = filled + 1, arrive, destination
+    return filled
+
+
+@routine
+def _draw_end(
+    space: Array,
+    day: Trellis,
+    at: Layout,
+    shared: Floats,
+    batch: Batch,
+    lane: int,
+    layer: int,
+    activity: int,
+    begun: int,
+    zone: int,
+    left: float,
+) -> int:
+    state, tour = divmod(layer, day.tours)
+    slot, place = SLOTS_PER_ACTIVITY * activity, 0 if day.pinned[activity] else zone
+    ages = min(batch.longest[activity], batch.stays[layer, activity, UNTIL] + 1 - begun)
+    value = peek(space, at.stay[layer, activity] + begun * extent(day, at, activity)[1] + place, lane)
+    mass, chosen = _inverse(space, value), day.steps
+    for age in range(ages):
+        k = begun + age
+        factor = _weight(space, shared, locate(day.slots, slot + RATE, tour, state, k, 0), place, lane)
+        leave = peek(space, exit_row(day, at, batch.window, layer, activity, k + 1) + place, lane)
+        if day.timed[activity]:
+            ageing = _weight(space, shared, locate(day.slots, slot + AGE, tour, state, k, age), place, lane)
+            can_end = _weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0, lane)
+            factor, leave = _times(space, factor, ageing), _times(space, leave, can_end)
+        mass = _times(space, mass, factor)
+        share = _share(space, leave, mass)
+        if share > 0:  # where rounding leaves a remainder, it goes to the last possible option
+            chosen, left = k + 1, left - share
+            if left < 0:
+                break
+    return chosen
+
+
+@routine
+def _draw_trip(
+    space: Array,
+    day: Trellis,
+    at: Layout,
+    links: Links,
+    w: Weights,
+    batch: Batch,
+    lane: int,
+    layer: int,
+    activity: int,
+    k: int,
+    origin: int,
+    left: float,
+) -> tuple[int, int, int, int]:
+    leave = exit_row(day, at, batch.window, layer, activity, k) + (0 if day.pinned[activity] else origin)
+    inverse = _inverse(space, peek(space, leave, lane))
+    first_layer, tiles = day.target[layer, activity], (day.zones + TILE - 1) // TILE
+    chosen = (first_layer, 0, day.steps - 1, origin)
+    for steps in range(1, links.longest + 1):  # near zones first: they are the likelier
+        for carrier in range(len(day.carriers)):
+            target = first_layer - first_layer % day.tours + day.carriers[carrier, TOUR]
+            table = links.table_at[carrier, k]
+            if (activity != 0 and target != first_layer) or not batch.running[carrier]:
+                continue
+            if k < batch.window[target, 0] or steps > min(links.tables[table, LONGEST], batch.window[target, 1] - k):
+                continue
+            factor = _weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0, lane)
+            if factor == (-math.inf if in_logs(space) else 0.0):
+                continue
+            scale = _times(space, factor, inverse)
+            arrive = at.arrive[target, day.carriers[carrier, PURPOSES]] + (k + steps) * at.row
+            tile, place = divmod(links.places[table, origin], TILE)
+            first, last = segment(links, links.tables[table], tiles, steps, tile)
+            found = -1
+            for row in range(first, last):
+                value = peek(space, arrive + links.destinations[max(row, 0)], lane)
+                share = _share(space, _times(space, w.links[max(TILE * row + place, 0)], value), scale)
+                found, left = row if share > 0 else found, left - share
+                if left < 0:
+                    break
+            if found >= 0:
+                chosen = (target, carrier, k + steps, np.intp(links.destinations[found]))
+            if left < 0:
+                return chosen
+    return chosen
+
+
+@routine
+def _draw_activity(
+    space: Array,
+    day: Trellis,
+    at: Layout,
+    shared: Floats,
+    batch: Batch,
+    lane: int,
+    layer: int,
+    purposes: int,
+    k: int,
+    zone: int,
+    left: float,
+) -> int:
+    state, tour = divmod(layer, day.tours)
+    inverse, chosen = _inverse(space, peek(space, at.arrive[layer, purposes] + k * at.row + zone, lane)), 0
+    for activity in range(len(day.pinned)):
+        stays, pinned = batch.stays[layer, activity], day.pinned[activity]
+        if not day.serves[purposes, activity] or not stays[OPENS] <= k <= stays[CLOSES]:
+            continue
+        if pinned and batch.zones[activity, lane] != zone:
+            continue
+        place, cursor = 0 if pinned else zone, locate(day.slots, SLOTS_PER_ACTIVITY * activity + START, tour, state, k, 0)
+        value = peek(space, at.stay[layer, activity] + k * extent(day, at, activity)[1] + place, lane)
+        share = _share(space, _times(space, _weight(space, shared, cursor, place, lane), value), inverse)
+        if share > 0:
+            chosen, left = activity, left - share
+            if left < 0:
+                break
+    return chosen

@@ -1,0 +1,218 @@
+"""The forward sweep. A mass F starts at (the lane's weight) / Z, and F times a backward value is an expected flow."""
+
+import math
+from typing import Any
+
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.dayplan.kernels.arguments import (
+    AGE,
+    CLOSES,
+    END,
+    OPENS,
+    PERSONAL,
+    PERSONAL_WEIGHTS,
+    PURPOSES,
+    RATE,
+    SHARED,
+    SLOTS_PER_ACTIVITY,
+    START,
+    TOTAL,
+    TOUR,
+    UNTIL,
+    WANTS_FLOW,
+    Batch,
+    Flows,
+    Gather,
+    Layout,
+    Links,
+    Trellis,
+    Weights,
+)
+from logsum.dayplan.kernels.backward import carrier_slot, extent, value_by_age
+from logsum.dayplan.kernels.compile import inline, kernel, routine
+from logsum.dayplan.kernels.lanes import (
+    in_logs,
+    load,
+    load_plain,
+    no_flow,
+    peek,
+    plain,
+    poke,
+    store,
+    total,
+    width_of,
+)
+from logsum.dayplan.kernels.rows import Cursor, clear, gather, is_open, locate, scatter_add, weight
+from logsum.dayplan.kernels.trips import push
+
+
+@kernel
+def sweep_forward(
+    space: Array,
+    day: Trellis,
+    at: Layout,
+    links: Links,
+    w: Weights,
+    personal: Gather,
+    batch: Batch,
+    masses: Floats,
+    flows: Flows,
+) -> None:
+    """After `sweep_backward`, add the flows of each lane, times its mass, to `flows`."""
+    if batch.stays[0, 0, OPENS] != 0:
+        return
+    _reset(space, day, at, links, personal, batch)
+    for lane in range(width_of(space)):
+        whole = peek(space, TOTAL, lane)
+        if in_logs(space) and masses[lane] > 0 and whole > -math.inf:
+            poke(space, at.staying[0, 0], lane, math.log(masses[lane]) - whole)
+        elif not in_logs(space) and whole > 0:
+            poke(space, at.staying[0, 0], lane, masses[lane] / whole)
+    for k in range(day.steps):
+        for layer in range(len(day.target)):
+            if is_open(batch.window, layer, k):
+                _leave(space, day, at, links, w, batch, flows, layer, k)
+            for activity in range(len(day.pinned)):
+                if batch.stays[layer, activity, OPENS] <= k <= batch.stays[layer, activity, UNTIL]:
+                    _stay(space, day, at, w.shared, flows.shared, batch, layer, activity, k, k % (links.longest + 1))
+            if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
+                for purposes in range(len(day.serves)):
+                    clear(space, at.arriving[layer, purposes] + k % (links.longest + 1) * at.row, day.zones)
+    for entry in range(personal.credited):
+        cell, source, block = personal.entries[entry, 0], personal.entries[entry, 1], personal.entries[entry, 2]
+        for lane in range(width_of(space)):
+            flow = peek(space, cell + at.personal_flows, lane)
+            flows.personal[source + personal.bases[block, batch.groups[lane]]] += flow
+
+
+@routine
+def _reset(space: Array, day: Trellis, at: Layout, links: Links, personal: Gather, batch: Batch) -> None:
+    for cell in range(personal.size):
+        store(space, PERSONAL_WEIGHTS + at.personal_flows + cell, no_flow(space))
+    for layer in range(len(day.target)):
+        if batch.window[layer, 0] > batch.window[layer, 1]:
+            continue
+        clear(space, at.leaving[layer], at.leaving_rows * at.row)
+        for purposes in range(len(day.serves)):
+            clear(space, at.arriving[layer, purposes], (links.longest + 1) * at.row)
+        for activity in range(len(day.pinned)):
+            clear(space, at.staying[layer, activity], extent(day, at, activity)[0])
+            if day.pinned[activity]:
+                clear(space, at.exiting[layer, activity], day.steps + 1)
+
+
+@routine
+def _credit(space: Array, at: Layout, slots: Ints, flows: Floats, slot: int, cursor: Cursor, count: int) -> None:
+    """Add the row at `flow_row` to the flows of a slot."""
+    if slots[slot, SHARED, WANTS_FLOW] and cursor[1]:
+        for zone in range(count):
+            flows[cursor[0] + zone] += total(load_plain(space, at.flow_row + zone))
+    elif slots[slot, SHARED, WANTS_FLOW]:
+        whole = no_flow(space)
+        for zone in range(count):
+            whole += load_plain(space, at.flow_row + zone)
+        flows[cursor[0]] += total(whole)
+    if slots[slot, PERSONAL, WANTS_FLOW]:
+        for zone in range(count):
+            cell = cursor[2] + zone * cursor[3] + at.personal_flows
+            store(space, cell, load_plain(space, cell) + load_plain(space, at.flow_row + zone))
+
+
+@routine
+def _leave(
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, flows: Flows, layer: int, k: int
+) -> None:
+    leaving, most = at.leaving[layer] + k % at.leaving_rows * at.row, batch.window[layer, 1] - k
+    for carrier in range(len(day.carriers)):
+        if day.carriers[carrier, TOUR] != layer % day.tours or not batch.running[carrier]:
+            continue
+        slot, purposes = carrier_slot(day, carrier), day.carriers[carrier, PURPOSES]
+        cursor = locate(day.slots, slot, 0, 0, k, 0)
+        carried = push(
+            space,
+            links,
+            w.links,
+            flows.links,
+            links.tables[links.table_at[carrier, k]],
+            weight(space, w.shared, cursor, 0),
+            leaving,
+            at.arriving[layer, purposes],
+            at.arrive[layer, purposes] + k * at.row,
+            at.row,
+            k,
+            most,
+            day.slots[slot, SHARED, WANTS_FLOW] + day.slots[slot, PERSONAL, WANTS_FLOW] > 0,
+        )
+        store(space, at.flow_row, carried)
+        _credit(space, at, day.slots, flows.shared, slot, cursor, 1)
+    clear(space, leaving, day.zones)
+
+
+@inline
+def _exit_row(day: Trellis, at: Layout, window: Ints, layer: int, activity: int, k: int) -> Any:
+    """Where the mass of stays that end at k goes."""
+    if day.pinned[activity]:
+        return at.exiting[layer, activity] + k
+    target = day.target[layer, activity]
+    return at.leaving[target] + k % at.leaving_rows * at.row if is_open(window, target, k) else at.spare_row
+
+
+@routine
+def _stay(
+    space: Array,
+    day: Trellis,
+    at: Layout,
+    shared: Floats,
+    flows: Floats,
+    batch: Batch,
+    layer: int,
+    activity: int,
+    k: int,
+    ring_row: int,
+) -> None:
+    state, tour = divmod(layer, day.tours)
+    count, stride = extent(day, at, activity)
+    slot, timed = SLOTS_PER_ACTIVITY * activity, day.timed[activity]
+    staying, values = at.staying[layer, activity], at.stay[layer, activity] + k * stride
+    ages = 0 if timed else 1
+    if k <= batch.stays[layer, activity, CLOSES]:
+        start = locate(day.slots, slot + START, tour, state, k, 0)
+        for purposes in range(len(day.serves)):
+            if not day.serves[purposes, activity]:
+                continue
+            arriving = at.arriving[layer, purposes] + ring_row * at.row
+            if day.pinned[activity]:
+                store(space, at.spare_row, gather(space, arriving, batch.zones[activity]))
+                arriving = at.spare_row
+            for zone in range(count):
+                begun = weight(space, shared, start, zone) * load(space, arriving + zone)
+                store(space, staying + zone, load(space, staying + zone) + begun)
+                store(space, at.flow_row + zone, plain(begun * load(space, values + zone)))
+            _credit(space, at, day.slots, flows, slot + START, start, count)
+        if timed:
+            ages, values = value_by_age(space, day, at, shared, batch, layer, activity, k), at.ages
+    for age in range(ages):
+        rate = locate(day.slots, slot + RATE, tour, state, k + age, 0)
+        ageing = locate(day.slots, slot + AGE, tour, state, k + age, age)
+        can_end = weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0)
+        leaving = _exit_row(day, at, batch.window, layer, activity, k + age + 1)
+        for zone in range(count):
+            mass = load(space, staying + zone)
+            store(space, at.flow_row + zone, plain(mass * load(space, values + age * stride + zone)))
+            factor = weight(space, shared, rate, zone)
+            if timed:
+                factor = factor * weight(space, shared, ageing, zone)
+            mass = mass * factor
+            store(space, staying + zone, mass)
+            store(space, leaving + zone, load(space, leaving + zone) + (can_end * mass if timed else mass))
+        _credit(space, at, day.slots, flows, slot + RATE, rate, count)
+        if timed:
+            _credit(space, at, day.slots, flows, slot + AGE, ageing, count)
+    if timed and ages:
+        clear(space, staying, count)
+    if day.pinned[activity]:
+        first, mass = day.target[layer, activity], load(space, at.exiting[layer, activity] + k + 1)
+        for target in range(first, first + (day.tours if activity == 0 else 1)):
+            if is_open(batch.window, target, k + 1):
+                leaving = at.leaving[target] + (k + 1) % at.leaving_rows * at.row
+                scatter_add(space, leaving, batch.zones[activity], mass)

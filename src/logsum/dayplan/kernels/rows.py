@@ -1,0 +1,93 @@
+"""Operations on one row of zones, shared by the backward and forward sweeps."""
+
+from typing import Any
+
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.dayplan.kernels.arguments import (
+    BASE,
+    BY_AGE,
+    BY_STATE,
+    BY_STEP,
+    BY_TOUR,
+    BY_ZONE,
+    FLOOR,
+    HIGHEST,
+    LOWEST,
+    PERSONAL,
+    SHARED,
+    SPARE,
+)
+from logsum.dayplan.kernels.compile import inline, routine
+from logsum.dayplan.kernels.lanes import (
+    in_logs,
+    larger,
+    load,
+    nothing,
+    peek,
+    poke,
+    smaller_unless_zero,
+    splat,
+    store,
+    width_of,
+)
+
+Cursor = tuple[int, int, int, int]  # a slot's shared index and its stride by zone, then the personal ones
+
+
+@inline
+def cell(fields: Ints, tour: int, state: int, k: int, age: int) -> Any:
+    return (
+        fields[BASE] + tour * fields[BY_TOUR] + state * fields[BY_STATE] + k * fields[BY_STEP] + age * fields[BY_AGE]
+    )
+
+
+@inline
+def locate(slots: Ints, slot: int, tour: int, state: int, k: int, age: int) -> Cursor:
+    shared, personal = slots[slot, SHARED], slots[slot, PERSONAL]
+    return cell(shared, tour, state, k, age), shared[BY_ZONE], cell(personal, tour, state, k, age), personal[BY_ZONE]
+
+
+@inline
+def weight(space: Array, shared: Floats, at: Cursor, zone: int) -> Any:
+    return splat(space, shared, at[0] + zone * at[1]) * load(space, at[2] + zone * at[3])
+
+
+@inline
+def is_open(window: Ints, layer: int, k: int) -> Any:
+    """Whether a trip can leave in this layer at step k."""
+    return window[layer, 0] <= k < window[layer, 1]
+
+
+@routine
+def clear(space: Array, row: int, count: int) -> None:
+    for zone in range(count):
+        store(space, row + zone, nothing(space))
+
+
+@routine
+def settle(space: Array, row: int, count: int) -> None:
+    """Add the floor to a finished row, and note its range. See `dayplan.solver` for what these prove."""
+    if in_logs(space):
+        return
+    floor, lowest, highest = load(space, FLOOR), load(space, LOWEST), load(space, HIGHEST)
+    for zone in range(count):
+        value = load(space, row + zone) + floor
+        store(space, row + zone, value)
+        lowest, highest = smaller_unless_zero(lowest, value), larger(highest, value)
+    store(space, LOWEST, lowest)
+    store(space, HIGHEST, highest)
+
+
+@routine
+def gather(space: Array, row: int, zones: Ints) -> Any:
+    """Each lane's value at its own zone."""
+    for lane in range(width_of(space)):
+        poke(space, SPARE, lane, peek(space, row + zones[lane], lane))
+    return load(space, SPARE)
+
+
+@routine
+def scatter_add(space: Array, row: int, zones: Ints, value: Any) -> None:
+    store(space, SPARE, gather(space, row, zones) + value)
+    for lane in range(width_of(space)):
+        poke(space, row + zones[lane], lane, peek(space, SPARE, lane))

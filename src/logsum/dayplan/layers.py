@@ -1,0 +1,48 @@
+"""States: the counts of stays that some limit or formula can tell apart."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from logsum.core.arrays import Ints
+from logsum.core.errors import InputError
+from logsum.core.formula.tree import variables
+from logsum.dayplan.world import World
+
+MOST_STATES = 4096
+
+
+@dataclass(frozen=True)
+class States:
+    """A stay never leads to a lower state."""
+
+    counts: Ints  # [activity, state]; the highest count of an activity stands for that many or more
+    after: Ints  # [state, activity] once a stay has ended
+
+    def __len__(self) -> int:
+        return len(self.after)
+
+
+def most_stays(world: World) -> int:
+    """Stays away from home that fit in a day: each takes a step, and so do the trips and the two stays at home."""
+    return max(world.spec.day.steps - 3, 0) // 2
+
+
+def count_states(world: World) -> States:
+    read = set(variables(*(node for _, node in world.spec.formulas())))
+    limits, fit, sizes = world.limits, most_stays(world), []
+    for index, activity in enumerate(world.spec.activities):
+        possible = limits.place[index] >= 0
+        least, most = limits.min_times[index][possible], limits.max_times[index][possible]
+        told_apart = [int(f"done.{activity.name}" in read), least[least <= fit].max(initial=0)]
+        sizes.append(1 + int(max(*told_apart, most[most < fit].max(initial=0))))
+    if math.prod(sizes) > MOST_STATES:
+        counted = [f"{a.name} ({size})" for a, size in zip(world.spec.activities, sizes, strict=True) if size > 1]
+        raise InputError(
+            f"min_times, max_times and done.* tell {math.prod(sizes):,} combinations of counts apart, and the most is "
+            f"{MOST_STATES:,}. They come from {', '.join(counted)}. Leave out the limits that hardly ever bind."
+        )
+    counts = np.indices(sizes).reshape(len(sizes), -1)
+    raised = counts[:, :, None] + np.eye(len(sizes), dtype=int)[:, None, :]
+    return States(counts, np.ravel_multi_index(tuple(raised), sizes, mode="clip"))

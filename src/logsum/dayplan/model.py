@@ -1,0 +1,141 @@
+"""A day-plan model, ready to solve: logsums, expected features, drawn plans and the features of given plans."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.core.formula.tree import variable
+from logsum.dayplan.audit import audit
+from logsum.dayplan.blocks import Tables
+from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_of
+from logsum.dayplan.engine import Engine
+from logsum.dayplan.kernels.arguments import ACTIVITY, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
+from logsum.dayplan.plans import Plans
+from logsum.dayplan.schedule import Task
+from logsum.dayplan.scope import Scope
+from logsum.dayplan.solver import Draws, Solved, Solver, Workspaces
+from logsum.dayplan.world import World
+from logsum.io.ids import canonical
+
+Result = TypeVar("Result")
+
+
+class DayPlanModel:
+    def __init__(self, world: World) -> None:
+        self.world, self.engine = world, Engine(world)
+        self.workspaces = Workspaces(self.engine.vectors)
+        self.group_count = len(self.engine.persons)
+        self.columns = len(world.spec.parameters.free) + EXTRA_COLUMNS
+        self._trip_columns = [columns_of(mode.utility, world.spec.parameters) for mode in world.spec.modes]
+        self._everyone = self.engine.schedule(np.ones(self.group_count, bool))
+        audit(self.engine, self.workspaces, self._everyone)
+
+    def tasks_for(self, persons: Ints) -> list[Task]:
+        chosen = np.bincount(self.engine.group_of[persons], minlength=self.group_count) > 0
+        return self._everyone if chosen.all() else self.engine.schedule(chosen)
+
+    def sweep(
+        self,
+        finish: Callable[[Solved], Result],
+        theta: Floats,
+        tasks: list[Task],
+        masses: Floats | None = None,
+        draws: Draws | None = None,
+    ) -> Iterator[Result]:
+        return Solver(self.engine, self.workspaces, coefficients(theta), masses, draws).map(finish, tasks)
+
+    def has_plan(self, persons: Ints) -> Bools:
+        """Whether any day at all is feasible."""
+        feasible = np.ones(self.group_count, bool)
+        solver = Solver(self.engine, self.workspaces, np.zeros(self.columns))
+        for groups, logsums in solver.map(lambda s: (s.task.groups, s.logsums), self.tasks_for(persons)):
+            feasible[groups] = logsums > -np.inf
+        return feasible[self.engine.group_of[persons]]
+
+    def expected_features(self, solved: Solved) -> Floats:
+        features = np.zeros(self.columns)
+        if solved.flows:
+            solved.tables.add_expected(solved.flows, features)
+            solved.link_terms.add_expected(solved.flows.links, features)
+        return features
+
+    def term_sizes(self) -> Floats:
+        """For each parameter, the largest value of its terms for the first persons, or 1 where there is none."""
+        sizes, task = np.zeros(self.columns), self._everyone[0]
+        for block in self.engine.tables(0).blocks:
+            np.maximum.at(sizes, block.columns, np.abs(block.values).max(axis=tuple(range(len(block.shape)))))
+        terms = self.engine.link_terms(task.structure, task.tastes)
+        for table, personal in zip(terms.network.tables, terms.personal, strict=True):
+            for column, values in (*table.shared, *personal):
+                sizes[column] = np.abs(values).max(initial=sizes[column])
+        return np.where(sizes > 0, sizes, 1.0)[:-EXTRA_COLUMNS]
+
+    def features(self, plans: Plans) -> Floats:
+        """[plan, column] for feasible plans of anyone."""
+        features = np.zeros((len(plans.persons), self.columns))
+        cohorts = self.engine.group_of[plans.persons] // self.engine.cohort_size
+        for cohort in np.unique(cohorts).tolist():
+            own = cohorts == cohort
+            features[own] = self.cohort_features(self.engine.tables(cohort), plans.select(own))
+        return features
+
+    def cohort_features(self, tables: Tables, plans: Plans) -> Floats:
+        features = np.zeros((len(plans.persons), self.columns))
+        tables.add_stay_features(self.engine.group_of[plans.persons] % self.engine.cohort_size, plans.trips, features)
+        cells = features.reshape(-1)
+        for index, (mode, columns) in enumerate(zip(self.world.spec.modes, self._trip_columns, strict=True)):
+            trips = plans.trips.take(np.flatnonzero(plans.trips[:, BY_MODE] == index), axis=0).T.astype(np.intp, order="C")
+            scope = Scope(
+                self.world,
+                plans.persons[trips[PLAN]],
+                trips[DEPART],
+                mode=mode,
+                origin=trips[ORIGIN],
+                destination=trips[DESTINATION],
+                purpose=trips[ACTIVITY],
+            )
+            rows, known = trips[PLAN] * self.columns, {variable("time"): scope.value(mode.time)}
+            for column, term in zip(columns, mode.utility, strict=True):
+                np.add.at(cells, rows + column, scope.value(term.feature, known))
+            np.add.at(cells, rows + (self.columns + SLACK), scope.value(variable("slack")))
+        return features
+
+    def simulate(self, theta: Floats, persons: Ints, seed: int) -> Plans:
+        """One day for each of `persons`, who must have one. It depends on the seed and their id alone."""
+        groups = self.engine.group_of[persons]
+        counts, members = np.bincount(groups, minlength=self.group_count), np.argsort(groups, kind="stable")
+        starts, keys = np.cumsum(counts) - counts, _keys(self.world.person_ids[persons])
+
+        def members_of(groups: Ints) -> Ints:
+            return members[np.repeat(starts[groups], counts[groups]) + ranks_within(counts[groups])]
+
+        def finish(solved: Solved) -> Ints:
+            assert solved.plans is not None
+            trips = solved.plans.trips
+            trips[:, PLAN] = members_of(solved.task.groups)[trips[:, PLAN]]
+            return trips
+
+        draws = Draws(counts, lambda groups: keys[members_of(groups)], seed)
+        trips = np.concatenate(list(self.sweep(finish, theta, self.tasks_for(persons), draws=draws)))
+        return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))
+
+
+def ranks_within(counts: Ints) -> Ints:
+    """0 .. count - 1, for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def _keys(ids: Array) -> Array:
+    """64 bits for each id, whatever the other ids look like."""
+    if ids.dtype.kind == "i":
+        return ids.astype(np.int64).view(np.uint64)
+
+    def key(label: str) -> int:
+        if label.removeprefix("-").isdecimal() and label == canonical(label) and abs(int(label)) < 2**63:
+            return int(label) % 2**64
+        return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest())
+
+    return np.array([key(label) for label in ids], np.uint64)

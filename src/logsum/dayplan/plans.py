@@ -1,0 +1,41 @@
+"""Day plans as arrays, and as the trips table that users see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.arrays import Bools, Ints
+from logsum.core.clock import format_clock
+from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
+from logsum.dayplan.world import World
+
+
+@dataclass(frozen=True)
+class Plans:
+    persons: Ints  # [plan] its person, or one alike in every way that the model reads
+    trips: Ints  # [trip, column] by plan, then by departure; times are steps
+
+    def select(self, kept: Bools) -> "Plans":
+        trips = self.trips[kept[self.trips[:, PLAN]]]
+        trips[:, PLAN] = (np.cumsum(kept) - 1)[trips[:, PLAN]]
+        return Plans(self.persons[kept], trips)
+
+    def to_frame(self, world: World) -> pd.DataFrame:
+        spec, trips = world.spec, self.trips
+        clock = [format_clock(time) for time in spec.day.time_at(np.arange(spec.day.steps + 1))]
+
+        def named(names: list[str], column: int) -> pd.api.extensions.ExtensionArray:
+            return pd.Series(names).array.take(trips[:, column])
+
+        return pd.DataFrame(
+            {
+                "person": world.person_ids[self.persons[trips[:, PLAN]]],
+                "depart": named(clock, DEPART),
+                "origin": world.zone_ids[trips[:, ORIGIN]],
+                "destination": world.zone_ids[trips[:, DESTINATION]],
+                "mode": named([mode.name for mode in spec.modes], BY_MODE),
+                "activity": named([activity.name for activity in spec.activities], ACTIVITY),
+                "arrive": named(clock, ARRIVE),
+            }
+        )

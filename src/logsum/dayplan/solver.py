@@ -1,0 +1,206 @@
+"""Runs the sweep at one parameter vector, and makes sure of its answer.
+
+The fast form works with exp(V), which can leave the range of float64. Each batch goes through up to three tries:
+
+1. If no weight and no value is near the ends of the range, nothing overflowed or underflowed: the answer is exact.
+2. Underflow only ever loses weight. So the batch is swept again with a floor added to every value, larger than all
+   that could have been lost there. That bounds Z from above. If the two agree, the underflow was harmless.
+3. Otherwise the task is redone in logs, by the same kernels.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.errors import RangeError
+from logsum.dayplan.blocks import Tables
+from logsum.dayplan.engine import Engine
+from logsum.dayplan.kernels.arguments import (
+    LARGEST_UTILITY,
+    TOTAL,
+    TRIP_COLUMNS,
+    WANTS_FLOW,
+    Flows,
+    Weights,
+)
+from logsum.dayplan.kernels.backward import sweep_backward
+from logsum.dayplan.kernels.draw import draw_days
+from logsum.dayplan.kernels.forward import sweep_forward
+from logsum.dayplan.kernels.lanes import lane_view, workspace
+from logsum.dayplan.network import LinkTerms
+from logsum.dayplan.plans import Plans
+from logsum.dayplan.schedule import Task
+from logsum.run.progress import tracked
+from logsum.run.threads import in_order, thread_count
+
+Result = TypeVar("Result")
+_LOWEST, _HIGHEST, _FLOOR = 1e-120, 1e220, 1e-190
+_FAINTEST_LINK = -250.0
+_LARGEST_LOGSUM = 1e12  # beyond it, rounding moves probabilities by more than about 1e-3
+_PLANS_AT_ONCE = 8192
+
+
+class Draws(NamedTuple):
+    """A request for plans: counts[group] of them, one for each key. Each group must have a feasible plan."""
+
+    counts: Ints
+    keys: Callable[[Ints], Array]  # for some groups, their keys in a row
+    seed: int
+
+
+class _Factors:
+    """Utilities, and their exps on demand."""
+
+    def __init__(self, logs: Floats, faintest: float) -> None:
+        self.logs = logs
+        self.largest = logs.max(initial=0.0)
+        _require_finite(self.largest)
+        self.faint = bool(((logs < faintest) & (logs > -np.inf)).any())
+
+    @cached_property
+    def exps(self) -> Floats:
+        with np.errstate(over="ignore", under="ignore"):
+            exps = np.exp(self.logs)
+        # An infinite weight spoils every lane that meets it, which sends just those tasks to the logs.
+        return exps if self.largest <= LARGEST_UTILITY else np.where(self.logs > LARGEST_UTILITY, np.inf, exps)
+
+
+def _require_finite(largest: float) -> None:
+    if not largest < 1e300:
+        raise RangeError("at these parameter values, utilities are beyond the range of floating-point numbers.")
+
+
+@dataclass(frozen=True)
+class Solved:
+    task: Task
+    tables: Tables
+    link_terms: LinkTerms
+    logsums: Floats  # of task.groups
+    flows: Flows | None
+    plans: Plans | None
+
+
+class Workspaces:
+    """Memory that outlives threads and evaluations, since fresh pages are slow."""
+
+    def __init__(self, vectors: int) -> None:
+        self._vectors, self._lock = vectors, threading.Lock()
+        self._free: dict[int, list[Floats]] = {}
+
+    def take(self, width: int) -> Floats:
+        with self._lock:
+            free = self._free.setdefault(width, [])
+            return free.pop() if free else workspace(self._vectors, width)
+
+    def give_back(self, floats: Floats) -> None:
+        self._free[floats.shape[1]].append(floats)
+
+
+class Solver:
+    def __init__(
+        self,
+        engine: Engine,
+        workspaces: Workspaces,
+        coefficients: Floats,
+        masses: Floats | None = None,
+        draws: Draws | None = None,
+        every_flow: bool = False,
+    ) -> None:
+        """With `masses` [group], also find the flows: those that a gradient needs, or with `every_flow` all."""
+        self.engine, self.workspaces, self.coefficients = engine, workspaces, coefficients
+        self.masses, self.draws, self.every_flow, self.day = masses, draws, every_flow, engine.day
+        if every_flow:
+            self.day = self.day._replace(slots=self.day.slots.copy())
+            self.day.slots[..., WANTS_FLOW] = 1
+        with np.errstate(all="ignore"):
+            self.shared = _Factors(engine.grid.shared_utilities(coefficients), -LARGEST_UTILITY)
+        self._links = lru_cache(thread_count() + 1)(self._weigh_links)
+        self._personal = lru_cache(thread_count() + 1)(self._weigh_cohort)
+
+    def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
+        """Solve every task, and `finish` it on the same thread."""
+        try:
+            threads = self.engine.threads_for(tasks)
+            yield from tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
+        finally:  # the caches refer back to self, and would otherwise wait for the garbage collector
+            self._links.cache_clear()
+            self._personal.cache_clear()
+
+    def _weigh_links(self, structure: int, tastes: tuple[int, ...]) -> tuple[LinkTerms, _Factors]:
+        terms = self.engine.link_terms(structure, tastes)
+        with np.errstate(all="ignore"):
+            return terms, _Factors(terms.utilities(self.coefficients), _FAINTEST_LINK)
+
+    def _weigh_cohort(self, cohort: int) -> tuple[Tables, Floats]:
+        tables = self.engine.tables(cohort)
+        with np.errstate(all="ignore"):
+            utilities = tables.personal_utilities(self.coefficients)
+        _require_finite(utilities.max(initial=0.0))
+        return tables, utilities
+
+    def solve(self, task: Task) -> Solved:
+        floats = self.workspaces.take(len(task.jobs[0].batch.groups))
+        try:
+            solved = self._attempt(task, floats, logs=False) or self._attempt(task, floats, logs=True)
+        finally:
+            self.workspaces.give_back(floats)
+        if solved is None:
+            raise RangeError(
+                f"at these parameter values a logsum is beyond {_LARGEST_LOGSUM:g}, where floating-point numbers "
+                "can no longer tell one day from another."
+            )
+        return solved
+
+    def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
+        (terms, links), (tables, personal) = self._links(task.structure, task.tastes), self._personal(task.cohort)
+        gather = tables.gather._replace(credited=len(tables.gather.entries)) if self.every_flow else tables.gather
+        link_weights, shared = (links.logs, self.shared.logs) if logs else (links.exps, self.shared.exps)
+        head = (lane_view(floats, logs), self.day, self.engine.layout, terms.network.links)
+        flows = None if self.masses is None else Flows(*(np.zeros(w.shape) for w in (link_weights, shared, personal)))
+        offset, totals, trips, drawn = task.cohort * self.engine.cohort_size, [], [], 0
+        for job in task.jobs:
+            weights, groups = Weights(link_weights[job.taste], shared, personal), offset + job.batch.groups
+            arguments = (*head, weights, gather, job.batch)
+            lowest, highest = sweep_backward(*arguments, 0.0)
+            total = floats[TOTAL, : job.filled].copy()
+            if logs:
+                if not ((np.abs(total) <= _LARGEST_LOGSUM) | (total == -np.inf)).all():
+                    return None
+            elif not (highest <= _HIGHEST and total.max() <= _HIGHEST):
+                return None
+            elif lowest < _LOWEST or links.faint or self.shared.faint:
+                ceiling = sweep_backward(*arguments, _FLOOR * highest)[1]
+                if not (ceiling <= 1e3 * highest and (floats[TOTAL, : job.filled] <= total * (1 + 1e-13)).all()):
+                    return None
+                sweep_backward(*arguments, 0.0)
+            totals.append(total)
+            if self.draws:
+                counts = self.draws.counts[groups[: job.filled]]
+                trips += self._draw((*head, weights, job.batch), groups[: job.filled], counts, drawn)
+                drawn += int(counts.sum())
+            if flows and self.masses is not None:
+                masses = self.masses[groups]
+                masses[job.filled :] = 0
+                sweep_forward(*arguments, masses, Flows(flows.links[job.taste], flows.shared, flows.personal))
+        with np.errstate(all="ignore"):
+            if flows and not np.isfinite(sum(flow.sum() for flow in flows)):
+                return None
+            logsums = np.concatenate(totals) if logs else np.log(np.concatenate(totals))
+        plans = None
+        if self.draws:
+            persons = np.repeat(self.engine.persons[task.groups], self.draws.counts[task.groups])
+            plans = Plans(persons, np.concatenate([np.zeros((0, TRIP_COLUMNS), np.int32), *trips]))
+        return Solved(task, tables, terms, logsums, flows, plans)
+
+    def _draw(self, arguments: tuple[Any, ...], groups: Ints, counts: Ints, first_plan: int) -> Iterator[Ints]:
+        assert self.draws is not None
+        lanes, keys, seed = np.repeat(np.arange(len(groups)), counts), self.draws.keys(groups), np.uint64(self.draws.seed)
+        trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * (self.day.steps // 2), TRIP_COLUMNS), np.int32)
+        for start in range(0, len(lanes), _PLANS_AT_ONCE):
+            some = slice(start, start + _PLANS_AT_ONCE)
+            yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()

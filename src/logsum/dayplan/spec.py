@@ -1,0 +1,238 @@
+"""The day-plan model file, read and checked without touching any data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Floats, Ints
+from logsum.core.clock import format_clock
+from logsum.core.datafiles import Source, read_sources
+from logsum.core.errors import Faults, suggestion
+from logsum.core.formula.kinds import Text, require_any, require_number
+from logsum.core.formula.parse import Formulas
+from logsum.core.formula.tree import ONE, Node, Term, apply, evaluate, number, variable, variables
+from logsum.core.parameters import Parameters, read_parameters
+from logsum.core.section import Section
+
+HOME = 0  # home's place among the activities
+NO_VEHICLE = "none"
+MOST_STEPS = 2880
+LIMITS = ("min_times", "max_times", "min_duration", "max_duration")
+
+_TIME_READS = ("person.*", "skim.*", "origin", "destination", "origin.*", "destination.*", "t")
+_TRIP_READS = (*_TIME_READS, "time", "slack", "purpose")
+_HOME_READS = ("person.*", "zone", "zone.*", "t", "done.*")
+_STAY_READS = (*_HOME_READS, "tour")
+_VOCABULARY = tuple(dict.fromkeys((*_TRIP_READS, *_STAY_READS, "duration")))
+_TABLES = ("zones", "skims", "persons", "trips")
+
+
+@dataclass(frozen=True)
+class Day:
+    start: float
+    end: float
+    step: float
+
+    @property
+    def steps(self) -> int:
+        return round((self.end - self.start) / self.step)
+
+    def time_at(self, step: Ints | Floats | float) -> Floats:
+        return self.start + self.step * np.asarray(step, float)
+
+    def rounded(self, minutes: Node) -> Node:
+        """The one rule that turns minutes into steps."""
+        return apply("max", ONE, apply("floor", apply("+", apply("/", minutes, number(self.step)), number(0.5))))
+
+    def to_steps(self, minutes: Floats) -> Ints:
+        """`rounded` on an array, with anything longer than the day held at one step more than the day."""
+        steps = evaluate(self.rounded(variable("minutes")), lambda _: minutes)
+        return np.fmin(steps, self.steps + 1).astype(np.int64)
+
+    def describe(self) -> dict[str, Any]:
+        step = int(self.step) if self.step.is_integer() else self.step
+        return {"start": format_clock(self.start), "end": format_clock(self.end), "step": step}
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    time: Node
+    available: Node
+    utility: tuple[Term, ...]
+    vehicle: bool
+    codes: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Activity:
+    name: str
+    at: Node | None
+    limits: Mapping[str, Node]  # those of LIMITS that the file gives
+    available: Node
+    can_start: Node
+    on_start: tuple[Term, ...]
+    per_minute: tuple[Term, ...]
+    codes: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    day: Day
+    periods: Mapping[str, float]  # in the order of the clock
+    sources: Mapping[str, Source]
+    weight: str | None
+    cluster: str | None
+    depart_unit: str | None
+    max_shift: float
+    drop_infeasible: bool
+    parameters: Parameters
+    modes: tuple[Mode, ...]
+    activities: tuple[Activity, ...]
+
+    @property
+    def tours(self) -> list[str]:
+        return [NO_VEHICLE, *(mode.name for mode in self.modes if mode.vehicle)]
+
+    @property
+    def tour_of_mode(self) -> Ints:
+        return np.array([self.tours.index(mode.name) if mode.vehicle else 0 for mode in self.modes], np.int64)
+
+    def formulas(self) -> Iterator[tuple[str, Node]]:
+        """Every expression of the model, with the key it was written under."""
+        for mode in self.modes:
+            yield f"modes.{mode.name}.time", mode.time
+            yield f"modes.{mode.name}.available", mode.available
+            yield from ((f"modes.{mode.name}.utility", term.feature) for term in mode.utility)
+        for activity in self.activities:
+            where = f"activities.{activity.name}"
+            nodes = {"at": activity.at, "available": activity.available, "can_start": activity.can_start}
+            yield from ((f"{where}.{key}", node) for key, node in (nodes | dict(activity.limits)).items() if node)
+            yield from ((f"{where}.on_start", term.feature) for term in activity.on_start)
+            yield from ((f"{where}.per_minute", term.feature) for term in activity.per_minute)
+
+    def check_kinds(self, columns: Mapping[str, Text], faults: Faults) -> None:
+        """Refuse formulas that mix text and numbers. `columns` holds the variables that the data makes text."""
+        purposes = [activity.name for activity in self.activities]
+        texts = {"tour": Text("tour is text", self.tours), "purpose": Text("purpose is text", purposes), **columns}
+
+        def text_of(name: str) -> Text | None:
+            return texts.get(name)
+
+        for where, node in self.formulas():
+            with faults.catch(where):
+                (require_any if where.endswith(".at") else require_number)(node, text_of)
+
+
+def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, object]) -> Spec:
+    """Check a parsed model file, with `values` in place of its own parameter values."""
+    faults = Faults()
+    top = Section(document, "", faults)
+    top.expect(["periods", "data", "parameters", "define", "activities"], required=["day", "modes"])
+    day, periods = _read_day(top), _read_periods(top.section("periods"))
+    data = top.section("data").expect(
+        [*_TABLES, "weight", "cluster", "depart_unit", "depart_resolution", "max_shift", "on_infeasible"]
+        + ["columns", "missing"]
+    )
+    if data.number("depart_resolution", 0, least=0) > 0:
+        data.fault("depart_resolution", "rounded departures are not supported yet. Write 0 to take them as exact.")
+    parameters = read_parameters(top.section("parameters")).with_values(values, faults)
+    formulas = Formulas(parameters, top.section("define"), _VOCABULARY)
+    modes, activities = top.section("modes"), top.section("activities")
+    if "modes" in top and not modes.content:
+        top.fault("modes", "needs at least one mode, such as [modes.walk].")
+    spec = Spec(
+        day=day,
+        periods=periods,
+        sources=read_sources(data, _TABLES, folder, several=["skims"]),
+        weight=data.text("weight"),
+        cluster=data.text("cluster"),
+        depart_unit=data.choice("depart_unit", ("hours", "minutes", "hhmm"), None),
+        max_shift=data.number("max_shift", 60, least=0),
+        drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
+        parameters=parameters,
+        modes=tuple(_read_mode(name, modes.section(name), formulas) for name in modes),
+        activities=(
+            _read_home(activities.section("home"), formulas),
+            *(_read_activity(name, activities.section(name), formulas) for name in activities if name != "home"),
+        ),
+    )
+    _check_names(spec, faults)
+    faults.raise_any()
+    return spec
+
+
+def _read_day(top: Section) -> Day:
+    table = top.section("day").expect([], required=["start", "end", "step"] if "day" in top else [])
+    start, end, step = table.clock("start"), table.clock("end"), table.number("step", math.nan)
+    if start is None or end is None or math.isnan(step):
+        return Day(0.0, 1440.0, 60.0)
+    if step <= 0:
+        table.fault("step", f"must be above 0, not {step:g}.")
+    elif end <= start:
+        table.fault("end", f'must be after the start. For the next morning, write "{format_clock(end + 1440)}".')
+    elif (end - start) / step > MOST_STEPS:
+        table.fault("step", f"gives more than {MOST_STEPS:,} steps a day.")
+    elif not math.isclose((end - start) / step, round((end - start) / step)):
+        table.fault("step", f"the day's {end - start:g} minutes are not a whole number of steps of {step:g}.")
+    return Day(start, end, step)
+
+
+def _read_periods(table: Section) -> dict[str, float]:
+    names: dict[float, str] = {}
+    for name in table:
+        if (begins := table.clock(name)) is not None and names.setdefault(begins, name) != name:
+            table.fault(name, f"begins at the same time as {names[begins]}.")
+    return {names[begins]: begins for begins in sorted(names)}
+
+
+def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:
+    table.expect(["available", "utility", "vehicle", "codes"], required=["time"])
+    if name == NO_VEHICLE and table.flag("vehicle"):
+        table.fault("vehicle", f'a vehicle cannot be called "{NO_VEHICLE}": that is the tour without one.')
+    return Mode(
+        name,
+        time=formulas.value(table, "time", _TIME_READS) or ONE,
+        available=formulas.value(table, "available", _TRIP_READS) or ONE,
+        utility=formulas.terms(table, "utility", _TRIP_READS),
+        vehicle=table.flag("vehicle"),
+        codes=table.values("codes"),
+    )
+
+
+def _read_home(table: Section, formulas: Formulas) -> Activity:
+    table.expect(["per_minute", "on_start", "codes"])
+    on_start, per_minute = (formulas.terms(table, key, _HOME_READS) for key in ("on_start", "per_minute"))
+    return Activity("home", variable("person.home"), {}, ONE, ONE, on_start, per_minute, table.values("codes"))
+
+
+def _read_activity(name: str, table: Section, formulas: Formulas) -> Activity:
+    table.expect(["at", *LIMITS, "available", "can_start", "on_start", "per_minute", "codes"])
+    return Activity(
+        name,
+        at=formulas.value(table, "at", ["person.*"]),
+        limits={key: node for key in LIMITS if (node := formulas.value(table, key, ["person.*"]))},
+        available=formulas.value(table, "available", _STAY_READS) or ONE,
+        can_start=formulas.value(table, "can_start", _STAY_READS) or ONE,
+        on_start=formulas.terms(table, "on_start", _STAY_READS),
+        per_minute=formulas.terms(table, "per_minute", (*_STAY_READS, "duration")),
+        codes=table.values("codes"),
+    )
+
+
+def _check_names(spec: Spec, faults: Faults) -> None:
+    for table, options in (("modes", spec.modes), ("activities", spec.activities)):
+        owners: dict[object, str] = {option.name: option.name for option in options}
+        for option in options:
+            for code in option.codes:
+                if (owner := owners.setdefault(code if isinstance(code, str) else f"{code:g}", option.name)) != option.name:
+                    faults.add(f"{table}.{option.name}.codes: {code} already stands for {owner}.")
+    away = [activity.name for activity in spec.activities[1:]]
+    for where, node in spec.formulas():
+        for table, _, name in (name.partition(".") for name in variables(node)):
+            if table == "done" and name not in away:
+                faults.add(f"{where}: done.{name} must name an activity other than home.{suggestion(name, away)}")

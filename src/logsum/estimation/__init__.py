@@ -1,0 +1,1 @@
+"""Maximum likelihood for any model that offers `core.likelihood.Likelihood`."""

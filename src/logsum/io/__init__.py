@@ -1,0 +1,1 @@
+"""Reading users' tables and skims, and writing results whole."""

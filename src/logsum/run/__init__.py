@@ -1,0 +1,1 @@
+"""Running long work: threads, progress and checkpoints."""

@@ -1,0 +1,40 @@
+"""The saved state of an unfinished fit."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from logsum.io.output import write_files
+from logsum.run.progress import log
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    fingerprint: str  # of the model, its data and the start values
+
+    def load(self) -> dict[str, Any] | None:
+        try:
+            saved = json.loads(self.path.read_bytes())
+            if saved["format"] == FORMAT and saved["fingerprint"] == self.fingerprint:
+                return dict(saved["state"])
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError):
+            self.reject("it cannot be read")
+        else:
+            self.reject("it belongs to another model, other data or other start values")
+        return None
+
+    def reject(self, why: str) -> None:
+        log.warning("The checkpoint %s is not used: %s.", self.path, why)
+
+    def save(self, state: dict[str, Any]) -> None:
+        content = {"format": FORMAT, "fingerprint": self.fingerprint, "state": state}
+        write_files(self.path.parent, {self.path.name: content})
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,72 @@
+"""Work on all cores, with results in a fixed order so that sums do not depend on the number of threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from logsum.core.errors import InputError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def thread_count() -> int:
+    if chosen := _threads.get():
+        return chosen
+    if (setting := os.environ.get("NUMBA_NUM_THREADS", "")).isdecimal() and int(setting):
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Use `count` threads, or every core. BLAS gets one: its own pool would compete, and would change the rounding."""
+    if count is not None and count < 1:
+        raise InputError(f"threads must be 1 or more, not {count}.")
+    token = _threads.set(count)
+    try:
+        with _blas().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _threads.reset(token)
+
+
+def in_order(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> Iterator[Result]:
+    """Map `work` over `jobs`. Few results wait at a time, so memory stays bounded and Ctrl-C is prompt."""
+    if threads == 1 or len(jobs) == 1:
+        yield from map(work, jobs)
+        return
+    pool = ThreadPoolExecutor(threads)
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            waiting.append(pool.submit(work, job))
+            if len(waiting) > 4 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def memory_size() -> float:
+    """Bytes of memory that this process could have."""
+    sizes = [float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")) if hasattr(os, "sysconf") else 16e9]
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.is_file() and (limit := container.read_text().strip()).isdecimal():
+        sizes.append(float(limit))
+    return min(sizes)
