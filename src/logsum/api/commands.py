@@ -84,7 +84,10 @@ def _observe(file: ModelFile, options: Options) -> tuple[Observed, dict[str, Any
     from logsum.dayplan.observed import observe
 
     observed = observe(file.spec, options)
-    return observed, {"infeasible": observed.causes.to_frame(observed.model.world.person_ids), "model_files": file.files}
+    return observed, {
+        "infeasible": observed.causes.to_frame(observed.model.world.person_ids),
+        "model_files": file.files,
+    }
 
 
 def _usable(file: ModelFile, options: Options) -> tuple[Observed, dict[str, Any]]:
@@ -109,7 +112,9 @@ def check(
         from logsum.api.results import Check
 
         observed, common = _observe(file, options)
-        result = Check(plans=observed.plans.to_frame(observed.model.world), persons=len(observed.plans.persons), **common)
+        result = Check(
+            plans=observed.plans.to_frame(observed.model.world), persons=len(observed.plans.persons), **common
+        )
     if out is not None:
         result.save(out)
     if strict:

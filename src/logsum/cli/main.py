@@ -68,7 +68,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted." + " Run the same command to resume." * (command == "estimate"), file=sys.stderr)
         return 130
-    print(f"Wrote {result}" if command == "example" else f"{result}\nWrote {', '.join(result.files())} in {arguments['out']}")
+    print(
+        f"Wrote {result}"
+        if command == "example"
+        else f"{result}\nWrote {', '.join(result.files())} in {arguments['out']}"
+    )
     return 0
 
 

@@ -12,7 +12,7 @@ from logsum.dayplan.engine import Engine
 from logsum.dayplan.kernels.arguments import SLOTS_PER_ACTIVITY
 from logsum.dayplan.schedule import Task
 from logsum.dayplan.solver import Solved, Solver, Workspaces
-from logsum.run.threads import in_order
+from logsum.run.threads import in_order, thread_count
 
 
 def audit(engine: Engine, workspaces: Workspaces, tasks: list[Task]) -> None:
@@ -23,7 +23,7 @@ def audit(engine: Engine, workspaces: Workspaces, tasks: list[Task]) -> None:
         terms = engine.link_terms(task.structure, task.tastes)
         return any(terms.undefined) or suspects[task.cohort][task.groups % engine.cohort_size].any()
 
-    tasks = [task for task, suspect in zip(tasks, in_order(is_suspect, tasks, engine.threads_for(tasks)), strict=True) if suspect]
+    tasks = [task for task, suspect in zip(tasks, in_order(is_suspect, tasks, thread_count()), strict=True) if suspect]
     if not tasks:
         return
     # With no utility at all, every feasible plan is equally likely, so every cell that one uses has a flow.

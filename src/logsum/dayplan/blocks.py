@@ -143,7 +143,9 @@ class Tables:
         entries, bases = [np.zeros((0, 3), np.int64)], np.zeros((len(self.personal), len(self.persons)), np.int64)
         for index, block in enumerate(self.personal):
             slot, cells = block.part.slot, math.prod(block.shape[1:])
-            sources = np.broadcast_to(np.arange(cells).reshape(block.shape[1:]), self.grid.shapes[slot, PERSONAL]).ravel()
+            sources = np.broadcast_to(
+                np.arange(cells).reshape(block.shape[1:]), self.grid.shapes[slot, PERSONAL]
+            ).ravel()
             targets = self.grid.slots[slot, PERSONAL, BASE] + np.arange(len(sources))
             entries.append(np.column_stack([targets, sources, np.full(len(sources), index)]))
             bases[index] = self.starts[index] + cells * self.profiles[block]
@@ -186,5 +188,7 @@ class Tables:
     def add_stay_features(self, groups: Ints, trips: Ints, features: Floats) -> None:
         spec, tables = self.grid.world.spec, self._feature_tables
         scratch = np.empty(len(tables[2]))
-        after = np.ascontiguousarray(self.grid.states.after)
-        feature_kernel.add_stay_features(*tables, after, spec.tour_of_mode, spec.day.steps, groups, trips, scratch, features)
+        after = self.grid.states.after
+        feature_kernel.add_stay_features(
+            *tables, after, spec.tour_of_mode, spec.day.steps, groups, trips, scratch, features
+        )

@@ -57,7 +57,9 @@ def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
         scope = Scope(world, who, np.minimum(wanted, day.steps - 1), origin=here[rows], destination=there)
         steps = day.to_steps(scope.value(world.spec.modes[mode].time))
         depart = np.maximum(ready[rows], wanted - steps)
-        legs.append((who, day.time_at(depart), here[rows], there, np.full(len(rows), mode), np.full(len(rows), activity)))
+        legs.append(
+            (who, day.time_at(depart), here[rows], there, np.full(len(rows), mode), np.full(len(rows), activity))
+        )
         here[rows], ready[rows] = there, depart + steps + limits.min_steps[activity, who]
     diaries = Diaries(*map(np.concatenate, zip(*legs, strict=True)))
     return match_diaries(world, diaries.take(np.argsort(diaries.person, kind="stable")), day.step, None)[:, 0]

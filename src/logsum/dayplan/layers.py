@@ -19,6 +19,7 @@ class States:
 
     counts: Ints  # [activity, state]; the highest count of an activity stands for that many or more
     after: Ints  # [state, activity] once a stay has ended
+    tail: int  # from this state on, one activity with `at` is over for the day; past the end if there is none
 
     def __len__(self) -> int:
         return len(self.after)
@@ -43,6 +44,16 @@ def count_states(world: World) -> States:
             f"min_times, max_times and done.* tell {math.prod(sizes):,} combinations of counts apart, and the most is "
             f"{MOST_STATES:,}. They come from {', '.join(counted)}. Leave out the limits that hardly ever bind."
         )
-    counts = np.indices(sizes).reshape(len(sizes), -1)
-    raised = counts[:, :, None] + np.eye(len(sizes), dtype=int)[:, None, :]
-    return States(counts, np.ravel_multi_index(tuple(raised), sizes, mode="clip"))
+    # Of the pinned activities that a count can close to everyone, the commonest is the leading digit of the state.
+    closing = [
+        int((limits.place[index] >= 0).sum())
+        if activity.at and sizes[index] > 1 and (limits.max_times[index][limits.place[index] >= 0] < sizes[index]).all()
+        else 0
+        for index, activity in enumerate(world.spec.activities)
+    ]
+    digits = np.argsort(np.negative(closing), kind="stable")
+    shape = [sizes[index] for index in digits]
+    counts = np.indices(shape).reshape(len(shape), -1)
+    after = np.ravel_multi_index(tuple(counts[:, :, None] + np.eye(len(shape), dtype=int)[:, None]), shape, mode="clip")
+    tail = len(after) - (len(after) // shape[0] if any(closing) else 0)
+    return States(counts[np.argsort(digits)], np.ascontiguousarray(after[:, np.argsort(digits)]), tail)

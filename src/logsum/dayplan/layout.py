@@ -42,7 +42,8 @@ def make_layout(day: Trellis, grid: Grid) -> tuple[Layout, int]:
     row, column = day.zones + 1, day.steps + 1
     layers, activities = day.target.shape
     roaming_timed = bool((day.timed & ~day.pinned).any())
-    leaving_rows, width = column if roaming_timed else 2, np.where(day.pinned, 1, row)
+    in_tail = np.arange(layers) >= grid.states.tail * day.tours
+    leaving_rows, width = np.where(in_tail | roaming_timed, column, 2), np.where(day.pinned, 1, row)
     empty_row, spare_row, flow_row = take(row, 3).tolist()
     layout = Layout(
         row=row,

@@ -15,6 +15,7 @@ from logsum.core.likelihood import Evaluation, Information
 from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients
 from logsum.dayplan.information import measure_information
 from logsum.dayplan.model import DayPlanModel
+from logsum.dayplan.moments import Drawing
 from logsum.dayplan.sample import Sample
 
 _SMALLEST_WARM_UP = 48  # groups
@@ -34,7 +35,9 @@ class DayPlanLikelihood:
     @classmethod
     def of(cls, model: DayPlanModel, persons: Ints, features: Floats) -> "DayPlanLikelihood":
         weights, clusters = model.world.weights[persons], model.world.clusters
-        return cls(Sample(model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons]))
+        return cls(
+            Sample(model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons])
+        )
 
     @cached_property
     def scale(self) -> Floats:
@@ -59,11 +62,10 @@ class DayPlanLikelihood:
         if not hessian:
             swept = sample.sweep(theta)
             return Evaluation(swept.log_likelihood, swept.gradient)
-        counts = sample.draw_counts(self._draws)
-        swept = sample.sweep(theta, counts=counts, covariance_weights=[sample.masses])
-        residuals = sample.features - swept.means[sample.groups]
-        ridge = self._rounding_ridge(swept.covariances[0] + residuals.T @ residuals)
-        matrix = swept.covariances[0][:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
+        swept = sample.sweep(theta, drawing=Drawing(sample.draw_counts(self._draws)))
+        covariance, residuals = np.asarray(swept.moments.covariance), sample.features - swept.means[sample.groups]
+        ridge = self._rounding_ridge(covariance + residuals.T @ residuals)
+        matrix = covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
         return Evaluation(swept.log_likelihood, swept.gradient, matrix, ridge, _RIDGE_REASON)
 
     @cached_property
@@ -72,7 +74,9 @@ class DayPlanLikelihood:
         spec = self.model.world.spec
         rates = {term.parameter for activity in spec.activities for term in activity.per_minute}
         slack = {term.parameter for mode in spec.modes for term in mode.utility if "slack" in variables(term.feature)}
-        return np.isin(spec.parameters.names, list(rates - {None})), ~np.isin(spec.parameters.names, list(slack - {None}))
+        return np.isin(spec.parameters.names, list(rates - {None})), ~np.isin(
+            spec.parameters.names, list(slack - {None})
+        )
 
     def _rounding_ridge(self, spread: Floats) -> tuple[int, ...]:
         """Parameters, with a rate among them, whose features add up to nothing but a day's slack."""

@@ -14,7 +14,7 @@ from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_o
 from logsum.dayplan.engine import Engine
 from logsum.dayplan.kernels.arguments import ACTIVITY, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
 from logsum.dayplan.plans import Plans
-from logsum.dayplan.schedule import Task
+from logsum.dayplan.schedule import Task, schedule
 from logsum.dayplan.scope import Scope
 from logsum.dayplan.solver import Draws, Solved, Solver, Workspaces
 from logsum.dayplan.world import World
@@ -30,12 +30,12 @@ class DayPlanModel:
         self.group_count = len(self.engine.persons)
         self.columns = len(world.spec.parameters.free) + EXTRA_COLUMNS
         self._trip_columns = [columns_of(mode.utility, world.spec.parameters) for mode in world.spec.modes]
-        self._everyone = self.engine.schedule(np.ones(self.group_count, bool))
+        self._everyone = schedule(self.engine, np.ones(self.group_count, bool))
         audit(self.engine, self.workspaces, self._everyone)
 
     def tasks_for(self, persons: Ints) -> list[Task]:
         chosen = np.bincount(self.engine.group_of[persons], minlength=self.group_count) > 0
-        return self._everyone if chosen.all() else self.engine.schedule(chosen)
+        return self._everyone if chosen.all() else schedule(self.engine, chosen)
 
     def sweep(
         self,
@@ -87,7 +87,9 @@ class DayPlanModel:
         tables.add_stay_features(self.engine.group_of[plans.persons] % self.engine.cohort_size, plans.trips, features)
         cells = features.reshape(-1)
         for index, (mode, columns) in enumerate(zip(self.world.spec.modes, self._trip_columns, strict=True)):
-            trips = plans.trips.take(np.flatnonzero(plans.trips[:, BY_MODE] == index), axis=0).T.astype(np.intp, order="C")
+            trips = plans.trips.take(np.flatnonzero(plans.trips[:, BY_MODE] == index), axis=0).T.astype(
+                np.intp, order="C"
+            )
             scope = Scope(
                 self.world,
                 plans.persons[trips[PLAN]],

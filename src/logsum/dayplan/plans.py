@@ -1,5 +1,6 @@
 """Day plans as arrays, and as the trips table that users see."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,12 @@ class Plans:
         trips = self.trips[kept[self.trips[:, PLAN]]]
         trips[:, PLAN] = (np.cumsum(kept) - 1)[trips[:, PLAN]]
         return Plans(self.persons[kept], trips)
+
+    def between(self, first: int, end: int) -> "Plans":
+        column = self.trips[:, PLAN]
+        trips = self.trips[bisect_left(column, first) : bisect_left(column, end)].copy()
+        trips[:, PLAN] -= first
+        return Plans(self.persons[first:end], trips)
 
     def to_frame(self, world: World) -> pd.DataFrame:
         spec, trips = world.spec, self.trips

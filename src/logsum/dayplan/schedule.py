@@ -1,116 +1,28 @@
-"""Who shares a batch of lanes, and which hours of which layers each batch can skip.
+"""Cuts groups into batches of lanes, and batches into tasks for threads.
 
-A layer is dead before its counts can have been reached, and once what remains to do can no longer be done.
-These bounds use the clock alone and only ever keep too much, so skipping is exact.
+Nothing here depends on the number of threads, so neither do sums over tasks.
+
+Once work is over, workers who differ only in their work have the same rest of the day. Where that saves enough, a
+task sweeps those *tail* layers once, with one lane for each kind of tail, and its batches sweep only the layers before.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Ints
-from logsum.dayplan.blocks import Tables
-from logsum.dayplan.kernels.arguments import RATE, SLOTS_PER_ACTIVITY, START, TOUR, Batch, Trellis
-from logsum.dayplan.scope import number_alike
-from logsum.dayplan.spec import HOME
+from logsum.core.arrays import Bools, Floats, Ints
+from logsum.dayplan.engine import Engine
+from logsum.dayplan.kernels.arguments import OPENS, TOUR, UNTIL, Batch
+from logsum.dayplan.kernels.lanes import TILE, WIDE
+from logsum.dayplan.reach import make_batches
 
-NEVER = 10_000  # later than any step
-
-
-@dataclass(frozen=True)
-class Reach:
-    """Bounds for the groups of a cohort, which are the last axis."""
-
-    zones: Ints  # [activity]
-    opens: Ints  # [activity] the first step at which a stay can start
-    closes: Ints
-    longest: Ints
-    permitted: Bools  # [state, activity]
-    first: Ints  # [state] the first departure
-    last: Ints  # [state] the last arrival
-    running: Bools  # [carrier]
-
-    def likeness(self) -> list[Ints]:
-        """Sort keys, the major one last, that put groups with the same dead layers side by side."""
-        live, size = self.first <= self.last, self.first.shape[1]
-        patterns = [number_alike(list(np.packbits(flags, axis=0)), size)[0] for flags in (self.running, live)]
-        return [(self.last * live).sum(axis=0), (self.first * live).sum(axis=0), *patterns]
-
-
-def find_reach(tables: Tables) -> Reach:
-    grid, persons = tables.grid, tables.persons
-    limits, states, steps = grid.world.limits, grid.states, grid.world.spec.day.steps
-    activities = len(grid.parts.timed)
-    opens = np.full((activities, len(persons)), 2, np.int16)
-    closes = np.full_like(opens, steps - 1)
-    running = np.ones((len(grid.parts.carriers), len(persons)), bool)
-    for block in tables.blocks:
-        if block.allowed is None:
-            continue
-        hours = np.broadcast_to(block.allowed.any(axis=(1, 2, 4, 5)), (block.shape[0], steps))
-        activity, kind = divmod(block.part.slot, SLOTS_PER_ACTIVITY)
-        profiles = tables.profiles[block]
-        if (carrier := block.part.slot - SLOTS_PER_ACTIVITY * activities - 1) >= 0:
-            running[carrier] &= hours.any(axis=1)[profiles]
-        elif activity < activities and kind in (START, RATE):
-            opens[activity] = np.maximum(opens[activity], np.where(hours, np.arange(steps), NEVER).min(1)[profiles])
-            closes[activity] = np.minimum(closes[activity], np.where(hours, np.arange(steps), -1).max(1)[profiles])
-
-    shortest, counts = limits.min_steps[:, persons], states.counts.T[:, :, None]
-    permitted = (counts < limits.max_times[:, persons]) & (opens <= closes)
-    moves = [(s, a, after) for (s, a), after in np.ndenumerate(states.after) if after != s]
-    first = np.full((len(states), len(persons)), NEVER, np.int16)
-    first[0] = 0
-    for state, a, after in moves:
-        begins = np.maximum(first[state] + 1, opens[a])
-        possible = permitted[state, a] & (begins <= closes[a])
-        first[after] = np.minimum(first[after], np.where(possible, begins + shortest[a], NEVER))
-    last = np.where((counts >= limits.min_times[:, persons]).all(axis=1), steps - 1, -1).astype(np.int16)
-    for state, a, after in reversed(moves):
-        begins = np.minimum(last[after] - 1 - shortest[a], closes[a])
-        last[state] = np.maximum(last[state], np.where(permitted[state, a] & (begins >= opens[a]), begins, -1))
-    dead = first > last
-    first[dead], last[dead] = NEVER, -1
-    possible = permitted.any(axis=0)
-    return Reach(
-        zones=np.maximum(limits.place[:, persons], 0),
-        opens=np.where(possible, opens, NEVER),
-        closes=np.where(possible, closes, -1),
-        longest=np.where(possible, np.minimum(limits.max_steps[:, persons], steps), 1),
-        permitted=permitted & ~dead[:, None],
-        first=first,
-        last=last,
-        running=running,
-    )
-
-
-def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
-    """`lanes` is [batch, lane]: the group in each."""
-
-    def by_batch(values: Ints | Bools) -> Ints:
-        return np.moveaxis(values[..., lanes], -2, 0)
-
-    def by_layer(values: Ints) -> Ints:
-        return np.repeat(values, day.tours, axis=1)
-
-    running = by_batch(reach.running).any(axis=-1)
-    used = running @ (day.carriers[:, TOUR, None] == np.arange(day.tours)) | (np.arange(day.tours) == 0)
-    used = np.tile(used, len(reach.first))
-    first = np.where(used, by_layer(by_batch(reach.first).min(axis=-1)), NEVER).astype(np.int64)
-    last = np.where(used, by_layer(by_batch(reach.last).max(axis=-1)), -1).astype(np.int64)
-
-    longest = by_batch(reach.longest).max(axis=-1).astype(np.int64)
-    until = last[:, day.target] - 2
-    opens = np.maximum(by_batch(reach.opens).min(axis=-1)[:, None], first[..., None])
-    closes = np.minimum(np.minimum(by_batch(reach.closes).max(axis=-1)[:, None], last[..., None]), until)
-    until = np.minimum(until, closes + longest[:, None] - 1)
-    active = by_layer(by_batch(reach.permitted).any(axis=-1))
-    opens[..., HOME], closes[..., HOME], until[..., HOME], active[..., HOME] = first, last, last, True
-    opens[~active | (opens > closes)] = NEVER
-    zones = by_batch(reach.zones).astype(np.int64)
-    fields = (lanes, zones, np.stack([first, last], -1), np.stack([opens, closes, until], -1), longest, running)
-    return [Batch(*row) for row in zip(*map(np.ascontiguousarray, fields), strict=True)]
+_WIDE_WORKSPACE_BYTES = 2.5e9
+_TASK_LINKS = 2**19  # links times tastes that a task tabulates at once
+_TASK_SECONDS = 0.02  # long beside the cost of turning a task's flows into a gradient
+_GROUPS_A_TAIL = 3  # with fewer, the wider windows of shared tails cost what they save
+_BATCHES_A_TAIL = 64
 
 
 class Job(NamedTuple):
@@ -127,4 +39,119 @@ class Task(NamedTuple):
     tastes: tuple[int, ...]
     jobs: list[Job]
     groups: Ints  # of the filled lanes, in order, numbered over all cohorts
-    seconds: float  # a rough guess at its gradient's time on one core, from its size alone
+    seconds: float  # a nominal time for its gradient on one core, from its size alone
+    tail: Batch | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.jobs[0].batch.groups)
+
+    def unshared(self) -> "Task":
+        if self.tail is None:
+            return self
+        jobs = [job._replace(batch=job.batch._replace(end=self.tail.end)) for job in self.jobs]
+        return self._replace(jobs=jobs, tail=None)
+
+
+def schedule(engine: Engine, chosen: Bools) -> list[Task]:
+    """Tasks for these groups."""
+    # A taste too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
+    rare = np.bincount(engine.taste[chosen], minlength=len(engine.taste_examples))[engine.taste] <= WIDE // 8
+    narrow = rare & ((rare & chosen).sum() * engine.day.zones**2 > 2e4)
+    narrow |= 8 * WIDE * engine.vectors > _WIDE_WORKSPACE_BYTES
+    tasks = [task for cohort in range(len(engine.reach)) for task in _Cohort(engine, cohort).tasks(chosen, narrow)]
+    # Long tasks first, so that threads finish together; but those that share tables stay together.
+    return sorted(tasks, key=lambda task: (task.cohort, task.structure, task.tastes[0], -task.seconds))
+
+
+def _runs(keys: Ints) -> list[tuple[int, int]]:
+    return list(pairwise(np.flatnonzero(np.diff(keys, prepend=-1, append=-1)).tolist()))
+
+
+class _Cohort:
+    def __init__(self, engine: Engine, index: int) -> None:
+        self.engine, self.index, self.reach = engine, index, engine.reach[index]
+        self.own = slice(index * engine.cohort_size, (index + 1) * engine.cohort_size)
+        self.taste, self.structure = engine.taste[self.own], engine.structure[self.own]
+
+    def tasks(self, chosen: Bools, narrow: Bools) -> Iterator[Task]:
+        reach, likeness = self.reach, self.reach.likeness()
+        wide, narrow = (chosen & ~narrow)[self.own], (chosen & narrow)[self.own]
+        order = np.lexsort([reach.tail, *likeness[2:], self.taste])
+        order = order[(wide & (reach.tail >= 0))[order]]
+        for start, end in _runs(self.taste[order]):
+            groups = order[start:end]
+            kinds = np.cumsum(np.diff(reach.tail[groups], prepend=-1) != 0) - 1
+            if len(groups) >= _GROUPS_A_TAIL * max(kinds[-1] + 1, WIDE):
+                wide[groups] = False
+                for first, last in _runs(kinds // WIDE):
+                    by_window = first + np.lexsort([likeness[0][groups[first:last]], likeness[3][groups[first:last]]])
+                    for cut in range(0, last - first, _BATCHES_A_TAIL * WIDE):
+                        some = by_window[cut : cut + _BATCHES_A_TAIL * WIDE]
+                        yield self._sharing_a_tail(groups[some], kinds[some] % WIDE)
+        order = np.lexsort([*likeness, self.taste, self.structure])
+        for width, wanted in ((WIDE, wide), (1, narrow)):
+            if len(groups := order[wanted[order]]):
+                yield from self._plain(groups, width)
+
+    def _lanes(self, groups: Ints, width: int) -> tuple[Ints, list[int]]:
+        """Positions in `groups` as [batch, lane], and how many lanes each batch fills."""
+        starts = np.concatenate([np.arange(start, end, width) for start, end in _runs(self.taste[groups])])
+        filled = np.diff(starts, append=len(groups))
+        return starts[:, None] + np.minimum(np.arange(width), filled[:, None] - 1), filled.tolist()
+
+    def _task(self, jobs: list[Job], tastes: list[int], seconds: float, tail: Batch | None = None) -> Task:
+        groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
+        structure = int(self.structure[groups[0]])
+        return Task(self.index, structure, tuple(tastes), jobs, self.own.start + groups, seconds, tail)
+
+    def _sharing_a_tail(self, groups: Ints, tail_lanes: Ints) -> Task:
+        day, begin = self.engine.day, self.engine.grid.states.tail * self.engine.day.tours
+        positions, filled = self._lanes(groups, WIDE)
+        heads = [
+            batch._replace(end=begin, lanes=np.stack([np.arange(WIDE), tail_lanes[lanes]]))
+            for batch, lanes in zip(make_batches(self.reach, day, groups[positions]), positions, strict=True)
+        ]
+        examples = np.full(WIDE, groups[0])
+        examples[tail_lanes] = groups
+        (lanes,), (everyone,) = (make_batches(self.reach, day, members[None]) for members in (examples, groups))
+        tail = everyone._replace(groups=lanes.groups, zones=lanes.zones, lanes=lanes.lanes, begin=begin)
+        jobs = [Job(batch, count, 0) for batch, count in zip(heads, filled, strict=True)]
+        return self._task(jobs, [int(self.taste[groups[0]])], self._seconds([tail, *heads]).sum(), tail)
+
+    def _plain(self, groups: Ints, width: int) -> Iterator[Task]:
+        positions, filled = self._lanes(groups, width)
+        batches = make_batches(self.reach, self.engine.day, groups[positions])
+        seconds, links = self._seconds(batches), self.engine.network(int(self.structure[groups[0]])).size
+        budget = min(_TASK_SECONDS, max(seconds.sum() / 8, _TASK_SECONDS / 10))
+        jobs: list[Job] = []
+        tastes: list[int] = []
+        spent = 0.0
+        for batch, count, cost in zip(batches, filled, seconds.tolist(), strict=True):
+            taste, structure = int(self.taste[batch.groups[0]]), self.structure[batch.groups[0]]
+            crowded = taste not in tastes[-1:] and (len(tastes) + 1) * links > _TASK_LINKS
+            if jobs and (spent >= budget or crowded or structure != self.structure[jobs[0].batch.groups[0]]):
+                yield self._task(jobs, tastes, spent)
+                jobs, tastes, spent = [], [], 0.0
+            if taste not in tastes[-1:]:
+                tastes.append(taste)
+            jobs.append(Job(batch, count, len(tastes) - 1))
+            spent += cost
+        yield self._task(jobs, tastes, spent)
+
+    def _seconds(self, batches: list[Batch]) -> Floats:
+        """Nominal times of a gradient, which only ever choose between equally right ways to work."""
+        day, network = self.engine.day, self.engine.network(int(self.structure[batches[0].groups[0]]))
+        window, stays, running, begin, end = (
+            np.array([getattr(batch, field) for batch in batches])
+            for field in ("window", "stays", "running", "begin", "end")
+        )
+        swept = (begin[:, None] <= np.arange(len(day.target))) & (np.arange(len(day.target)) < end[:, None])
+        hours = (
+            (np.maximum(window[..., 1] - window[..., 0], 0) * swept).reshape(len(batches), -1, day.tours).sum(axis=1)
+        )
+        rows = np.array([(span.stop - span.start) // TILE for span in network.spans])[network.links.table_at[:, 0]]
+        link_rows = (hours[:, day.carriers[:, TOUR]] * running) @ (rows + 4 * day.zones)
+        cells = np.where(day.pinned, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
+        stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells
+        return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else 0.3)

@@ -125,7 +125,7 @@ class Solver:
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
         try:
-            threads = self.engine.threads_for(tasks)
+            threads = self.engine.threads_for(max((task.width for task in tasks), default=1))
             yield from tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
         finally:  # the caches refer back to self, and would otherwise wait for the garbage collector
             self._links.cache_clear()
@@ -144,9 +144,11 @@ class Solver:
         return tables, utilities
 
     def solve(self, task: Task) -> Solved:
-        floats = self.workspaces.take(len(task.jobs[0].batch.groups))
+        floats = self.workspaces.take(task.width)
         try:
-            solved = self._attempt(task, floats, logs=False) or self._attempt(task, floats, logs=True)
+            solved = self._attempt(task, floats, logs=False) if task.tail else None
+            solved = solved or self._attempt(task.unshared(), floats, logs=False)
+            solved = solved or self._attempt(task.unshared(), floats, logs=True)
         finally:
             self.workspaces.give_back(floats)
         if solved is None:
@@ -163,6 +165,12 @@ class Solver:
         head = (lane_view(floats, logs), self.day, self.engine.layout, terms.network.links)
         flows = None if self.masses is None else Flows(*(np.zeros(w.shape) for w in (link_weights, shared, personal)))
         offset, totals, trips, drawn = task.cohort * self.engine.cohort_size, [], [], 0
+        faint = links.faint or self.shared.faint
+        if task.tail:
+            tail = (*head, Weights(link_weights[0], shared, personal), gather, task.tail)
+            lowest, highest = sweep_backward(*tail, 0.0)
+            if faint or lowest < _LOWEST or highest > _HIGHEST:
+                return None
         for job in task.jobs:
             weights, groups = Weights(link_weights[job.taste], shared, personal), offset + job.batch.groups
             arguments = (*head, weights, gather, job.batch)
@@ -173,9 +181,10 @@ class Solver:
                     return None
             elif not (highest <= _HIGHEST and total.max() <= _HIGHEST):
                 return None
-            elif lowest < _LOWEST or links.faint or self.shared.faint:
-                ceiling = sweep_backward(*arguments, _FLOOR * highest)[1]
-                if not (ceiling <= 1e3 * highest and (floats[TOTAL, : job.filled] <= total * (1 + 1e-13)).all()):
+            elif faint or lowest < _LOWEST:
+                if task.tail or sweep_backward(*arguments, _FLOOR * highest)[1] > 1e3 * highest:
+                    return None
+                if not (floats[TOTAL, : job.filled] <= total * (1 + 1e-13)).all():
                     return None
                 sweep_backward(*arguments, 0.0)
             totals.append(total)
@@ -187,6 +196,8 @@ class Solver:
                 masses = self.masses[groups]
                 masses[job.filled :] = 0
                 sweep_forward(*arguments, masses, Flows(flows.links[job.taste], flows.shared, flows.personal))
+        if flows and task.tail:
+            sweep_forward(*tail, np.zeros(task.width), Flows(flows.links[0], flows.shared, flows.personal))
         with np.errstate(all="ignore"):
             if flows and not np.isfinite(sum(flow.sum() for flow in flows)):
                 return None
@@ -199,7 +210,11 @@ class Solver:
 
     def _draw(self, arguments: tuple[Any, ...], groups: Ints, counts: Ints, first_plan: int) -> Iterator[Ints]:
         assert self.draws is not None
-        lanes, keys, seed = np.repeat(np.arange(len(groups)), counts), self.draws.keys(groups), np.uint64(self.draws.seed)
+        lanes, keys, seed = (
+            np.repeat(np.arange(len(groups)), counts),
+            self.draws.keys(groups),
+            np.uint64(self.draws.seed),
+        )
         trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * (self.day.steps // 2), TRIP_COLUMNS), np.int32)
         for start in range(0, len(lanes), _PLANS_AT_ONCE):
             some = slice(start, start + _PLANS_AT_ONCE)

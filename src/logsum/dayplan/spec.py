@@ -229,7 +229,9 @@ def _check_names(spec: Spec, faults: Faults) -> None:
         owners: dict[object, str] = {option.name: option.name for option in options}
         for option in options:
             for code in option.codes:
-                if (owner := owners.setdefault(code if isinstance(code, str) else f"{code:g}", option.name)) != option.name:
+                if (
+                    owner := owners.setdefault(code if isinstance(code, str) else f"{code:g}", option.name)
+                ) != option.name:
                     faults.add(f"{table}.{option.name}.codes: {code} already stands for {owner}.")
     away = [activity.name for activity in spec.activities[1:]]
     for where, node in spec.formulas():

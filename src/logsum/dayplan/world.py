@@ -108,7 +108,9 @@ def _ids(table: Table, name: str, cells: Array) -> Array:
     ids = as_labels(cells)
     if (repeated := pd.Series(ids).duplicated().to_numpy()).any():
         names = listing(pd.unique(ids[repeated]).tolist())
-        raise InputError(f"{table.place(int(repeated.argmax()))}: each {name} needs one row, but these repeat: {names}.")
+        raise InputError(
+            f"{table.place(int(repeated.argmax()))}: each {name} needs one row, but these repeat: {names}."
+        )
     return ids
 
 

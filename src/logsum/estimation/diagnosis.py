@@ -47,7 +47,9 @@ def diagnose(likelihood: Likelihood, theta: Floats, information: Information, te
         return direction, [information.log_likelihood - _value(likelihood, theta + s * direction) for s in (1, -1)]
 
     unexplained = []
-    for unit in _sparse_basis(axes[:, weak]) + _sparse_basis(suspects)[: suspects.shape[1] * int((shares < 1e-3).any())]:
+    for unit in (
+        _sparse_basis(axes[:, weak]) + _sparse_basis(suspects)[: suspects.shape[1] * int((shares < 1e-3).any())]
+    ):
         direction, (ahead, behind) = falls(unit)
         if max(abs(ahead), abs(behind)) < 1e-4:
             flat |= _involved(direction * likelihood.scale)

@@ -113,7 +113,14 @@ class _Fitting:
     def climb(self, stage: int, search: Search, point: Point) -> tuple[Point, Floats]:
         def on_step(point: Point) -> None:
             describe(f"{self.label(stage)}, step {point.steps}: log-likelihood {point.value:,.2f}")
-            log.debug("%s, step %d: %.6f, decrement %.3g, radius %.3g", self.label(stage), point.steps, point.value, point.decrement, point.radius)
+            log.debug(
+                "%s, step %d: %.6f, decrement %.3g, radius %.3g",
+                self.label(stage),
+                point.steps,
+                point.value,
+                point.decrement,
+                point.radius,
+            )
             self.save(stage, search, point)
 
         final = stage == len(self.stages) - 1
@@ -159,7 +166,14 @@ class _Fitting:
         self.refuse(verdict.flat, unbounded, latest)
         step = theta - point.theta
         covariances = _covariances(information, at_bound, likelihood.scale)
-        return Fit(theta, at_bound, information, covariances, self.evaluations + search.evaluations, float(abs(point.gradient @ step)))
+        return Fit(
+            theta,
+            at_bound,
+            information,
+            covariances,
+            self.evaluations + search.evaluations,
+            float(abs(point.gradient @ step)),
+        )
 
     def refuse(self, flat: Bools, unbounded: Bools, latest: Evaluation) -> None:
         if self.checkpoint and (flat.any() or unbounded.any() or latest.ridge):

@@ -37,7 +37,9 @@ class Point:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Point":
-        return cls(**{name: np.array(value, float) if isinstance(value, list) else value for name, value in saved.items()})
+        return cls(
+            **{name: np.array(value, float) if isinstance(value, list) else value for name, value in saved.items()}
+        )
 
 
 @dataclass

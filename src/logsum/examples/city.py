@@ -142,12 +142,16 @@ def _model(city: City) -> str:
         curve("shop_rate", range(8, 22), lambda hour: home(hour) - 0.022 + 0.01 * bump(hour, 14, 4)),
         curve("leisure_rate", range(7, city.end), lambda hour: home(hour) - 0.011 + 0.007 * bump(hour, 17, 5)),
     ]
-    return (Path(__file__).parent / "city.toml.in").read_text(encoding="utf-8").format(
-        end=city.end,
-        step=city.step,
-        shop_start=round(-4.8 - 0.2 * larger - 2.5 * finer, 2),
-        leisure_start=round(-5.2 - 0.3 * larger - 2.5 * finer, 2),
-        mode_parameters="\n".join(_MODES[mode][0] for mode in city.modes),
-        modes="\n\n".join(f"[modes.{mode}]\n{_MODES[mode][1]}" for mode in city.modes),
-        curves="\n".join(curves),
+    return (
+        (Path(__file__).parent / "city.toml.in")
+        .read_text(encoding="utf-8")
+        .format(
+            end=city.end,
+            step=city.step,
+            shop_start=round(-4.8 - 0.2 * larger - 2.5 * finer, 2),
+            leisure_start=round(-5.2 - 0.3 * larger - 2.5 * finer, 2),
+            mode_parameters="\n".join(_MODES[mode][0] for mode in city.modes),
+            modes="\n\n".join(f"[modes.{mode}]\n{_MODES[mode][1]}" for mode in city.modes),
+            curves="\n".join(curves),
+        )
     )

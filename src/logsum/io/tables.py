@@ -100,7 +100,9 @@ def read_number(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.casefold())
 
 
-def open_table(given: Path | pd.DataFrame, source: Source, required: Sequence[str], text: Collection[str] = ()) -> Table:
+def open_table(
+    given: Path | pd.DataFrame, source: Source, required: Sequence[str], text: Collection[str] = ()
+) -> Table:
     """Read a table that must have the columns `required`. Those in `text` keep their spelling."""
     decimal_comma = False
     if isinstance(given, pd.DataFrame):

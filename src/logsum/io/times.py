@@ -39,7 +39,9 @@ def _from_number(number: float, unit: str | None) -> float:
     if unit is None:
         raise InputError(f'{number:g} is a bare number. Add depart_unit = "hours", "minutes" or "hhmm" under [data].')
     if number < 0 or number == np.inf or (unit == "hhmm" and (number % 100 >= 60 or number % 1)):
-        raise InputError(f'{number:g} is not a time in "{unit}". If it means "none", list it under [data.missing.trips].')
+        raise InputError(
+            f'{number:g} is not a time in "{unit}". If it means "none", list it under [data.missing.trips].'
+        )
     return round({"minutes": number, "hours": 60 * number, "hhmm": number // 100 * 60 + number % 100}[unit], 6)
 
 

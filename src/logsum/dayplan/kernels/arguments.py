@@ -62,7 +62,7 @@ class Layout(NamedTuple):
     arriving: Ints
     staying: Ints
     exiting: Ints
-    leaving_rows: int
+    leaving_rows: Ints  # [layer]
 
 
 class Links(NamedTuple):
@@ -111,3 +111,6 @@ class Batch(NamedTuple):
     stays: Ints  # [layer, activity] the first and last start, and the last step
     longest: Ints  # [activity] steps
     running: Bools  # [carrier]
+    begin: int  # it sweeps the layers from here
+    end: int  # to before here; those that follow are a shared tail, which has been swept already
+    lanes: Ints  # [own or tail, lane] where a lane finds its values

@@ -36,7 +36,7 @@ from logsum.dayplan.kernels.arguments import (
 )
 from logsum.dayplan.kernels.compile import inline, kernel, routine
 from logsum.dayplan.kernels.lanes import in_logs, load, no_flow, nothing, peek, poke, store, width_of
-from logsum.dayplan.kernels.rows import clear, gather, is_open, locate, scatter_add, settle, weight
+from logsum.dayplan.kernels.rows import clear, gather, is_open, side_of, locate, scatter_add, settle, weight
 from logsum.dayplan.kernels.trips import pull
 
 
@@ -45,14 +45,14 @@ def sweep_backward(
     space: Array, day: Trellis, at: Layout, links: Links, w: Weights, personal: Gather, batch: Batch, floor: float
 ) -> tuple[float, float]:
     """Leave each lane's Z at TOTAL. Returns the least value above 0, or 0 if a weight is faint, and the greatest."""
-    faint = _load_personal_weights(space, w.personal, personal, batch.groups)
+    faint = load_personal_weights(space, w.personal, personal, batch.groups)
     for lane in range(width_of(space)):
         poke(space, FLOOR, lane, floor)
         poke(space, LOWEST, lane, 1.0)
         poke(space, HIGHEST, lane, 1.0)
     clear(space, at.empty_row, at.row)
     clear(space, TOTAL, 1)
-    for state in range(len(day.target) // day.tours - 1, -1, -1):
+    for state in range(batch.end // day.tours - 1, batch.begin // day.tours - 1, -1):
         for k in range(day.steps - 1, -1, -1):
             for tour in range(day.tours):
                 layer = state * day.tours + tour
@@ -67,7 +67,10 @@ def sweep_backward(
                         settle(space, at.arrive[layer, purposes] + k * at.row, day.zones)
                 if is_open(batch.window, layer, k):
                     _leave(space, day, at, links, w, batch, layer, k)
-    if batch.stays[0, 0, OPENS] == 0:
+    if batch.begin > 0:  # a shared tail: the batches that lead into it will add their masses here
+        for layer in range(batch.begin, batch.end):
+            clear_leaving(space, at, batch.window, layer)
+    elif batch.stays[0, 0, OPENS] == 0:
         store(space, TOTAL, load(space, at.stay[0, 0]))
     lowest, highest = 0.0 if faint else 1.0, 1.0
     for lane in range(width_of(space)):
@@ -76,7 +79,7 @@ def sweep_backward(
 
 
 @routine
-def _load_personal_weights(space: Array, utilities: Floats, personal: Gather, groups: Ints) -> bool:
+def load_personal_weights(space: Array, utilities: Floats, personal: Gather, groups: Ints) -> bool:
     for cell in range(PERSONAL_WEIGHTS, PERSONAL_WEIGHTS + personal.size):
         store(space, cell, no_flow(space))
     for entry in range(len(personal.entries)):
@@ -103,6 +106,17 @@ def _leave(space: Array, day: Trellis, at: Layout, links: Links, w: Weights, bat
             arrive = at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row
             pull(space, links, w.links, links.tables[links.table_at[carrier, k]], factor, leave, arrive, at.row, most)
     settle(space, leave, day.zones)
+
+
+@inline
+def leaving_row(at: Layout, layer: int, k: int) -> int:
+    return at.leaving[layer] + k % at.leaving_rows[layer] * at.row
+
+
+@routine
+def clear_leaving(space: Array, at: Layout, window: Ints, layer: int) -> None:
+    for k in range(window[layer, 0], min(window[layer, 1], window[layer, 0] + at.leaving_rows[layer])):
+        clear(space, leaving_row(at, layer, k), at.row)
 
 
 @inline
@@ -136,7 +150,8 @@ def _stay(
         value, first = nothing(space), day.target[layer, activity]
         for target in range(first, first + (day.tours if activity == 0 else 1)):
             if is_open(batch.window, target, k + 1):
-                value += gather(space, at.leave[target] + (k + 1) * at.row, batch.zones[activity])
+                leave = at.leave[target] + (k + 1) * at.row
+                value += gather(space, leave, batch.zones[activity], batch.lanes[side_of(batch, target)])
         if activity == 0 and k + 1 == day.steps:
             value = weight(space, shared, locate(day.slots, carrier_slot(day, -1), 0, state, 0, 0), 0)
         store(space, at.exits[layer, activity] + k + 1, value)
@@ -161,7 +176,8 @@ def _stay(
             continue
         arrive = at.arrive[layer, purposes] + k * at.row
         if day.pinned[activity]:
-            scatter_add(space, arrive, batch.zones[activity], weight(space, shared, start, 0) * load(space, stay))
+            begun = weight(space, shared, start, 0) * load(space, stay)
+            scatter_add(space, arrive, batch.zones[activity], batch.lanes[0], begun)
             continue
         for zone in range(count):
             begun = weight(space, shared, start, zone) * load(space, stay + zone)

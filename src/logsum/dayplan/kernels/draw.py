@@ -15,6 +15,7 @@ from logsum.dayplan.kernels.arguments import (
     AGE,
     ARRIVE,
     BY_MODE,
+    BY_STEP,
     CLOSES,
     DEPART,
     DESTINATION,
@@ -23,9 +24,11 @@ from logsum.dayplan.kernels.arguments import (
     MODE,
     OPENS,
     ORIGIN,
+    PERSONAL,
     PLAN,
     PURPOSES,
     RATE,
+    SHARED,
     SLOTS_PER_ACTIVITY,
     START,
     TOUR,
@@ -39,7 +42,7 @@ from logsum.dayplan.kernels.arguments import (
 from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
 from logsum.dayplan.kernels.compile import inline, kernel, routine
 from logsum.dayplan.kernels.lanes import TILE, in_logs, peek
-from logsum.dayplan.kernels.rows import Cursor, locate
+from logsum.dayplan.kernels.rows import Cursor, side_of, locate
 from logsum.dayplan.kernels.trips import segment
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -131,13 +134,17 @@ def _draw_end(
     state, tour = divmod(layer, day.tours)
     slot, place = SLOTS_PER_ACTIVITY * activity, 0 if day.pinned[activity] else zone
     ages = min(batch.longest[activity], batch.stays[layer, activity, UNTIL] + 1 - begun)
-    value = peek(space, at.stay[layer, activity] + begun * extent(day, at, activity)[1] + place, lane)
+    source, timed = batch.lanes[side_of(batch, layer), lane], day.timed[activity]
+    value = peek(space, at.stay[layer, activity] + begun * extent(day, at, activity)[1] + place, source)
     mass, chosen = _inverse(space, value), day.steps
+    rate = locate(day.slots, slot + RATE, tour, state, 0, 0)
+    shared_stride, personal_stride = day.slots[slot + RATE, SHARED, BY_STEP], day.slots[slot + RATE, PERSONAL, BY_STEP]
+    rate = (rate[0] + place * rate[1], shared_stride, rate[2] + place * rate[3], personal_stride)  # now along k
     for age in range(ages):
         k = begun + age
-        factor = _weight(space, shared, locate(day.slots, slot + RATE, tour, state, k, 0), place, lane)
-        leave = peek(space, exit_row(day, at, batch.window, layer, activity, k + 1) + place, lane)
-        if day.timed[activity]:
+        factor = _weight(space, shared, rate, k, lane)
+        leave = peek(space, exit_row(day, at, batch.window, layer, activity, k + 1) + place, source)
+        if timed:
             ageing = _weight(space, shared, locate(day.slots, slot + AGE, tour, state, k, age), place, lane)
             can_end = _weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0, lane)
             factor, leave = _times(space, factor, ageing), _times(space, leave, can_end)
@@ -166,12 +173,13 @@ def _draw_trip(
     left: float,
 ) -> tuple[int, int, int, int]:
     leave = exit_row(day, at, batch.window, layer, activity, k) + (0 if day.pinned[activity] else origin)
-    inverse = _inverse(space, peek(space, leave, lane))
+    inverse = _inverse(space, peek(space, leave, batch.lanes[side_of(batch, layer), lane]))
     first_layer, tiles = day.target[layer, activity], (day.zones + TILE - 1) // TILE
-    chosen = (first_layer, 0, day.steps - 1, origin)
+    chosen, source = (first_layer, 0, day.steps - 1, origin), batch.lanes[side_of(batch, first_layer), lane]
+    untoured = first_layer - first_layer % day.tours
     for steps in range(1, links.longest + 1):  # near zones first: they are the likelier
         for carrier in range(len(day.carriers)):
-            target = first_layer - first_layer % day.tours + day.carriers[carrier, TOUR]
+            target = untoured + day.carriers[carrier, TOUR]
             table = links.table_at[carrier, k]
             if (activity != 0 and target != first_layer) or not batch.running[carrier]:
                 continue
@@ -186,7 +194,7 @@ def _draw_trip(
             first, last = segment(links, links.tables[table], tiles, steps, tile)
             found = -1
             for row in range(first, last):
-                value = peek(space, arrive + links.destinations[max(row, 0)], lane)
+                value = peek(space, arrive + links.destinations[max(row, 0)], source)
                 share = _share(space, _times(space, w.links[max(TILE * row + place, 0)], value), scale)
                 found, left = row if share > 0 else found, left - share
                 if left < 0:
@@ -213,15 +221,19 @@ def _draw_activity(
     left: float,
 ) -> int:
     state, tour = divmod(layer, day.tours)
-    inverse, chosen = _inverse(space, peek(space, at.arrive[layer, purposes] + k * at.row + zone, lane)), 0
+    source = batch.lanes[side_of(batch, layer), lane]
+    inverse, chosen = _inverse(space, peek(space, at.arrive[layer, purposes] + k * at.row + zone, source)), 0
     for activity in range(len(day.pinned)):
         stays, pinned = batch.stays[layer, activity], day.pinned[activity]
         if not day.serves[purposes, activity] or not stays[OPENS] <= k <= stays[CLOSES]:
             continue
         if pinned and batch.zones[activity, lane] != zone:
             continue
-        place, cursor = 0 if pinned else zone, locate(day.slots, SLOTS_PER_ACTIVITY * activity + START, tour, state, k, 0)
-        value = peek(space, at.stay[layer, activity] + k * extent(day, at, activity)[1] + place, lane)
+        place, cursor = (
+            0 if pinned else zone,
+            locate(day.slots, SLOTS_PER_ACTIVITY * activity + START, tour, state, k, 0),
+        )
+        value = peek(space, at.stay[layer, activity] + k * extent(day, at, activity)[1] + place, source)
         share = _share(space, _times(space, _weight(space, shared, cursor, place, lane), value), inverse)
         if share > 0:
             chosen, left = activity, left - share

@@ -28,7 +28,14 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
     Weights,
 )
-from logsum.dayplan.kernels.backward import carrier_slot, extent, value_by_age
+from logsum.dayplan.kernels.backward import (
+    carrier_slot,
+    clear_leaving,
+    extent,
+    leaving_row,
+    load_personal_weights,
+    value_by_age,
+)
 from logsum.dayplan.kernels.compile import inline, kernel, routine
 from logsum.dayplan.kernels.lanes import (
     in_logs,
@@ -42,7 +49,7 @@ from logsum.dayplan.kernels.lanes import (
     total,
     width_of,
 )
-from logsum.dayplan.kernels.rows import Cursor, clear, gather, is_open, locate, scatter_add, weight
+from logsum.dayplan.kernels.rows import Cursor, clear, gather, is_open, side_of, locate, scatter_add, weight
 from logsum.dayplan.kernels.trips import push
 
 
@@ -59,17 +66,19 @@ def sweep_forward(
     flows: Flows,
 ) -> None:
     """After `sweep_backward`, add the flows of each lane, times its mass, to `flows`."""
-    if batch.stays[0, 0, OPENS] != 0:
+    if batch.begin == 0 and batch.stays[0, 0, OPENS] != 0:
         return
     _reset(space, day, at, links, personal, batch)
-    for lane in range(width_of(space)):
+    if batch.begin > 0:
+        load_personal_weights(space, w.personal, personal, batch.groups)
+    for lane in range(0 if batch.begin > 0 else width_of(space)):
         whole = peek(space, TOTAL, lane)
         if in_logs(space) and masses[lane] > 0 and whole > -math.inf:
             poke(space, at.staying[0, 0], lane, math.log(masses[lane]) - whole)
         elif not in_logs(space) and whole > 0:
             poke(space, at.staying[0, 0], lane, masses[lane] / whole)
     for k in range(day.steps):
-        for layer in range(len(day.target)):
+        for layer in range(batch.begin, batch.end):
             if is_open(batch.window, layer, k):
                 _leave(space, day, at, links, w, batch, flows, layer, k)
             for activity in range(len(day.pinned)):
@@ -89,10 +98,11 @@ def sweep_forward(
 def _reset(space: Array, day: Trellis, at: Layout, links: Links, personal: Gather, batch: Batch) -> None:
     for cell in range(personal.size):
         store(space, PERSONAL_WEIGHTS + at.personal_flows + cell, no_flow(space))
-    for layer in range(len(day.target)):
+    for layer in range(batch.begin, batch.end):
         if batch.window[layer, 0] > batch.window[layer, 1]:
             continue
-        clear(space, at.leaving[layer], at.leaving_rows * at.row)
+        if batch.begin == 0:
+            clear_leaving(space, at, batch.window, layer)
         for purposes in range(len(day.serves)):
             clear(space, at.arriving[layer, purposes], (links.longest + 1) * at.row)
         for activity in range(len(day.pinned)):
@@ -122,7 +132,7 @@ def _credit(space: Array, at: Layout, slots: Ints, flows: Floats, slot: int, cur
 def _leave(
     space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, flows: Flows, layer: int, k: int
 ) -> None:
-    leaving, most = at.leaving[layer] + k % at.leaving_rows * at.row, batch.window[layer, 1] - k
+    leaving, most = leaving_row(at, layer, k), batch.window[layer, 1] - k
     for carrier in range(len(day.carriers)):
         if day.carriers[carrier, TOUR] != layer % day.tours or not batch.running[carrier]:
             continue
@@ -154,7 +164,7 @@ def _exit_row(day: Trellis, at: Layout, window: Ints, layer: int, activity: int,
     if day.pinned[activity]:
         return at.exiting[layer, activity] + k
     target = day.target[layer, activity]
-    return at.leaving[target] + k % at.leaving_rows * at.row if is_open(window, target, k) else at.spare_row
+    return leaving_row(at, target, k) if is_open(window, target, k) else at.spare_row
 
 
 @routine
@@ -182,7 +192,7 @@ def _stay(
                 continue
             arriving = at.arriving[layer, purposes] + ring_row * at.row
             if day.pinned[activity]:
-                store(space, at.spare_row, gather(space, arriving, batch.zones[activity]))
+                store(space, at.spare_row, gather(space, arriving, batch.zones[activity], batch.lanes[0]))
                 arriving = at.spare_row
             for zone in range(count):
                 begun = weight(space, shared, start, zone) * load(space, arriving + zone)
@@ -214,5 +224,5 @@ def _stay(
         first, mass = day.target[layer, activity], load(space, at.exiting[layer, activity] + k + 1)
         for target in range(first, first + (day.tours if activity == 0 else 1)):
             if is_open(batch.window, target, k + 1):
-                leaving = at.leaving[target] + (k + 1) % at.leaving_rows * at.row
-                scatter_add(space, leaving, batch.zones[activity], mass)
+                leaving = leaving_row(at, target, k + 1)
+                scatter_add(space, leaving, batch.zones[activity], batch.lanes[side_of(batch, target)], mass)

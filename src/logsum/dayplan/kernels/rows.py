@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from logsum.core.arrays import Array, Floats, Ints
 from logsum.dayplan.kernels.arguments import (
     BASE,
@@ -16,6 +18,7 @@ from logsum.dayplan.kernels.arguments import (
     PERSONAL,
     SHARED,
     SPARE,
+    Batch,
 )
 from logsum.dayplan.kernels.compile import inline, routine
 from logsum.dayplan.kernels.lanes import (
@@ -36,9 +39,7 @@ Cursor = tuple[int, int, int, int]  # a slot's shared index and its stride by zo
 
 @inline
 def cell(fields: Ints, tour: int, state: int, k: int, age: int) -> Any:
-    return (
-        fields[BASE] + tour * fields[BY_TOUR] + state * fields[BY_STATE] + k * fields[BY_STEP] + age * fields[BY_AGE]
-    )
+    return fields[BASE] + tour * fields[BY_TOUR] + state * fields[BY_STATE] + k * fields[BY_STEP] + age * fields[BY_AGE]
 
 
 @inline
@@ -78,16 +79,25 @@ def settle(space: Array, row: int, count: int) -> None:
     store(space, HIGHEST, highest)
 
 
+@inline
+def side_of(batch: Batch, layer: int) -> Any:
+    """The row of `batch.lanes` that holds in this layer."""
+    return np.intp(layer >= batch.end)
+
+
 @routine
-def gather(space: Array, row: int, zones: Ints) -> Any:
+def gather(space: Array, row: int, zones: Ints, lanes: Ints) -> Any:
     """Each lane's value at its own zone."""
     for lane in range(width_of(space)):
-        poke(space, SPARE, lane, peek(space, row + zones[lane], lane))
+        poke(space, SPARE, lane, peek(space, row + zones[lane], lanes[lane]))
     return load(space, SPARE)
 
 
 @routine
-def scatter_add(space: Array, row: int, zones: Ints, value: Any) -> None:
-    store(space, SPARE, gather(space, row, zones) + value)
+def scatter_add(space: Array, row: int, zones: Ints, lanes: Ints, value: Any) -> None:
+    if in_logs(space):  # then there is no shared tail, so no two lanes meet
+        value += gather(space, row, zones, lanes)
+    store(space, SPARE, value)
     for lane in range(width_of(space)):
-        poke(space, row + zones[lane], lane, peek(space, SPARE, lane))
+        before = 0.0 if in_logs(space) else peek(space, row + zones[lane], lanes[lane])
+        poke(space, row + zones[lane], lanes[lane], before + peek(space, SPARE, lane))

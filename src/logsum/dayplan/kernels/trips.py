@@ -30,7 +30,15 @@ def _four(space: Array, weights: Floats, row: int) -> Any:
 
 @routine
 def pull(
-    space: Array, links: Links, weights: Floats, table: Ints, factor: Any, leave: int, arrive: int, stride: int, most: int
+    space: Array,
+    links: Links,
+    weights: Floats,
+    table: Ints,
+    factor: Any,
+    leave: int,
+    arrive: int,
+    stride: int,
+    most: int,
 ) -> None:
     """leave[o] += factor * sum of w[o, d, s] * arrive[s, d], over trips of at most `most` steps."""
     tiles = (stride + TILE - 2) // TILE
