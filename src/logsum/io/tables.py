@@ -181,7 +181,6 @@ def _read_text(path: Path, required: set[str], text: set[str]) -> tuple[pd.DataF
             na_values=[""],
             skip_blank_lines=False,
             skipinitialspace=True,
-            float_precision="round_trip",
             low_memory=False,
         )
     frame.index += row + 2
