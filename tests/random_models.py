@@ -24,7 +24,12 @@ STAY_TERMS = [
     *HOME_TERMS, "tour == 'car'", "done.shop * zone.size", "zone == person.home", "exp(-zone.size * person.income)",
     "(tour != 'none') * (t > clock('09:00')) * zone.size * (person.age > 40)", "log(zone.size + 1) if peak else -0.5",
 ]  # fmt: skip
-DURATION_TERMS = ["duration / 60", "(duration > 40) * zone.size", "duration * t / 3e4", "min(duration, person.age) / 50"]
+DURATION_TERMS = [
+    "duration / 60",
+    "(duration > 40) * zone.size",
+    "duration * t / 3e4",
+    "min(duration, person.age) / 50",
+]
 STAY_CONDITIONS = [
     "zone.size > 0", "zone.opens <= t < zone.opens + 150", "not done.work", "tour != 'bike'", "t >= person.start - 60",
     "zone != person.home or person.age > 40", "done.shop or t < clock('10:00')",
@@ -69,7 +74,9 @@ def random_case(seed, steps=8, persons=5):
         return (
             {"on_start": formula(STAY_TERMS), "per_minute": f"{rate} + {formula(STAY_TERMS, 0.01, 1)}"}
             | sometimes(0.35, available=rng.choice(STAY_CONDITIONS), can_start=rng.choice(STAY_CONDITIONS))
-            | sometimes(0.25, min_duration=rng.choice([45, "person.age"]), max_duration=rng.choice([70, "person.age * 2"]))
+            | sometimes(
+                0.25, min_duration=rng.choice([45, "person.age"]), max_duration=rng.choice([70, "person.age * 2"])
+            )
             | sometimes(0.4, max_times=rng.choice([1, 2, "person.cars"]))
         )
 

@@ -30,7 +30,9 @@ def assert_scores_match(case, plans, chosen, values=None):
     utilities = [plans[person][plan] for person, plan in chosen.items()]
     assert score.persons["person"].tolist() == list(chosen)
     assert score.persons["logsum"].tolist() == pytest.approx(logsums, rel=1e-11, abs=1e-11)
-    assert score.persons["log_likelihood"].tolist() == pytest.approx(np.subtract(utilities, logsums), rel=1e-9, abs=1e-9)
+    assert score.persons["log_likelihood"].tolist() == pytest.approx(
+        np.subtract(utilities, logsums), rel=1e-9, abs=1e-9
+    )
     assert set(score.infeasible["kind"]) <= {"no feasible plan at all"}
     return score
 
@@ -110,7 +112,11 @@ def tiny_model(activities, steps=9):
         "activities": activities,
     }
     skims = pd.DataFrame({"origin": [1], "destination": [1]})
-    return model, {"zones": pd.DataFrame({"zone": [1]}), "skims": skims, "persons": pd.DataFrame({"person": [1], "home": [1]})}
+    return model, {
+        "zones": pd.DataFrame({"zone": [1]}),
+        "skims": skims,
+        "persons": pd.DataFrame({"person": [1], "home": [1]}),
+    }
 
 
 @pytest.mark.parametrize(
@@ -150,7 +156,7 @@ def test_simulated_frequencies_are_the_exact_probabilities(seed, factor):
     person, plans = max(((person, oracle.plans(person)) for person in oracle.persons), key=lambda pair: len(pair[1]))
     crowd = case.tables["persons"].set_index("person").loc[[person] * copies].assign(person=range(copies))
     trips = logsum.simulate(case.model, seed=seed, **case.tables | {"persons": crowd}).trips
-    days = {index: () for index in range(copies)}
+    days = dict.fromkeys(range(copies), ())
     for who, depart, *rest, arrive in trips.to_numpy(object).tolist():
         days[who] += ((minutes(depart), *rest, minutes(arrive)),)
     seen, total = Counter(days.values()), logsumexp(list(plans.values()))

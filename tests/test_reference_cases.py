@@ -25,7 +25,9 @@ def test_scores(example, tmp_path, name, index):
     score, persons = json.loads((folder.out / "score.json").read_text()), pd.read_csv(folder.out / "persons.csv")
     assert score["log_likelihood"] == pytest.approx(answer["log_likelihood"], rel=1e-9)
     assert score["gradient"] == pytest.approx(answer["gradient"], rel=1e-9)
-    assert dict(zip(persons["person"].astype(str), persons["logsum"], strict=True)) == pytest.approx(answer["logsums"], rel=1e-9)
+    assert dict(zip(persons["person"].astype(str), persons["logsum"], strict=True)) == pytest.approx(
+        answer["logsums"], rel=1e-9
+    )
     assert (score["persons"], score["dropped"]) == (len(answer["logsums"]), len(expected(name).get("dropped", [])))
 
 

@@ -1,14 +1,14 @@
-"""Logsum: dynamic discrete choice models of whole day plans, estimated exactly."""
+"""Logsum: dynamic discrete choice models, of whole day plans or given as tables, estimated exactly."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from logsum.api.commands import InfeasibleError, check, estimate, score, simulate
+    from logsum.api.commands import check, estimate, score, simulate
     from logsum.api.estimate_result import Estimate
     from logsum.api.example import example
     from logsum.api.results import Check, Score, Simulation
-    from logsum.core.errors import InputError, LogsumError, NoEstimateError
+    from logsum.core.errors import InfeasibleError, InputError, LogsumError, NoEstimateError
 
 __version__ = "0.1.0"
 __all__ = [

@@ -32,7 +32,8 @@ class Estimate(Result):
     hessian_draws: int  # 0 where the standard errors are exact
     hessian_error: float
     leading_error: str  # the column that t-values use
-    day: dict[str, Any]
+    observations: int  # days, or choices
+    setting: dict[str, Any]  # the model's [day] or [markov]
     method: str = "exact"
     converged: bool = True
 
@@ -66,7 +67,7 @@ class Estimate(Result):
 
     @property
     def bic(self) -> float:
-        return math.log(self.persons) * len(self.covariances["hessian"]) - 2 * self.log_likelihood
+        return math.log(self.observations) * len(self.covariances["hessian"]) - 2 * self.log_likelihood
 
     def to_dict(self) -> dict[str, Any]:
         """The content of results.json."""
@@ -83,12 +84,13 @@ class Estimate(Result):
             "converged": self.converged,
             "log_likelihood": self.log_likelihood,
             **self._counts(self.persons),
+            "observations": self.observations,
             "evaluations": self.evaluations,
             "newton_decrement": self.decrement,
             "hessian": hessian if self.hessian_draws else {"source": "exact"},
             "parameters": parameters,
             "covariance": {"names": list(self.covariances["hessian"].index), **matrices},
-            "day": self.day,
+            **self.setting,
         }
 
     def files(self) -> dict[str, Any]:
@@ -109,11 +111,11 @@ class Estimate(Result):
             for row in rows
         ]
         lines = [
-            self._days(self.persons),
+            self._headcount(self.persons),
             "",
             *table,
             "",
-            f"Log-likelihood {self.log_likelihood:,.4f} ({self.log_likelihood / self.persons:.4f} a day), "
+            f"Log-likelihood {self.log_likelihood:,.4f} over {self.observations:,} observations, "
             f"AIC {self.aic:,.1f}, BIC {self.bic:,.1f}. Converged in {self.evaluations} evaluations.",
         ]
         if self.hessian_draws:

@@ -23,14 +23,14 @@ def example(
 ) -> Path:
     """Write a ready model folder, and return its model file. Files there that differ are never overwritten.
 
-    The synthetic cities come in any size, with diaries simulated at the model file's values.
+    Synthetic examples come in any size, with observations simulated at the model file's values.
     """
     if name not in examples.EXAMPLES:
         raise InputError(f'there is no example "{name}".{suggestion(name, examples.EXAMPLES)}')
     sizes = {key: size for key, size in {"persons": persons, "zones": zones, "step": step}.items() if size is not None}
     stored = Path(examples.__file__).parent / name
     if not stored.is_dir():
-        files = _city(name, sizes, seed)
+        files = _synthetic(name, sizes, seed)
     elif sizes:
         raise InputError(f"the example {name} has one size. For others, use grid, city or metro.")
     else:
@@ -39,12 +39,19 @@ def example(
     return Path(folder) / "model.toml"
 
 
-def _city(name: str, sizes: dict[str, Any], seed: int) -> dict[str, Any]:
+def _synthetic(name: str, sizes: dict[str, Any], seed: int) -> dict[str, Any]:
     from logsum.examples.city import PRESETS, city_files
+    from logsum.examples.tables import GENERATORS
 
     if seed < 0 or min(sizes.values(), default=1) < 1:
         raise InputError("persons, zones and step must be 1 or more, and the seed 0 or more.")
-    files = city_files(replace(PRESETS[name], **sizes), seed)
+    if name in PRESETS:
+        files = city_files(replace(PRESETS[name], **sizes), seed)
+    elif sizes.keys() <= {"persons"}:
+        generate, persons = GENERATORS[name]
+        files = generate(sizes.get("persons", persons), seed)
+    else:
+        raise InputError(f"the example {name} has no zones and no step.")
     with tempfile.TemporaryDirectory() as scratch:
         write_files(Path(scratch), files)
-        return files | {"trips.csv": simulate(scratch, seed=seed).trips}
+        return files | simulate(scratch, seed=seed).files()

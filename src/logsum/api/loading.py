@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from logsum.core.errors import InputError
 from logsum.dayplan.spec import Spec, read_spec
+from logsum.markov.spec import MarkovSpec, read_markov_spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +24,7 @@ FORMAT = 1  # of every JSON file that logsum writes
 
 @dataclass(frozen=True)
 class ModelFile:
-    spec: Spec
+    spec: Spec | MarkovSpec
     files: tuple[Path, ...]  # the model's own, which no command may overwrite
 
 
@@ -35,8 +36,10 @@ def read_model(model: ModelInput, params: ParamsInput) -> ModelFile:
         files.append(Path(model) / "model.toml" if Path(model).is_dir() else Path(model))
         document, folder = _parse(files[0], tomllib.loads, "TOML"), files[0].parent
     values, step = _read_params(params)
-    spec = read_spec(document, folder, values)
-    if step is not None and step != spec.day.step:
+    if "markov" in document and "day" in document:
+        raise InputError("the model file has both [day] and [markov]. A model is of one kind.")
+    spec = read_markov_spec(document, folder, values) if "markov" in document else read_spec(document, folder, values)
+    if step is not None and isinstance(spec, Spec) and step != spec.day.step:
         raise InputError(
             f"params: these were estimated with step = {step}, and this model has step = {spec.day.step:g}. "
             "Estimates depend on the step: estimate the model again."

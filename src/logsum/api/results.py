@@ -14,6 +14,7 @@ from logsum.io.output import write_files
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
     infeasible: pd.DataFrame  # person, cause, and the kind of cause
+    unit: str  # what `persons` and `dropped` count: "days" or "persons"
     model_files: tuple[Path, ...] = field(default=())
 
     @property
@@ -35,10 +36,10 @@ class Result:
     def _counts(self, kept: int) -> dict[str, Any]:
         return {"persons": kept, "dropped": self.dropped, "dropped_by_cause": self.dropped_by_cause}
 
-    def _days(self, kept: int) -> str:
+    def _headcount(self, kept: int) -> str:
         if not self.dropped:
-            return f"{kept:,} days, none infeasible."
-        return f"{kept:,} days kept, and {self.dropped:,} left out as infeasible:{list_causes(self.infeasible)}"
+            return f"{kept:,} {self.unit}, none infeasible."
+        return f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible:{list_causes(self.infeasible)}"
 
 
 def list_causes(infeasible: pd.DataFrame) -> str:
@@ -52,14 +53,14 @@ def list_causes(infeasible: pd.DataFrame) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Check(Result):
-    plans: pd.DataFrame  # the diaries as they are scored, in the trips layout
+    plans: pd.DataFrame  # the diaries or observations as they are scored, in the layout they came in
     persons: int  # days kept
 
     def files(self) -> dict[str, Any]:
         return super().files() | {"plans.csv": self.plans}
 
     def __repr__(self) -> str:
-        return self._days(self.persons)
+        return self._headcount(self.persons)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,16 +78,24 @@ class Score(Result):
         return super().files() | {"persons.csv": self.persons, "score.json": self.to_dict()}
 
     def __repr__(self) -> str:
-        return f"{self._days(len(self.persons))}\nLog-likelihood {self.log_likelihood:,.4f}"
+        return f"{self._headcount(len(self.persons))}\nLog-likelihood {self.log_likelihood:,.4f}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Simulation(Result):
-    trips: pd.DataFrame  # in the trips layout, with `arrive`
-    persons: int  # days simulated, those spent at home included
+    table: pd.DataFrame  # in the layout of the model's trips, with `arrive`, or of its observations
+    table_name: str
+    persons: int  # those simulated, even if they never move
+
+    @property
+    def trips(self) -> pd.DataFrame:
+        return self.table
+
+    observations = trips
 
     def files(self) -> dict[str, Any]:
-        return (super().files() if self.dropped else {}) | {"trips.csv": self.trips}
+        return (super().files() if self.dropped else {}) | {f"{self.table_name}.csv": self.table}
 
     def __repr__(self) -> str:
-        return f"{self._days(self.persons)}\n{len(self.trips):,} trips, {len(self.trips) / self.persons:.2f} a day."
+        rows = len(self.table)
+        return f"{self._headcount(self.persons)}\n{rows:,} {self.table_name}, {rows / self.persons:.2f} each."

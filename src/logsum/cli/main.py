@@ -15,16 +15,16 @@ from logsum.examples import EXAMPLES
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="logsum",
-        description="Dynamic discrete choice models of whole day plans, estimated exactly.",
+        description="Dynamic discrete choice models, of whole day plans or given as tables, estimated exactly.",
         epilog="Exit status: 0 done, 2 bad input, 3 no estimate.",
     )
     parser.add_argument("--version", action="version", version=f"logsum {logsum.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    example = commands.add_parser("example", help="write a ready model folder, with diaries")
+    example = commands.add_parser("example", help="write a ready model folder, with observations")
     example.add_argument("name", metavar="NAME", help="; ".join(f"{name}: {about}" for name, about in EXAMPLES.items()))
     example.add_argument("folder", metavar="DIR")
-    example.add_argument("--persons", type=int, metavar="N", help="for a synthetic city")
+    example.add_argument("--persons", type=int, metavar="N", help="for any but smallnet and town")
     example.add_argument("--zones", type=int, metavar="Z", help="for a synthetic city")
     example.add_argument("--step", type=int, metavar="MINUTES", help="for a synthetic city")
     example.add_argument("--seed", type=int, default=1, metavar="S", help="default: 1")
@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         help="auto takes standard errors from drawn plans, to within 2%%, where exact ones would be slow",
     )
     estimate.add_argument("--max-steps", type=int, default=200, metavar="N", help="Newton steps (default: 200)")
-    simulate = on_model("simulate", "draw a day for each person")
+    simulate = on_model("simulate", "draw a day, or a path, for each person")
     simulate.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     return parser
 

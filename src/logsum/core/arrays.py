@@ -1,11 +1,23 @@
-"""Names for array types."""
+"""Names for array types, and helpers for ragged arrays."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Bools = NDArray[np.bool_]
+# The names say what an array holds. NumPy's stubs lose track of dtypes too often to check that.
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = Array
+Ints: TypeAlias = Array
+Bools: TypeAlias = Any  # they type `any(axis=...)` as a scalar or an array
+
+
+def ranks_within(counts: Ints) -> Ints:
+    """0 .. count - 1, for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def rows_by(labels: Ints, count: int) -> list[Ints]:
+    """The rows that have each label from 0 to count - 1."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.searchsorted(labels[order], np.arange(1, count)))

@@ -3,6 +3,17 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LARGEST_LOGSUM = 1e12  # rounding then moves probabilities by about 1e-3
+BEYOND_PRECISION = (
+    f"at these parameter values a logsum is beyond {LARGEST_LOGSUM:g}, where floating-point numbers can no longer "
+    "tell one choice from another."
+)
+BEYOND_RANGE = "at these parameter values, utilities are beyond the range of floating-point numbers."
 
 
 class LogsumError(Exception):
@@ -22,8 +33,16 @@ class InputError(LogsumError):
         return f"{len(self.faults)} problems:" + "".join(f"\n  {fault}" for fault in self.faults)
 
 
+class InfeasibleError(InputError):
+    """Observations that the model cannot have produced. `infeasible` lists each person with the cause."""
+
+    def __init__(self, message: str, infeasible: "pd.DataFrame | None" = None) -> None:
+        super().__init__(message)
+        self.infeasible = infeasible
+
+
 class RangeError(InputError):
-    """Parameter values at which float64 cannot tell one choice from another."""
+    """Parameter values at which there is no value, or none that float64 can hold."""
 
 
 class NoEstimateError(LogsumError):

@@ -1,5 +1,6 @@
 """The one interface between a model with its observations and whatever estimates it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -46,13 +47,16 @@ class Likelihood(Protocol):
     def hessian_seconds(self) -> float:
         """What asking `evaluate` for the Hessian adds."""
 
+    def starts(self, given: Floats, bounds: Floats) -> list[Floats]:
+        """Points to begin at, of which the best is taken: far-off values would take many steps to undo."""
+
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
-        """The same numbers for the same `theta`. Raises RangeError where the likelihood cannot be computed."""
+        """Raises RangeError where the likelihood cannot be computed."""
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
         """`guide` is a positive definite Hessian from nearby. Unless `exact`, errors may be off by up to 2%."""
 
-    def warm_ups(self) -> list["Likelihood"]:
+    def warm_ups(self) -> Sequence["Likelihood"]:
         """Cheaper likelihoods with nearly the same maximum, smallest first."""
 
     def fingerprint(self) -> str:

@@ -60,7 +60,8 @@ def _message(where: str, places: list[str], nodes: list[Node]) -> dict[str, str]
 
 def _faults(engine: Engine, solved: Solved) -> dict[str, str]:
     assert solved.flows is not None
-    world, terms, faults = engine.world, solved.link_terms, {}
+    world, terms = engine.world, solved.link_terms
+    faults: dict[str, str] = {}
     for block in solved.tables.blocks:
         if block.undefined is not None:
             met = block.undefined & (solved.tables.flow_through(block, solved.flows) > 0)

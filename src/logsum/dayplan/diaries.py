@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.causes import Causes
 from logsum.core.errors import Faults, listing, suggestion
-from logsum.dayplan.causes import Causes
 from logsum.dayplan.spec import HOME, Activity, Mode, Spec
-from logsum.dayplan.world import World, open_source
+from logsum.dayplan.world import World
 from logsum.io.ids import Lookup, canonical, spelling
-from logsum.io.tables import Table
+from logsum.io.tables import Table, open_source
 from logsum.io.times import read_times
 
 TRIP_FIELDS = ["person", "depart", "origin", "destination", "mode", "activity"]
@@ -58,8 +58,7 @@ def latest(flags: Bools) -> Ints:
 
 
 def open_trips(spec: Spec, frames: Mapping[str, Any]) -> Table:
-    table = open_source(spec, frames, "trips", TRIP_FIELDS, TRIP_FIELDS)
-    table.require(*table.source.missing)
+    table = open_source(spec.sources["trips"], frames, TRIP_FIELDS, TRIP_FIELDS)
     read_times(table, "depart", spec.depart_unit, np.zeros(len(table), np.int64))  # to list its faults with the rest
     return table
 
@@ -154,8 +153,8 @@ def _check_cells(world: World, table: Table, order: Ints, diaries: Diaries, caus
         hints: dict[str, str] = {}
         causes.add(diaries.person, getattr(diaries, column) < 0, describe)
 
-    check("origin", None)
     check("destination", None)
+    check("origin", None)
     check("mode", [mode.name for mode in spec.modes])
     check("activity", [activity.name for activity in spec.activities])
 

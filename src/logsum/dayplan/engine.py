@@ -52,10 +52,10 @@ class Engine:
             "its stays: a term that reads zone, t and duration at once is large": 32 * grid.sizes[SHARED]
             + sum(map(grid.bytes_per_profile, self.parts.parts)),
         }
-        if sum(needs.values()) > memory_size():
+        if sum(needs.values()) > memory_size() / 2:
             raise InputError(
-                f"the model needs about {sum(needs.values()) / 1e9:,.0f} GB of memory, and there are "
-                f"{memory_size() / 1e9:,.0f}. Most is for {max(needs, key=needs.__getitem__)}."
+                f"the model needs about {sum(needs.values()) / 1e9:,.0f} GB of memory, more than half of the "
+                f"{memory_size() / 1e9:,.0f} there are. Most is for {max(needs, key=needs.__getitem__)}."
             )
 
     def _form_groups(self) -> None:

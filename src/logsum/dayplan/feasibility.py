@@ -6,8 +6,8 @@ for nearly everyone the plainest day is one: leave home, do what must be done, a
 
 import numpy as np
 
-from logsum.core.arrays import Ints
-from logsum.dayplan.causes import Causes
+from logsum.core.arrays import Bools, Ints
+from logsum.core.causes import Causes
 from logsum.dayplan.diaries import Diaries
 from logsum.dayplan.matching import match_diaries
 from logsum.dayplan.model import DayPlanModel
@@ -43,7 +43,7 @@ def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
     """The examples of those groups who can make one tour by `mode`, through each required activity in turn."""
     world, engine = model.world, model.engine
     limits, day, activities = world.limits, world.spec.day, len(world.spec.activities)
-    simple = ((limits.min_times <= (limits.place >= 0)) & (limits.min_times <= limits.max_times)).all(axis=0)
+    simple: Bools = ((limits.min_times <= (limits.place >= 0)) & (limits.min_times <= limits.max_times)).all(axis=0)
     groups = groups[simple[engine.persons[groups]]]
     persons = engine.persons[groups]
     opens = np.concatenate([reach.opens for reach in engine.reach], axis=1)[:, groups]

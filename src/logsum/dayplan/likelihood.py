@@ -9,12 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Bools, Floats
 from logsum.core.formula.tree import variables
 from logsum.core.likelihood import Evaluation, Information
-from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients
+from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK
 from logsum.dayplan.information import measure_information
-from logsum.dayplan.model import DayPlanModel
 from logsum.dayplan.moments import Drawing
 from logsum.dayplan.sample import Sample
 
@@ -32,13 +31,6 @@ class DayPlanLikelihood:
         self._draws = max(40 * self.model.columns, int(0.12 * self.seconds / sample.draw_seconds))
         self.hessian_seconds = sample.draw_counts(self._draws).sum() * sample.draw_seconds
 
-    @classmethod
-    def of(cls, model: DayPlanModel, persons: Ints, features: Floats) -> "DayPlanLikelihood":
-        weights, clusters = model.world.weights[persons], model.world.clusters
-        return cls(
-            Sample(model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons])
-        )
-
     @cached_property
     def scale(self) -> Floats:
         features = self.sample.features[:, :-EXTRA_COLUMNS]
@@ -50,12 +42,8 @@ class DayPlanLikelihood:
         observed = np.cov(self.sample.features, rowvar=False, bias=True)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
         return observed + np.diag(0.02 * self.scale**2)
 
-    def score(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each person's logsum and log-likelihood, and the weighted gradient."""
-        sample = self.sample
-        swept = sample.sweep(theta)
-        logsums = swept.logsums[sample.groups]
-        return logsums, sample.features @ coefficients(theta) - logsums, swept.gradient
+    def starts(self, given: Floats, bounds: Floats) -> list[Floats]:
+        return [given, np.clip(0.0, *bounds)]
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
         sample = self.sample
@@ -69,14 +57,13 @@ class DayPlanLikelihood:
         return Evaluation(swept.log_likelihood, swept.gradient, matrix, ridge, _RIDGE_REASON)
 
     @cached_property
-    def _rates_and_others(self) -> tuple[Floats, Floats]:
+    def _rates_and_others(self) -> tuple[Bools, Bools]:
         """Which parameters are rates per minute, and which do not read `slack`."""
         spec = self.model.world.spec
         rates = {term.parameter for activity in spec.activities for term in activity.per_minute}
         slack = {term.parameter for mode in spec.modes for term in mode.utility if "slack" in variables(term.feature)}
-        return np.isin(spec.parameters.names, list(rates - {None})), ~np.isin(
-            spec.parameters.names, list(slack - {None})
-        )
+        names = spec.parameters.names
+        return np.array([name in rates for name in names]), np.array([name not in slack for name in names])
 
     def _rounding_ridge(self, spread: Floats) -> tuple[int, ...]:
         """Parameters, with a rate among them, whose features add up to nothing but a day's slack."""
@@ -95,7 +82,7 @@ class DayPlanLikelihood:
         return measure_information(self.sample, theta, guide, exact)
 
     def warm_ups(self) -> list["DayPlanLikelihood"]:
-        sizes, size = [], np.count_nonzero(self.sample.masses) // 4
+        sizes, size = [], int(np.count_nonzero(self.sample.masses)) // 4
         while size >= max(_SMALLEST_WARM_UP, self.model.columns):
             sizes.append(size)
             size //= 4

@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
 from logsum.core.formula.tree import ONE
-from logsum.dayplan.causes import Causes
 from logsum.dayplan.diaries import Diaries, latest
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
 from logsum.dayplan.scope import Scope
@@ -15,6 +15,22 @@ from logsum.dayplan.world import World
 
 _TOLERANCE = 1e-7  # minutes, or squared minutes: times with seconds are not exact in binary
 _CELLS_AT_ONCE = 2_000_000
+_NO_TRIP = "{mode} is not available from zone {origin} to {zone}"
+_ON_ARRIVAL = " in zone {zone} after leaving at {time} (activities.{purpose}"
+_OWN_FAULTS = {  # kind: cause
+    "a trip leaves outside the day": "leaves at {time}, too far outside the day",
+    "{mode} has no travel time": _NO_TRIP + ": its time is missing, or not above 0",
+    "{mode} is not available": _NO_TRIP + " at {time} (modes.{mode}.available)",
+    "a trip ends after the day": "{mode} from zone {origin} to {zone} at {time} cannot arrive before the day ends",
+    "{purpose} cannot start then": "{purpose} cannot start" + _ON_ARRIVAL + ".can_start)",
+    "{purpose} is not available": "{purpose} is not available" + _ON_ARRIVAL + ".available)",
+}
+_CHAIN_FAULTS = {
+    "trips overlap at the model's travel times": "leaves time for the trips and stays before it",
+    "{before} is too short": "lets {before} last its min_duration",
+    "{before} is too long": "keeps {before} within its max_duration",
+    "{before} is not available": "ends {before} in zone {origin} while it is available",
+}
 
 
 def match_diaries(world: World, diaries: Diaries, max_shift: float, causes: Causes | None) -> Ints:
@@ -126,31 +142,21 @@ class _Chain:
 
             causes.add(diaries.person[rows], ~options.any(axis=1), describe)
 
-        unavailable = "{mode} is not available from zone {origin} to {zone}"
-        alone = [
-            (self.in_day, "a trip leaves outside the day", "leaves at {time}, too far outside the day"),
-            (self.has_time, "{mode} has no travel time", unavailable + ": its time is missing, or not above 0"),
-            (self.available, "{mode} is not available", unavailable + " at {time} (modes.{mode}.available)"),
-            (self.arrive < spec.day.steps, "a trip ends after the day", "{mode} from zone {origin} to {zone} at {time} cannot arrive before the day ends"),
-            (self.can_start, "{purpose} cannot start then", "{purpose} cannot start in zone {zone} on leaving at {time} (activities.{purpose}.can_start)"),
-            (self.closes > self.arrive, "{purpose} is not available", "{purpose} is not available in zone {zone} on leaving at {time} (activities.{purpose}.available)"),
-        ]  # fmt: skip
         reached = np.ones(self.depart.shape, bool)
-        for allowed, kind, cause in alone:
+        in_time, is_open = self.arrive < spec.day.steps, self.closes > self.arrive
+        alone = self.in_day, self.has_time, self.available, in_time, self.can_start, is_open
+        for allowed, (kind, cause) in zip(alone, _OWN_FAULTS.items(), strict=True):
             reached &= allowed
             blame(np.arange(len(reached)), reached, kind, cause)
-        no_shift = "no departure within {shift} of {time} "
         for rows in by_position:
-            then = self.depart[rows + 1, None, :]
-            pairs = reached[rows, :, None] & reached[rows + 1, None, :]
-            for allowed, kind, cause in [
-                (then > self.arrive[rows, :, None], "trips overlap at the model's travel times", "leaves time for the trips and stays before it"),
-                (then >= self.earliest_end[rows, :, None], "{before} is too short", "lets {before} last its min_duration"),
-                (then <= self.latest_end[rows, :, None], "{before} is too long", "keeps {before} within its max_duration"),
-                (then <= self.closes[rows, :, None], "{before} is not available", "ends {before} in zone {origin} while it is available"),
-            ]:  # fmt: skip
+            then, pairs = self.depart[rows + 1, None, :], reached[rows, :, None] & reached[rows + 1, None, :]
+            arrive, earliest, last, closes = (
+                steps[rows, :, None] for steps in (self.arrive, self.earliest_end, self.latest_end, self.closes)
+            )
+            rules = then > arrive, then >= earliest, then <= last, then <= closes
+            for allowed, (kind, cause) in zip(rules, _CHAIN_FAULTS.items(), strict=True):
                 pairs &= allowed
-                blame(rows + 1, pairs.any(axis=1), kind, no_shift + cause)
+                blame(rows + 1, pairs.any(axis=1), kind, "no departure within {shift} of {time} " + cause)
             reached[rows + 1] = pairs.any(axis=1)
 
 

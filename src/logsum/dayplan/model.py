@@ -1,12 +1,11 @@
 """A day-plan model, ready to solve: logsums, expected features, drawn plans and the features of given plans."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.core.arrays import Bools, Floats, Ints, ranks_within
 from logsum.core.formula.tree import variable
 from logsum.dayplan.audit import audit
 from logsum.dayplan.blocks import Tables
@@ -18,7 +17,7 @@ from logsum.dayplan.schedule import Task, schedule
 from logsum.dayplan.scope import Scope
 from logsum.dayplan.solver import Draws, Solved, Solver, Workspaces
 from logsum.dayplan.world import World
-from logsum.io.ids import canonical
+from logsum.io.ids import stream_keys
 
 Result = TypeVar("Result")
 
@@ -109,7 +108,7 @@ class DayPlanModel:
         """One day for each of `persons`, who must have one. It depends on the seed and their id alone."""
         groups = self.engine.group_of[persons]
         counts, members = np.bincount(groups, minlength=self.group_count), np.argsort(groups, kind="stable")
-        starts, keys = np.cumsum(counts) - counts, _keys(self.world.person_ids[persons])
+        starts, keys = np.cumsum(counts) - counts, stream_keys(self.world.person_ids[persons])
 
         def members_of(groups: Ints) -> Ints:
             return members[np.repeat(starts[groups], counts[groups]) + ranks_within(counts[groups])]
@@ -123,21 +122,3 @@ class DayPlanModel:
         draws = Draws(counts, lambda groups: keys[members_of(groups)], seed)
         trips = np.concatenate(list(self.sweep(finish, theta, self.tasks_for(persons), draws=draws)))
         return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))
-
-
-def ranks_within(counts: Ints) -> Ints:
-    """0 .. count - 1, for each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
-def _keys(ids: Array) -> Array:
-    """64 bits for each id, whatever the other ids look like."""
-    if ids.dtype.kind == "i":
-        return ids.astype(np.int64).view(np.uint64)
-
-    def key(label: str) -> int:
-        if label.removeprefix("-").isdecimal() and label == canonical(label) and abs(int(label)) < 2**63:
-            return int(label) % 2**64
-        return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest())
-
-    return np.array([key(label) for label in ids], np.uint64)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.arrays import Array, Floats, Ints, ranks_within
 from logsum.dayplan.columns import EXTRA_COLUMNS
-from logsum.dayplan.model import DayPlanModel, ranks_within
+from logsum.dayplan.model import DayPlanModel
 from logsum.dayplan.solver import Draws, Solved
 
 _RUN = 2048  # plans whose features are in the cache together

@@ -5,6 +5,7 @@ These bounds use the clock alone and only ever keep too much, so skipping is exa
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def find_reach(tables: Tables) -> Reach:
     for block in tables.blocks:
         if block.allowed is None:
             continue
-        hours = np.broadcast_to(block.allowed.any(axis=(1, 2, 4, 5)), (block.shape[0], steps))
+        hours: Bools = np.broadcast_to(block.allowed.any(axis=(1, 2, 4, 5)), (block.shape[0], steps))
         activity, kind = divmod(block.part.slot, SLOTS_PER_ACTIVITY)
         profiles = tables.profiles[block]
         if (carrier := block.part.slot - SLOTS_PER_ACTIVITY * activities - 1) >= 0:
@@ -73,12 +74,12 @@ def find_reach(tables: Tables) -> Reach:
         last[state] = np.maximum(last[state], np.where(permitted[state, a] & (begins >= opens[a]), begins, -1))
     dead = first > last
     first[dead], last[dead] = NEVER, -1
-    possible = permitted.any(axis=0)
+    ever: Bools = permitted.any(axis=0)
     return Reach(
         zones=np.maximum(limits.place[:, persons], 0),
-        opens=np.where(possible, opens, NEVER),
-        closes=np.where(possible, closes, -1),
-        longest=np.where(possible, np.minimum(limits.max_steps[:, persons], steps), 1),
+        opens=np.where(ever, opens, NEVER),
+        closes=np.where(ever, closes, -1),
+        longest=np.where(ever, np.minimum(limits.max_steps[:, persons], steps), 1),
         permitted=permitted & ~dead[:, None],
         first=first,
         last=last,
@@ -99,7 +100,7 @@ def _tail_kinds(tables: Tables, permitted: Bools) -> Ints:
 def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
     """`lanes` is [batch, lane]: the group in each."""
 
-    def by_batch(values: Ints | Bools) -> Ints:
+    def by_batch(values: Ints) -> Any:
         return np.moveaxis(values[..., lanes], -2, 0)
 
     def by_layer(values: Ints) -> Ints:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from logsum.core.arrays import Array, Floats, Ints
-from logsum.core.errors import RangeError
+from logsum.core.errors import BEYOND_PRECISION, BEYOND_RANGE, LARGEST_LOGSUM, RangeError
 from logsum.dayplan.blocks import Tables
 from logsum.dayplan.engine import Engine
 from logsum.dayplan.kernels.arguments import (
@@ -41,7 +41,6 @@ from logsum.run.threads import in_order, thread_count
 Result = TypeVar("Result")
 _LOWEST, _HIGHEST, _FLOOR = 1e-120, 1e220, 1e-190
 _FAINTEST_LINK = -250.0
-_LARGEST_LOGSUM = 1e12  # beyond it, rounding moves probabilities by more than about 1e-3
 _PLANS_AT_ONCE = 8192
 
 
@@ -64,15 +63,16 @@ class _Factors:
 
     @cached_property
     def exps(self) -> Floats:
-        with np.errstate(over="ignore", under="ignore"):
-            exps = np.exp(self.logs)
+        # NumPy's exp is several times slower where it underflows or meets -inf.
+        exps = np.exp(np.clip(self.logs, -708, LARGEST_UTILITY))
+        exps *= self.logs > -708
         # An infinite weight spoils every lane that meets it, which sends just those tasks to the logs.
         return exps if self.largest <= LARGEST_UTILITY else np.where(self.logs > LARGEST_UTILITY, np.inf, exps)
 
 
 def _require_finite(largest: float) -> None:
     if not largest < 1e300:
-        raise RangeError("at these parameter values, utilities are beyond the range of floating-point numbers.")
+        raise RangeError(BEYOND_RANGE)
 
 
 @dataclass(frozen=True)
@@ -152,10 +152,7 @@ class Solver:
         finally:
             self.workspaces.give_back(floats)
         if solved is None:
-            raise RangeError(
-                f"at these parameter values a logsum is beyond {_LARGEST_LOGSUM:g}, where floating-point numbers "
-                "can no longer tell one day from another."
-            )
+            raise RangeError(BEYOND_PRECISION)
         return solved
 
     def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
@@ -164,7 +161,8 @@ class Solver:
         link_weights, shared = (links.logs, self.shared.logs) if logs else (links.exps, self.shared.exps)
         head = (lane_view(floats, logs), self.day, self.engine.layout, terms.network.links)
         flows = None if self.masses is None else Flows(*(np.zeros(w.shape) for w in (link_weights, shared, personal)))
-        offset, totals, trips, drawn = task.cohort * self.engine.cohort_size, [], [], 0
+        offset, totals, drawn = task.cohort * self.engine.cohort_size, [], 0
+        trips: list[Ints] = []
         faint = links.faint or self.shared.faint
         if task.tail:
             tail = (*head, Weights(link_weights[0], shared, personal), gather, task.tail)
@@ -177,7 +175,7 @@ class Solver:
             lowest, highest = sweep_backward(*arguments, 0.0)
             total = floats[TOTAL, : job.filled].copy()
             if logs:
-                if not ((np.abs(total) <= _LARGEST_LOGSUM) | (total == -np.inf)).all():
+                if not ((np.abs(total) <= LARGEST_LOGSUM) | (total == -np.inf)).all():
                     return None
             elif not (highest <= _HIGHEST and total.max() <= _HIGHEST):
                 return None

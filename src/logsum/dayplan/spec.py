@@ -29,6 +29,7 @@ _HOME_READS = ("person.*", "zone", "zone.*", "t", "done.*")
 _STAY_READS = (*_HOME_READS, "tour")
 _VOCABULARY = tuple(dict.fromkeys((*_TRIP_READS, *_STAY_READS, "duration")))
 _TABLES = ("zones", "skims", "persons", "trips")
+_SETTINGS = ("weight", "cluster", "depart_unit", "depart_resolution", "max_shift", "on_infeasible")
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,6 @@ class Day:
         """`rounded` on an array, with anything longer than the day held at one step more than the day."""
         steps = evaluate(self.rounded(variable("minutes")), lambda _: minutes)
         return np.fmin(steps, self.steps + 1).astype(np.int64)
-
-    def describe(self) -> dict[str, Any]:
-        step = int(self.step) if self.step.is_integer() else self.step
-        return {"start": format_clock(self.start), "end": format_clock(self.end), "step": step}
 
 
 @dataclass(frozen=True)
@@ -102,6 +99,11 @@ class Spec:
     def tour_of_mode(self) -> Ints:
         return np.array([self.tours.index(mode.name) if mode.vehicle else 0 for mode in self.modes], np.int64)
 
+    def describe(self) -> dict[str, Any]:
+        day = self.day
+        step = int(day.step) if day.step.is_integer() else day.step
+        return {"day": {"start": format_clock(day.start), "end": format_clock(day.end), "step": step}}
+
     def formulas(self) -> Iterator[tuple[str, Node]]:
         """Every expression of the model, with the key it was written under."""
         for mode in self.modes:
@@ -134,10 +136,7 @@ def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, ob
     top = Section(document, "", faults)
     top.expect(["periods", "data", "parameters", "define", "activities"], required=["day", "modes"])
     day, periods = _read_day(top), _read_periods(top.section("periods"))
-    data = top.section("data").expect(
-        [*_TABLES, "weight", "cluster", "depart_unit", "depart_resolution", "max_shift", "on_infeasible"]
-        + ["columns", "missing"]
-    )
+    data = top.section("data").expect([*_TABLES, *_SETTINGS, "columns", "missing"])
     if data.number("depart_resolution", 0, least=0) > 0:
         data.fault("depart_resolution", "rounded departures are not supported yet. Write 0 to take them as exact.")
     parameters = read_parameters(top.section("parameters")).with_values(values, faults)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from logsum.core.formula.tree import TEXT_RANGE, Node, evaluate, variables
 from logsum.dayplan.spec import HOME, LIMITS, Spec
 from logsum.io.ids import as_labels, canonical
 from logsum.io.skims import Skims
-from logsum.io.tables import Table, open_table
+from logsum.io.tables import Table, inputs_of, open_source
 
 ZONE_TABLES = ("zone", "origin", "destination")
 
@@ -50,18 +49,6 @@ class World:
     clusters: Ints | None
 
 
-def open_source(spec: Spec, frames: Mapping[str, Any], name: str, required: list[str], text: list[str]) -> Table:
-    return open_table(_inputs(spec, frames, name)[0], spec.sources[name], required, text)
-
-
-def _inputs(spec: Spec, frames: Mapping[str, Any], name: str) -> list[Any]:
-    given = frames.get(name)
-    if given is None and not spec.sources[name].paths:
-        raise InputError(f'data.{name}: is required, as in {name} = "{name}.csv".')
-    inputs = spec.sources[name].paths if given is None else given if isinstance(given, list | tuple) else [given]
-    return [Path(item) if isinstance(item, str) else item for item in inputs]
-
-
 def load_world(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> World:
     """Read what the formulas need. `frames` stand in for files, by table. Raises these faults with `faults`."""
     readers: dict[str, str] = {}
@@ -71,25 +58,27 @@ def load_world(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> World:
     texts: dict[str, Text] = {}
     zones = persons = None
     with faults.catch():
-        zones = open_source(spec, frames, "zones", ["zone"], ["zone"])
+        zones = open_source(spec.sources["zones"], frames, ["zone"], ["zone"], rows_needed=True)
         zone_columns = _columns(zones, ZONE_TABLES, readers, texts, faults)
-        zone_ids = _ids(zones, "zone", np.array([canonical(cell) for cell in zones.cells("zone")], object))
+        zone_ids = _ids(zones, "zone", np.array([canonical(cell) for cell in zones.filled("zone")], object))
         zone_columns[""], first_text = zones.column("zone")
         if np.isnan(zone_columns[""]).any():  # ids such as NA
             raise InputError(f"{zones.place(int(np.isnan(zone_columns['']).argmax()))}: that is no zone id.")
         if first_text:
             texts |= {name: Text(f"{name} is text ({first_text})", numbers_too=True) for name in ZONE_TABLES}
-        skims = _skims(spec, Skims(_inputs(spec, frames, "skims"), spec.sources["skims"], zone_ids), readers, faults)
+        skims = _skims(
+            spec, Skims(inputs_of(spec.sources["skims"], frames), spec.sources["skims"], zone_ids), readers, faults
+        )
     with faults.catch():
         id_columns = ["person", *filter(None, [spec.cluster])]
-        persons = open_source(spec, frames, "persons", ["person", "home"], id_columns)
+        persons = open_source(spec.sources["persons"], frames, ["person", "home"], id_columns, rows_needed=True)
         person_columns = _columns(persons, ("person",), readers, texts, faults)
         weights, clusters = np.ones(len(persons)), None
         with faults.catch("data.weight"):
             weights = _weights(persons, spec.weight) if spec.weight else weights
         with faults.catch("data.cluster"):
-            clusters = _clusters(persons, spec.cluster) if spec.cluster else None
-        person_ids = _ids(persons, "person", persons.cells("person").to_numpy())
+            clusters = pd.factorize(as_labels(persons.filled(spec.cluster).to_numpy()))[0] if spec.cluster else None
+        person_ids = _ids(persons, "person", persons.filled("person").to_numpy())
     if "zone" in texts:  # then any column may hold ids, of either kind
         texts = {name: about._replace(numbers_too=True) for name, about in texts.items()}
     spec.check_kinds(texts, faults)
@@ -101,10 +90,6 @@ def load_world(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> World:
 
 
 def _ids(table: Table, name: str, cells: Array) -> Array:
-    if not len(table):
-        raise InputError(f"{table.label} has no rows.")
-    if (blank := table.cells(name).isna().to_numpy()).any():
-        raise InputError(f"{table.place(int(blank.argmax()))}: the {name} id is empty.")
     ids = as_labels(cells)
     if (repeated := pd.Series(ids).duplicated().to_numpy()).any():
         names = listing(pd.unique(ids[repeated]).tolist())
@@ -117,9 +102,6 @@ def _ids(table: Table, name: str, cells: Array) -> Array:
 def _columns(
     table: Table, prefixes: tuple[str, ...], readers: Mapping[str, str], texts: dict[str, Text], faults: Faults
 ) -> dict[str, Floats]:
-    for name in table.source.missing:
-        with faults.catch(f"data.missing.{table.source.name}"):
-            table.require(name)
     columns = {}
     for name, where in readers.items():
         prefix, _, column = name.partition(".")
@@ -136,13 +118,6 @@ def _weights(persons: Table, name: str) -> Floats:
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise InputError(f"{persons.place(int(bad.argmax()))}: {name} must be a number of 0 or more.")
     return weights
-
-
-def _clusters(persons: Table, name: str) -> Ints:
-    cells = persons.cells(name)
-    if (blank := cells.isna().to_numpy()).any():
-        raise InputError(f"{persons.place(int(blank.argmax()))}: {name} is empty.")
-    return pd.factorize(as_labels(cells.to_numpy()))[0]
 
 
 def _skims(spec: Spec, offered: Skims, readers: Mapping[str, str], faults: Faults) -> dict[str, Skim]:

@@ -33,7 +33,8 @@ def diagnose(likelihood: Likelihood, theta: Floats, information: Information, te
     whitening = axes[:, ~weak] / np.sqrt(curvatures[~weak])
     shares, directions = np.linalg.eigh(whitening.T @ outer @ whitening)
     suspects = np.hstack([axes[:, weak], whitening @ directions[:, shares < 1e-3]])
-    flat, rising = np.zeros(len(theta), bool), []
+    flat = np.zeros(len(theta), bool)
+    rising: list[Floats] = []
     if not suspects.shape[1]:
         return Verdict(flat, rising)
 
@@ -44,7 +45,7 @@ def diagnose(likelihood: Likelihood, theta: Floats, information: Information, te
         direction = np.zeros(len(theta))
         distance = min(max(unit @ hessian @ unit, 1e-30) ** -0.5, max(_FAR, 1.5 * abs(unit @ position)))
         direction[tested] = distance * unit / scale
-        return direction, [information.log_likelihood - _value(likelihood, theta + s * direction) for s in (1, -1)]
+        return direction, [information.log_likelihood - value_at(likelihood, theta + s * direction) for s in (1, -1)]
 
     unexplained = []
     for unit in (
@@ -76,7 +77,7 @@ def _involved(loadings: Floats) -> Bools:
     return np.abs(loadings) > 1e-4 * np.abs(loadings).max()
 
 
-def _value(likelihood: Likelihood, theta: Floats) -> float:
+def value_at(likelihood: Likelihood, theta: Floats) -> float:
     try:
         return likelihood.evaluate(theta).log_likelihood
     except RangeError:

@@ -2,23 +2,23 @@
 
 import hashlib
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats
-from logsum.core.errors import InputError, NoEstimateError, RangeError
+from logsum.core.errors import InputError, NoEstimateError
 from logsum.core.likelihood import Evaluation, Information, Likelihood
 from logsum.core.parameters import Parameters
-from logsum.estimation.diagnosis import diagnose, involved_in
+from logsum.estimation.diagnosis import diagnose, involved_in, value_at
 from logsum.estimation.newton import Point, Search
 from logsum.run.checkpoint import Checkpoint
 from logsum.run.progress import describe, log
 
 _FIRST_RADIUS = 4.0
 _WARM_UP_PENALTY = 0.05  # per squared unit of utility: a subsample often has no finite maximum of its own
+_CHEAP_SECONDS = 0.5  # a gradient this quick is worth repeating until rounding is all that is left
 _SAVE_EVERY = 0.25  # seconds
 
 
@@ -79,16 +79,12 @@ class _Fitting:
             self.save(stage, search, point)
 
     def begun(self) -> tuple[int, Search, Point]:
-        """Far-off start values would take many steps to undo, so zeros are used where they fit better."""
-        theta, first = np.clip(0.0, self.lower, self.upper), self.stages[0]
         describe(self.label(0))
-        if (self.start != theta).any():
-            values = [-np.inf, -np.inf]
-            for index, candidate in enumerate((theta, self.start)):
-                self.evaluations += 1
-                with suppress(RangeError):
-                    values[index] = first.evaluate(candidate).log_likelihood
-            theta = theta if values[0] > values[1] else self.start
+        starts = self.likelihood.starts(self.start, np.array([self.lower, self.upper]))
+        theta = starts[0]
+        if any((other != theta).any() for other in starts):
+            self.evaluations += len(starts)
+            theta = max(starts, key=lambda start: value_at(self.stages[0], start))
         search = self.search(0, theta)
         return 0, search, search.begin(theta, _FIRST_RADIUS)
 
@@ -125,7 +121,7 @@ class _Fitting:
 
         final = stage == len(self.stages) - 1
         # A subsample's maximum is itself off by a decrement of about the number of parameters.
-        tolerance = len(self.names) / 2 if not final else 1e-5 if self.likelihood.seconds > 0.5 else 1e-11
+        tolerance = len(self.names) / 2 if not final else 1e-5 if self.likelihood.seconds > _CHEAP_SECONDS else 1e-11
         point, theta, converged = search.climb(point, tolerance, self.most_steps, on_step)
         if final and not converged:
             slopes = np.abs(point.gradient) / np.sqrt(self.likelihood.metric.diagonal()) * ~self.held(point)

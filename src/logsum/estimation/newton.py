@@ -37,9 +37,7 @@ class Point:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Point":
-        return cls(
-            **{name: np.array(value, float) if isinstance(value, list) else value for name, value in saved.items()}
-        )
+        return cls(**saved | {name: np.array(saved[name], float) for name in ("theta", "gradient", "hessian")})
 
 
 @dataclass

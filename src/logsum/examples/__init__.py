@@ -6,4 +6,7 @@ EXAMPLES = {
     "grid": "a synthetic city of 16 zones and 3,000 persons",
     "city": "144 zones and 6,243 persons",
     "metro": "1,240 zones and 3,300 workers",
+    "trellis": "a table model with 32 paths",
+    "bus": "bus-engine replacement",
+    "routes": "route choice on a grid with cycles",
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.io.ids import Lookup
 from logsum.io.tables import open_table
 
-SkimInput = Path | pd.DataFrame | Mapping[str, Any]
+SkimInput: TypeAlias = Path | pd.DataFrame | Mapping[str, Any]
 Readers = dict[str, Callable[[], Floats]]
 
 
@@ -81,10 +81,7 @@ def _from_array(name: str, matrix: Any, size: int) -> Floats:
 
 def _open_table(given: Path | pd.DataFrame, source: Source, zones: Array) -> Readers:
     table = open_table(given, source, ["origin", "destination"])
-    origin, destination = (Lookup(zones).find(table.cells(end)) for end in ("origin", "destination"))
-    for end in ("origin", "destination"):
-        if (blank := table.cells(end).isna().to_numpy()).any():
-            raise InputError(f"{table.place(int(blank.argmax()))}: the {end} is empty.")
+    origin, destination = (Lookup(zones).find(table.filled(end)) for end in ("origin", "destination"))
     rows = np.flatnonzero((origin >= 0) & (destination >= 0))  # skims often cover more zones than a study does
     if not len(rows):
         raise InputError(f"{table.label} has no pair of the zones {listing(zones.tolist())}.")

@@ -4,10 +4,11 @@ import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +68,13 @@ class Table:
         markers = [v for key, values in self.source.missing.items() if self.heading(key) == heading for v in values]
         return cells.mask(Lookup(markers, [0] * len(markers)).find(cells) >= 0) if markers else cells
 
+    def filled(self, name: str) -> pd.Series:
+        """`cells`, where none may be empty."""
+        cells = self.cells(name)
+        if (empty := cells.isna().to_numpy()).any():
+            raise InputError(f"{self.place(int(empty.argmax()))}: {self.heading(name)} is empty.")
+        return cells
+
     def column(self, name: str) -> Column:
         cells = self.cells(name)
         if pd.api.types.is_numeric_dtype(cells):
@@ -98,6 +106,32 @@ class Table:
 
 def read_number(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.casefold())
+
+
+def inputs_of(source: Source, frames: Mapping[str, Any]) -> list[Any]:
+    """What the caller gave in `frames` for this table, or else the model file's paths."""
+    given = frames.get(source.name)
+    if given is None and not source.paths:
+        raise InputError(f'data.{source.name}: is required, as in {source.name} = "{source.name}.csv".')
+    inputs = source.paths if given is None else given if isinstance(given, list | tuple) else [given]
+    return [Path(item) if isinstance(item, str | PathLike) else item for item in inputs]
+
+
+def open_source(
+    source: Source,
+    frames: Mapping[str, Any],
+    required: Sequence[str],
+    text: Collection[str] = (),
+    rows_needed: bool = False,
+) -> Table:
+    given, *more = inputs_of(source, frames)
+    if more or not isinstance(given, Path | pd.DataFrame):
+        raise InputError(f"{source.name} must be one data frame or one path.")
+    table = open_table(given, source, required, text)
+    table.require(*source.missing, *source.columns)
+    if rows_needed and not len(table):
+        raise InputError(f"{table.label} has no rows.")
+    return table
 
 
 def open_table(

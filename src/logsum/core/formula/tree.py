@@ -117,7 +117,7 @@ def apply(op: str, *args: Node, value: Any = None) -> Node:
     """A new node, with whatever is constant worked out."""
     node = Node(op, args, value)
     if all(arg.op in ("number", "text") for arg in args) and not (op == "if" and args[1].op == "text"):
-        return number(float(evaluate(node, {}.__getitem__)))
+        return number(float(evaluate(node, lambda _: math.nan)))
     if op in ("if", "and", "or") and args[0].op == "number" and not math.isnan(args[0].value):
         yes, no = {"if": args[1:], "and": args[::-1], "or": args}[op]
         return yes if args[0].value else no

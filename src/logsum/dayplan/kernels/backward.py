@@ -34,10 +34,10 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
     Weights,
 )
-from logsum.dayplan.kernels.compile import inline, kernel, routine
 from logsum.dayplan.kernels.lanes import in_logs, load, no_flow, nothing, peek, poke, store, width_of
-from logsum.dayplan.kernels.rows import clear, gather, is_open, side_of, locate, scatter_add, settle, weight
+from logsum.dayplan.kernels.rows import clear, gather, is_open, locate, scatter_add, settle, side_of, weight
 from logsum.dayplan.kernels.trips import pull
+from logsum.run.compile import inline, kernel, routine
 
 
 @kernel

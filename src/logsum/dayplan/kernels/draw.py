@@ -8,8 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.streams import mix, open_stream, uniform
 from logsum.dayplan.kernels.arguments import (
     ACTIVITY,
     AGE,
@@ -40,25 +42,13 @@ from logsum.dayplan.kernels.arguments import (
     Weights,
 )
 from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
-from logsum.dayplan.kernels.compile import inline, kernel, routine
 from logsum.dayplan.kernels.lanes import TILE, in_logs, peek
-from logsum.dayplan.kernels.rows import Cursor, side_of, locate
+from logsum.dayplan.kernels.rows import Cursor, locate, side_of
 from logsum.dayplan.kernels.trips import segment
+from logsum.run.compile import inline, kernel, routine
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@inline
-def _mix(bits: Any) -> Any:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
-@inline
-def _uniform(stream: Any, index: int) -> float:
-    return float(_mix(stream + np.uint64(index) * _GOLDEN) >> np.uint64(11)) * 2.0**-53
+for _function in (mix, open_stream, uniform):
+    register_jitable(_function)
 
 
 @inline
@@ -98,17 +88,17 @@ def draw_days(
     """Draw a day for each of `lanes`, from the stream of its key. Returns the rows filled in `trips`."""
     filled = 0
     for plan in range(len(lanes)):
-        lane, stream = lanes[plan], _mix(_mix(keys[plan] + _GOLDEN) ^ seed)
+        lane, stream = lanes[plan], open_stream(keys[plan], seed)
         layer, activity, k, zone = np.intp(0), np.intp(0), np.intp(0), np.intp(batch.zones[0, lane])
         while True:
-            depart = _draw_end(space, day, at, w.shared, batch, lane, layer, activity, k, zone, _uniform(stream, 3 * k))
+            depart = _draw_end(space, day, at, w.shared, batch, lane, layer, activity, k, zone, uniform(stream, 3 * k))
             if depart == day.steps:
                 break
-            left = _uniform(stream, 3 * k + 1)
+            left = uniform(stream, 3 * k + 1)
             layer, carrier, arrive, destination = _draw_trip(
                 space, day, at, links, w, batch, lane, layer, activity, depart, zone, left
             )
-            purposes, left = day.carriers[carrier, PURPOSES], _uniform(stream, 3 * k + 2)
+            purposes, left = day.carriers[carrier, PURPOSES], uniform(stream, 3 * k + 2)
             activity = _draw_activity(space, day, at, w.shared, batch, lane, layer, purposes, arrive, destination, left)
             trip = trips[filled]
             trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = first_plan + plan, depart, arrive, zone
@@ -200,7 +190,7 @@ def _draw_trip(
                 if left < 0:
                     break
             if found >= 0:
-                chosen = (target, carrier, k + steps, np.intp(links.destinations[found]))
+                chosen = (target, carrier, k + steps, links.destinations[found] + 0)
             if left < 0:
                 return chosen
     return chosen

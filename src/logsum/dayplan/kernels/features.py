@@ -2,10 +2,10 @@
 
 from logsum.core.arrays import Floats, Ints
 from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, BY_ZONE, DEPART, DESTINATION, PLAN
-from logsum.dayplan.kernels.compile import inline, kernel
 
 # A block's description continues a slot's, with strides counted in values.
 from logsum.dayplan.kernels.rows import cell
+from logsum.run.compile import inline, kernel
 
 BY_PROFILE, OF_ACTIVITY, PER_STEP, COLUMNS, COLUMN_COUNT = range(BY_ZONE + 1, BY_ZONE + 6)
 

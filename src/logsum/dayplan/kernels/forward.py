@@ -36,7 +36,6 @@ from logsum.dayplan.kernels.backward import (
     load_personal_weights,
     value_by_age,
 )
-from logsum.dayplan.kernels.compile import inline, kernel, routine
 from logsum.dayplan.kernels.lanes import (
     in_logs,
     load,
@@ -49,8 +48,9 @@ from logsum.dayplan.kernels.lanes import (
     total,
     width_of,
 )
-from logsum.dayplan.kernels.rows import Cursor, clear, gather, is_open, side_of, locate, scatter_add, weight
+from logsum.dayplan.kernels.rows import Cursor, clear, gather, is_open, locate, scatter_add, side_of, weight
 from logsum.dayplan.kernels.trips import push
+from logsum.run.compile import inline, kernel, routine
 
 
 @kernel

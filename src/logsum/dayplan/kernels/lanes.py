@@ -5,10 +5,12 @@ its vectors `+` and `*` mean the sum and product of exp(V) either way, so one ke
 Flows are ordinary numbers in both: `plain` makes them, and `load_plain` reads them.
 """
 
+import hashlib
 import math
 import operator
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,9 @@ from numba import config, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from logsum.core import streams
 from logsum.core.arrays import Array, Floats
 from logsum.dayplan.kernels import vector_math as vm
-from logsum.dayplan.kernels.compile import SOURCE_DIGEST
 
 
 def _register_width() -> int:
@@ -27,6 +29,10 @@ def _register_width() -> int:
     return 32 if "+avx512f" in features else 8
 
 
+# Numba checks only the file of the function it caches. This digest goes into the kernels' argument types,
+# so that a change to any file that they draw on compiles them afresh.
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__)]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 WIDE = _register_width()  # four vectors of this many lanes fill half of the registers
 TILE = 4  # origins that share each load of a destination's vector
 
@@ -44,7 +50,7 @@ def lane_view(floats: Floats, logs: bool) -> Array:
 
 @cache
 def _dtype(width: int, logs: bool) -> np.dtype:
-    return np.dtype([(f"{'logs' if logs else 'exps'}_{SOURCE_DIGEST}", float, (width,))])
+    return np.dtype([(f"{'logs' if logs else 'exps'}_{_DIGEST}", float, (width,))])
 
 
 class Lanes(types.Type):

@@ -20,7 +20,6 @@ from logsum.dayplan.kernels.arguments import (
     SPARE,
     Batch,
 )
-from logsum.dayplan.kernels.compile import inline, routine
 from logsum.dayplan.kernels.lanes import (
     in_logs,
     larger,
@@ -33,6 +32,7 @@ from logsum.dayplan.kernels.lanes import (
     store,
     width_of,
 )
+from logsum.run.compile import inline, routine
 
 Cursor = tuple[int, int, int, int]  # a slot's shared index and its stride by zone, then the personal ones
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from logsum.core.arrays import Array, Floats, Ints
 from logsum.dayplan.kernels.arguments import LONGEST, ORIGINS, ROWS, SEGMENTS, Links
-from logsum.dayplan.kernels.compile import inline, routine
 from logsum.dayplan.kernels.lanes import TILE, add_link_flows, load, no_flow, nothing, plain, splat, store
+from logsum.run.compile import inline, routine
 
 
 @inline

@@ -1,17 +1,9 @@
 """How kernels are compiled: once per machine, cached on disk, and never per model."""
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from numba import njit
-
-# Numba checks only the file of the function it caches. This digest goes into the kernels' argument types,
-# so that a change to any file here compiles them afresh.
-SOURCE_DIGEST = hashlib.sha1(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))), usedforsecurity=False
-).hexdigest()[:12]
 
 # Kernels allocate nothing, so reference counting would only slow their calls.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

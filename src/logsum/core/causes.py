@@ -1,4 +1,4 @@
-"""Why days are infeasible."""
+"""Why persons' observations are infeasible."""
 
 from collections.abc import Callable
 
@@ -14,6 +14,10 @@ class Causes:
     def __init__(self, persons: int) -> None:
         self.infeasible = np.zeros(persons, bool)
         self.found: dict[int, tuple[str, str]] = {}
+
+    @property
+    def kept(self) -> int:
+        return len(self.infeasible) - len(self.found)
 
     def add(self, persons: Ints, failing: Bools, describe: Callable[[int], tuple[str, str]]) -> None:
         """`persons` and `failing` run over some rows, and `describe` words a row's fault."""

@@ -1,0 +1,1 @@
+"""Dynamic logit models given as tables."""

@@ -1,0 +1,119 @@
+"""Solvers for (I - M) x = b, where M is sparse and not negative, and its powers die out."""
+
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from logsum.core.arrays import Floats
+from logsum.core.errors import RangeError
+from logsum.run.threads import in_order, thread_count
+
+_ALWAYS_FACTORISED = 3000  # states
+_KRYLOV_STEPS = 200
+_TOLERANCE = 1e-11
+
+
+class Diverges(RangeError):
+    """The powers of M do not die out, so the value does not exist."""
+
+
+class System(Protocol):
+    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
+        """`sides` is [state, side]."""
+
+
+def _substituted(triangle: sparse.csr_array, upper: bool, sides: Floats) -> Floats:
+    from logsum.markov.kernels import substitute
+
+    rows = np.array(sides, order="C")
+    substitute(triangle.indptr.astype(np.int64), triangle.indices.astype(np.int64), triangle.data, upper, rows)
+    return rows
+
+
+def _identity_less(matrix: sparse.csr_array) -> sparse.csr_array:
+    return sparse.eye_array(matrix.shape[0], format="csr") - matrix
+
+
+class Triangular:
+    """For an acyclic process. Its ends come last, out of order, but nothing flows out of them."""
+
+    def __init__(self, matrix: sparse.csr_array, deciding: int) -> None:
+        self.deciding, self.matrix = deciding, -matrix[:deciding, :deciding]
+
+    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
+        """The ends' rows must be 0, or if `transposed` go unused."""
+        triangle = self.matrix.T.tocsr() if transposed else self.matrix
+        return np.vstack([_substituted(triangle, transposed, sides[: self.deciding]), sides[self.deciding :]])
+
+
+class Factorised:
+    """LU without pivoting. Its pivots are all positive exactly if the powers of M die out; it then only ever adds
+    terms of one sign, so even tiny entries of x are accurate."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        try:
+            self.lu = linalg.splu(_identity_less(matrix).tocsc(), diag_pivot_thresh=0, options={"SymmetricMode": True})
+        except RuntimeError:
+            raise Diverges from None
+        if (self.lu.perm_r != self.lu.perm_c).any() or not self.lu.U.diagonal().min() > 1e-13:
+            raise Diverges
+
+    @cached_property
+    def _triangles(self) -> dict[bool, tuple[sparse.csr_array, sparse.csr_array]]:
+        lower, upper = self.lu.L, self.lu.U
+        return {False: (lower.tocsr(), upper.tocsr()), True: (upper.T, lower.T)}
+
+    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
+        if sides.size * self.lu.nnz < 1e6 * len(sides):  # too little work to load a kernel for
+            return self.lu.solve(sides, "T" if transposed else "N")
+        lower, upper = self._triangles[transposed]
+        half = _substituted(lower, False, sides[np.argsort(self.lu.perm_c)])
+        return _substituted(upper, True, half)[self.lu.perm_c]
+
+
+class Chooser:
+    """Picks the solver for one process. Where it mixes fast, factors would fill the memory but Krylov steps are few;
+    where it mixes slowly, its moves are local and its factors small."""
+
+    def __init__(self) -> None:
+        self.mixes_slowly = False
+
+    def system(self, matrix: sparse.csr_array) -> System:
+        return Factorised(matrix) if matrix.shape[0] <= _ALWAYS_FACTORISED else _Krylov(matrix, self)
+
+
+class _Krylov:
+    def __init__(self, matrix: sparse.csr_array, chooser: Chooser) -> None:
+        self.moves, self.matrix, self.chooser = matrix, _identity_less(matrix), chooser
+
+    @cached_property
+    def _factors(self) -> Factorised:
+        return Factorised(self.moves)
+
+    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
+        matrix = self.matrix.T if transposed else self.matrix
+
+        def iterate(side: Floats) -> Any:
+            size, found = np.linalg.norm(side), np.zeros_like(side)
+            for _ in range(3):  # a restart mends a breakdown, and a residual that has drifted from the true one
+                left = side - matrix @ found
+                if (rest := np.linalg.norm(left)) <= 10 * _TOLERANCE * size + 1e-15 * np.linalg.norm(found):
+                    return found
+                with np.errstate(all="ignore"):
+                    change, status = linalg.bicgstab(
+                        matrix, left / rest, rtol=_TOLERANCE * size / rest, maxiter=_KRYLOV_STEPS
+                    )
+                if status > 0 or not np.isfinite(change).all():
+                    break
+                found += rest * change
+            return None
+
+        if not self.chooser.mixes_slowly:
+            columns = list(in_order(iterate, list(np.ascontiguousarray(sides.T)), thread_count()))
+            if all(column is not None for column in columns):
+                return np.array(columns).reshape(sides.shape[::-1]).T
+            self.chooser.mixes_slowly = True
+        return self._factors.solve(sides, transposed)
