@@ -37,7 +37,8 @@ class Point:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Point":
-        return cls(**saved | {name: np.array(saved[name], float) for name in ("theta", "gradient", "hessian")})
+        arrays: dict[str, Any] = {name: np.array(saved[name], float) for name in ("theta", "gradient", "hessian")}
+        return cls(**saved | arrays)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from logsum.run.compile import kernel
 
 
 @kernel
-def sweep_acyclic(
+def sweep_in_place(
     first_choice: Ints,
     first_move: Ints,
     target: Ints,
@@ -16,7 +16,7 @@ def sweep_acyclic(
     discount: float,
     values: Floats,
 ) -> None:
-    """Fill in the values of the states with choices, each of which leads only to lower ones or to ends."""
+    """Back up each state with choices in turn. Where all moves lead to lower states or ends, once is exact."""
     for state in range(len(first_choice) - 1):
         best, total = -math.inf, 0.0
         for choice in range(first_choice[state], first_choice[state + 1]):

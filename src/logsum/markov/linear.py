@@ -54,8 +54,11 @@ class Factorised:
     terms of one sign, so even tiny entries of x are accurate."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
+        # Minimum degree fills in less, but takes quadratic time if many states lead to one, as after a reset.
+        has_hub = max(np.bincount(matrix.indices, minlength=1).max(), np.diff(matrix.indptr).max()) > 200
+        options = {"diag_pivot_thresh": 0, "relax": 1, "panel_size": 2, "options": {"SymmetricMode": True}}
         try:
-            self.lu = linalg.splu(_identity_less(matrix).tocsc(), diag_pivot_thresh=0, options={"SymmetricMode": True})
+            self.lu = linalg.splu(_identity_less(matrix).tocsc(), "COLAMD" if has_hub else "MMD_AT_PLUS_A", **options)
         except RuntimeError:
             raise Diverges from None
         if (self.lu.perm_r != self.lu.perm_c).any() or not self.lu.U.diagonal().min() > 1e-13:

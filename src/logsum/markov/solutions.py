@@ -18,6 +18,7 @@ from logsum.markov.linear import Chooser, Diverges, System, Triangular
 from logsum.markov.process import Backup, Process
 
 _MOST_NEWTON_STEPS = 300
+_SWEEPS_A_STEP = 60  # a Newton step carries news of a better choice one move further; these cost as much, and go far
 
 
 class Terms(NamedTuple):
@@ -52,14 +53,18 @@ class Stationary:
     def _backup(self, utilities: Floats, values: Floats) -> Backup:
         return self.process.backup(np.where(self.alive[self.process.state], utilities, -np.inf), values)
 
+    def _sweep(self, utilities: Floats, values: Floats, times: int = 1) -> None:
+        from logsum.markov.kernels import sweep_in_place
+
+        process, moves = self.process, self.process.moves
+        indices = process.first_choice[: process.deciding + 1], *(a.astype(np.int64) for a in (moves.indptr, moves.indices))
+        for _ in range(times):
+            sweep_in_place(*indices, moves.data, utilities, process.discount, values)
+
     def values(self, utilities: Floats) -> Floats:
         process, values = self.process, np.where(self.alive, 0.0, -np.inf)
         if process.acyclic:
-            from logsum.markov.kernels import sweep_acyclic
-
-            moves, first_choice = process.moves, process.first_choice[: process.deciding + 1]
-            indices = moves.indptr.astype(np.int64), moves.indices.astype(np.int64)
-            sweep_acyclic(first_choice, *indices, moves.data, utilities, process.discount, values)
+            self._sweep(utilities, values)
             return values
         if process.discount == 1:  # start from the value of a policy that surely ends: every open choice alike
             evenly = self._backup(np.zeros_like(utilities), values).shares
@@ -75,6 +80,8 @@ class Stationary:
                 break
             step = self._system(backup.shares).solve(gap[:, None])[:, 0]
             values += step
+            if self.chooser.mixes_slowly and process.discount < 1 and np.ptp(gap) > 1:
+                self._sweep(utilities, values, _SWEEPS_A_STEP)
             if np.abs(step).max() <= tolerance * size and np.ptp(gap[: process.deciding]) <= 1e-7 + 1e-14 * size:
                 break
         else:

@@ -165,7 +165,8 @@ def _draw_trip(
     leave = exit_row(day, at, batch.window, layer, activity, k) + (0 if day.pinned[activity] else origin)
     inverse = _inverse(space, peek(space, leave, batch.lanes[side_of(batch, layer), lane]))
     first_layer, tiles = day.target[layer, activity], (day.zones + TILE - 1) // TILE
-    chosen, source = (first_layer, 0, day.steps - 1, origin), batch.lanes[side_of(batch, first_layer), lane]
+    chosen: Any = (first_layer, 0, day.steps - 1, origin)
+    source = batch.lanes[side_of(batch, first_layer), lane]
     untoured = first_layer - first_layer % day.tours
     for steps in range(1, links.longest + 1):  # near zones first: they are the likelier
         for carrier in range(len(day.carriers)):
@@ -190,7 +191,7 @@ def _draw_trip(
                 if left < 0:
                     break
             if found >= 0:
-                chosen = (target, carrier, k + steps, links.destinations[found] + 0)
+                chosen = (target, carrier, k + steps, links.destinations[found])
             if left < 0:
                 return chosen
     return chosen

@@ -1,0 +1,138 @@
+"""Print the table of docs/performance.md. Run it on an otherwise idle machine; all of it takes about ten minutes."""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import large_tables
+import numpy as np
+import pandas as pd
+import sao_paulo
+from measure import call, command, python, yardstick
+
+import logsum
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("only", nargs="*", help="run just the rows whose label has one of these words")
+parser.add_argument("--sao-paulo", type=Path, help="the folder with the survey's files")
+parser.add_argument("--rust-bus", type=Path, help="a model folder with Rust's group 4")
+parser.add_argument("--econirl", help="a Python that has econirl, to time beside --rust-bus")
+ARGS = parser.parse_args()
+SCRATCH = tempfile.TemporaryDirectory()
+WORK = Path(SCRATCH.name)
+OUT = WORK / "out"
+NOTES = []
+
+
+@cache
+def example(name, persons=None):
+    return logsum.example(name, WORK / f"{name}{persons}", persons=persons).parent
+
+
+def true_values(folder):
+    from logsum.api.loading import read_model
+
+    parameters = read_model(folder, None).spec.parameters
+    return pd.Series(parameters.theta, parameters.names)
+
+
+def from_zeros(folder, repeat=1):
+    truth = true_values(folder)
+    (WORK / "zeros.json").write_text((0 * truth).to_json())
+    measured = command("estimate", folder, "--params", WORK / "zeros.json", "--out", OUT, repeat=repeat)
+    results = json.loads((OUT / "results.json").read_text())
+    note = (
+        f"{results['persons']:,} kept, {results['dropped']:,} dropped, log-likelihood {results['log_likelihood']:,.2f}"
+    )
+    if truth.any():
+        gap = pd.DataFrame(results["parameters"]).loc["value", truth.index].astype(float) - truth
+        covariance = np.array(results["covariance"]["hessian"])
+        z, wald = gap / np.sqrt(covariance.diagonal()), gap @ np.linalg.solve(covariance, gap)
+        note += f"; z-scores: mean {z.mean():.2f}, SD {z.std():.2f}, largest {z.abs().max():.2f}"
+        note += f"; Wald {wald:.1f} on {len(z)} degrees of freedom"
+    NOTES.append(f"{folder.name.removesuffix('None')}: {note}")
+    return measured
+
+
+def city_with_income():
+    folder = Path(shutil.copytree(example("city"), WORK / "income"))
+    persons, model = pd.read_csv(folder / "persons.csv"), (folder / "model.toml").read_text()
+    persons["income"] = np.random.default_rng(0).lognormal(0, 0.4, len(persons))
+    persons.to_csv(folder / "persons.csv", index=False)
+    (folder / "model.toml").write_text(model.replace("+ cost *", "+ cost / person.income *"))
+    logsum.score(
+        folder, persons=persons[:50], trips=pd.read_csv(folder / "trips.csv").query("person <= 50")
+    )  # compiles
+    return command("score", folder, "--out", OUT)
+
+
+def smallnet():
+    zeros = 0 * true_values(example("smallnet"))
+    return call(lambda: logsum.estimate(example("smallnet"), params=zeros))
+
+
+def survey(persons):
+    if ARGS.sao_paulo:
+        sao_paulo.make(ARGS.sao_paulo, WORK / f"sao-paulo-{persons or 'all'}", persons)
+        return from_zeros(WORK / f"sao-paulo-{persons or 'all'}")
+
+
+def first_command():
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(WORK / "empty cache")}
+    steps = ("example", "smallnet", WORK / "demo"), ("estimate", WORK / "demo", "--out", OUT)
+    seconds, memory = zip(*(command(*step, env=cold) for step in steps), strict=True)
+    return sum(seconds), max(memory)
+
+
+def rust_bus():
+    if ARGS.rust_bus:
+        seconds, _ = call(lambda: logsum.estimate(ARGS.rust_bus))
+        if ARGS.econirl:
+            printed = python(Path(__file__).with_name("peer_econirl.py"), ARGS.rust_bus, executable=ARGS.econirl)
+            peer = json.loads(printed.splitlines()[-1])
+            NOTES.append(
+                f"econirl: {peer['seconds']:.2f} s, {peer['seconds'] / seconds:.0f} times ours; {peer['estimates']}"
+            )
+        return seconds, None
+
+
+def discounted(name, shape, discount):
+    return from_zeros(large_tables.discounted(WORK / name, shape, discount))
+
+
+ROWS = [  # label, target in Y, target in GB, measurement
+    ("`city`: `score`, with gradient", 2, None, lambda: command("score", example("city"), "--out", OUT, repeat=5)),
+    ("`city`: `estimate`", 18, 1, lambda: from_zeros(example("city"))),
+    ("`city`, cost over own income: `score`", None, 2, city_with_income),
+    ("`city`, 190,000 persons: `simulate`", 10, None, lambda: command("simulate", example("city", 190_000), "--out", OUT, repeat=3)),
+    ("`grid`: `estimate`", 3, None, lambda: from_zeros(example("grid"), repeat=3)),
+    ("`smallnet`: estimate, inside Python", 0.2, None, smallnet),
+    ("São Paulo, 5,000 persons: `estimate`", 100, None, lambda: survey(5000)),
+    ("São Paulo, all 98,488 persons: `estimate`", 450, 2, lambda: survey(None)),
+    ("The README's first command, compiling included", 20, None, first_command),
+    ("Rust's buses: estimate, inside Python", 0.1, None, rust_bus),
+    ("Route choice, 7,224 links, 450 goals: `estimate`", 10, None, lambda: from_zeros(large_tables.routes(WORK / "routes"))),
+    ("100,000 states, random moves, discount 0.99: `estimate`", 30, 2, lambda: discounted("random", None, 0.99)),
+    ("100,000 states on a plane, discount 0.9999: `estimate`", 30, 2, lambda: discounted("plane", (400, 250), 0.9999)),
+    ("100,000 states in a cube, discount 0.99: `estimate`", 30, 2, lambda: discounted("cube", (50, 50, 40), 0.99)),
+]  # fmt: skip
+
+logsum.estimate(example("smallnet"))  # compiles
+Y = yardstick()
+print(f"Y = {Y:.3f} s on {os.cpu_count()} cores\n\n| Work | Time | Memory | Target | Met |\n|---|---|---|---|---|")
+for label, most_time, most_memory, measure in ROWS:
+    if ARGS.only and not any(word in label for word in ARGS.only):
+        continue
+    target = ", ".join(f"{limit} {unit}" for limit, unit in ((most_time, "Y"), (most_memory, "GB")) if limit)
+    if (measured := measure()) is None:
+        print(f"| {label} | skipped: its data was not given | | {target} | |", flush=True)
+        continue
+    seconds, memory = measured
+    met = seconds / Y <= (most_time or np.inf) and (memory or 0) <= (most_memory or np.inf)
+    shown = f"{memory:.2f} GB" if memory else ""
+    print(f"| {label} | {seconds / Y:.3g} Y | {shown} | {target} | {'yes' if met else 'no'} |", flush=True)
+print("", *NOTES, sep="\n")
