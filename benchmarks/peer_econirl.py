@@ -1,4 +1,4 @@
-"""Fit a bus-engine model folder with econirl, and print its warm time and its estimates. Run it with econirl's Python."""
+"""Fit a bus-engine model folder with econirl, and print its warm time and estimates. Needs econirl's Python."""
 
 import json
 import statistics

@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md. Run it on an otherwise idle machine; all of it takes about ten minutes."""
+"""Print the table of docs/performance.md. Run it on an otherwise idle machine; all of it takes about fifteen minutes."""
 
 import argparse
 import json
@@ -21,6 +21,7 @@ parser.add_argument("only", nargs="*", help="run just the rows whose label has o
 parser.add_argument("--sao-paulo", type=Path, help="the folder with the survey's files")
 parser.add_argument("--rust-bus", type=Path, help="a model folder with Rust's group 4")
 parser.add_argument("--econirl", help="a Python that has econirl, to time beside --rust-bus")
+parser.add_argument("--keep", type=Path, help="a folder for the results of each estimation")
 ARGS = parser.parse_args()
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
@@ -40,10 +41,11 @@ def true_values(folder):
     return pd.Series(parameters.theta, parameters.names)
 
 
-def from_zeros(folder, repeat=1):
-    truth = true_values(folder)
+def from_zeros(folder, repeat=1, file="model.toml"):
+    model = folder / file
+    truth = true_values(model)
     (WORK / "zeros.json").write_text((0 * truth).to_json())
-    measured = command("estimate", folder, "--params", WORK / "zeros.json", "--out", OUT, repeat=repeat)
+    measured = command("estimate", model, "--params", WORK / "zeros.json", "--out", OUT, repeat=repeat)
     results = json.loads((OUT / "results.json").read_text())
     note = (
         f"{results['persons']:,} kept, {results['dropped']:,} dropped, log-likelihood {results['log_likelihood']:,.2f}"
@@ -54,7 +56,10 @@ def from_zeros(folder, repeat=1):
         z, wald = gap / np.sqrt(covariance.diagonal()), gap @ np.linalg.solve(covariance, gap)
         note += f"; z-scores: mean {z.mean():.2f}, SD {z.std():.2f}, largest {z.abs().max():.2f}"
         note += f"; Wald {wald:.1f} on {len(z)} degrees of freedom"
-    NOTES.append(f"{folder.name.removesuffix('None')}: {note}")
+    NOTES.append(f"{folder.name.removesuffix('None')}/{file}: {note}")
+    if ARGS.keep:
+        ARGS.keep.mkdir(exist_ok=True)
+        shutil.copy(OUT / "results.json", ARGS.keep / f"{folder.name}-{model.stem}.json")
     return measured
 
 
@@ -75,10 +80,38 @@ def smallnet():
     return call(lambda: logsum.estimate(example("smallnet"), params=zeros))
 
 
-def survey(persons):
+def survey(persons, file="plain.toml"):
     if ARGS.sao_paulo:
-        sao_paulo.make(ARGS.sao_paulo, WORK / f"sao-paulo-{persons or 'all'}", persons)
-        return from_zeros(WORK / f"sao-paulo-{persons or 'all'}")
+        folder = WORK / f"sao-paulo-{persons or 'all'}"
+        sao_paulo.make(ARGS.sao_paulo, folder, persons)
+        return from_zeros(folder, file=file)
+
+
+def rounded(resolution, rounding):
+    """Departures spread evenly within their step and then rounded, fitted as exact and as rounded."""
+    folder = Path(shutil.copytree(example("grid", 5000), WORK / f"grid-{rounding}-{resolution}"))
+    trips, model = pd.read_csv(folder / "trips.csv"), (folder / "model.toml").read_text()
+    times = pd.to_timedelta(trips["depart"] + ":00").dt.total_seconds() / 60
+    times += 15 * np.random.default_rng(0).uniform(-0.5, 0.5, len(trips))
+    trips["depart"] = resolution * np.floor(times / resolution + 0.5 * (rounding == "nearest"))
+    trips.drop(columns="arrive").assign(sequence=trips.index).to_csv(folder / "trips.csv", index=False)
+    lines = {
+        "as-exact.toml": 'depart_resolution = 0\non_infeasible = "drop"',
+        "model.toml": f'depart_resolution = {resolution}\ndepart_rounding = "{rounding}"',
+    }
+    for file, line in lines.items():
+        (folder / file).write_text(model.replace("[parameters]", f'depart_unit = "minutes"\n{line}\n[parameters]'))
+    plain, measured = from_zeros(folder, 3, "as-exact.toml"), from_zeros(folder, 3)
+    NOTES.append(f"{folder.name}: {measured[0] / plain[0]:.2f} times as long as the plain fit (target: 3)")
+    return measured
+
+
+def simulation():
+    return command("simulate", example("city", 190_000), "--out", OUT, repeat=3)
+
+
+def routes():
+    return from_zeros(large_tables.routes(WORK / "routes"))
 
 
 def first_command():
@@ -108,16 +141,19 @@ ROWS = [  # label, target in Y, target in GB, measurement
     ("`city`: `score`, with gradient", 2, None, lambda: command("score", example("city"), "--out", OUT, repeat=5)),
     ("`city`: `estimate`", 18, 1, lambda: from_zeros(example("city"))),
     ("`city`, cost over own income: `score`", None, 2, city_with_income),
-    ("`city`, 190,000 persons: `simulate`", 10, None, lambda: command("simulate", example("city", 190_000), "--out", OUT, repeat=3)),
+    ("`city`, 190,000 persons: `simulate`", 10, None, simulation),
     ("`grid`: `estimate`", 3, None, lambda: from_zeros(example("grid"), repeat=3)),
     ("`smallnet`: estimate, inside Python", 0.2, None, smallnet),
     ("São Paulo, 5,000 persons: `estimate`", 100, None, lambda: survey(5000)),
     ("São Paulo, all 98,488 persons: `estimate`", 450, 2, lambda: survey(None)),
+    ("São Paulo, 5,000 persons, rounded times, mixed tours", None, None, lambda: survey(5000, "model.toml")),
+    ("`grid`, 5,000 persons, rounded to the half hour", None, None, lambda: rounded(30, "nearest")),
+    ("`grid`, 5,000 persons, rounded down to the hour", None, None, lambda: rounded(60, "down")),
     ("The README's first command, compiling included", 20, None, first_command),
     ("Rust's buses: estimate, inside Python", 0.1, None, rust_bus),
-    ("Route choice, 7,224 links, 450 goals: `estimate`", 10, None, lambda: from_zeros(large_tables.routes(WORK / "routes"))),
-    ("100,000 states, random moves, discount 0.99: `estimate`", 30, 2, lambda: discounted("random", None, 0.99)),
-    ("100,000 states on a plane, discount 0.9999: `estimate`", 30, 2, lambda: discounted("plane", (400, 250), 0.9999)),
+    ("Route choice, 7,224 links, 450 goals: `estimate`", 10, None, routes),
+    ("100,000 states, random moves, discount 0.9999: `estimate`", 30, 2, lambda: discounted("random", None, 0.9999)),
+    ("100,000 states on a plane, discount 0.99: `estimate`", 30, 2, lambda: discounted("plane", (400, 250), 0.99)),
     ("100,000 states in a cube, discount 0.99: `estimate`", 30, 2, lambda: discounted("cube", (50, 50, 40), 0.99)),
 ]  # fmt: skip
 
@@ -134,5 +170,8 @@ for label, most_time, most_memory, measure in ROWS:
     seconds, memory = measured
     met = seconds / Y <= (most_time or np.inf) and (memory or 0) <= (most_memory or np.inf)
     shown = f"{memory:.2f} GB" if memory else ""
-    print(f"| {label} | {seconds / Y:.3g} Y | {shown} | {target} | {'yes' if met else 'no'} |", flush=True)
+    print(
+        f"| {label} | {seconds / Y:.3g} Y | {shown} | {target} | {('yes' if met else 'no') * bool(target)} |",
+        flush=True,
+    )
 print("", *NOTES, sep="\n")

@@ -12,7 +12,8 @@ import pandas as pd
 
 def make(survey, folder, size=None, seed=1):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "model.toml").write_bytes(Path(__file__).with_suffix(".toml").read_bytes())
+    for model in (Path(__file__).parents[1] / "docs/models").glob("sao-paulo*.toml"):
+        (folder / model.name.replace("sao-paulo-", "").replace("sao-paulo", "model")).write_bytes(model.read_bytes())
     rows = pd.read_csv(survey / "OD_1997_consolidado.csv.gz", sep=";", decimal=",")
     people = rows.drop_duplicates("ID_PESS")
 

@@ -61,13 +61,13 @@ class Oracle:
     def zone(self, zone):
         return type("Zone", (int,), vars(self.zones[zone]))(zone)
 
-    def trip(self, person, mode, origin, destination, t, purpose):
+    def trip(self, person, mode, origin, destination, t, purpose, tour):
         """Its arrival and utility, or None."""
         periods = sorted((minutes(begins), name) for name, begins in self.model.get("periods", {}).items())
         period = [name for begins, name in periods if begins <= t] or [name for _, name in periods] or [""]
         row = self.skims.get((origin, destination), dict.fromkeys(next(iter(self.skims.values())), math.nan))
         skim = SimpleNamespace(**{name: row.get(f"{name}__{period[-1]}", value) for name, value in row.items()})
-        facts = {"person": self.persons[person], "skim": skim, "t": t}
+        facts = {"person": self.persons[person], "skim": skim, "t": t, "tour": tour}
         facts |= {"origin": self.zone(origin), "destination": self.zone(destination)}
         table = self.model["modes"][mode]
         time = self.value(table, "time", None, **facts)
@@ -128,10 +128,11 @@ class Oracle:
                 if end + 2 * self.step > self.end:
                     continue
                 for mode, destination, purpose in itertools.product(modes, self.zones, self.activities):
-                    kind = mode if modes[mode].get("vehicle") else "none"
-                    if activity != "home" and kind != tour:
+                    kind = tour if activity != "home" else mode if modes[mode].get("vehicle") else "none"
+                    binding = [name for name in (mode, kind) if modes.get(name, {}).get("vehicle") is True]
+                    if binding and mode != kind:
                         continue
-                    trip = self.remembered(self.trip, person, mode, zone, destination, end, purpose)
+                    trip = self.remembered(self.trip, person, mode, zone, destination, end, purpose, kind)
                     if trip is not None and trip[0] < self.end:
                         leg = (end, zone, destination, mode, purpose, trip[0])
                         extend((*trips, leg), utility + stay + trip[1], purpose, destination, trip[0], kind)

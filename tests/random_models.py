@@ -12,13 +12,21 @@ TRIP_TERMS = [
     "1", "time / 30", "slack / 30", "skim.km", "skim.km / person.income", "person.age > 40", "peak",
     "peak * destination.size", "purpose == 'work'", "skim.km * (purpose in ('shop', 'home'))", "origin == destination",
     "sqrt(origin.size + 1) + person.income", "(destination == person.home) - t / 600", "skim.fare // 2 % 3",
-    "person.sex == 'F'", "min(time, 45, skim.km * 20) / 30",
+    "person.sex == 'F'", "min(time, 45, skim.km * 20) / 30", "tour == 'car'",
+    "skim.km * (tour == 'none')",
 ]  # fmt: skip
 TRIP_CONDITIONS = [
     "person.cars > 0", "time < 80 and person.age < 60", "t % 60 == 0", "purpose != 'visit' or origin != destination",
-    "skim.km < 2 + person.income", "not (peak and destination.size > 2)", "purpose not in ('shop',)",
+    "skim.km < 2 + person.income", "not (peak and destination.size > 2)", "purpose not in ('shop',)", "tour != 'car' or t > 500",
 ]  # fmt: skip
-TRIP_TIMES = ["skim.time", "skim.km * 12", "skim.km * (8 + person.age / 8)", "skim.time + 20 * peak", "25"]
+TRIP_TIMES = [
+    "skim.time",
+    "skim.km * 12",
+    "skim.km * (8 + person.age / 8)",
+    "skim.time + 20 * peak",
+    "25",
+    "20 + 30 * (tour == 'none')",
+]
 HOME_TERMS = ["1", "done.work", "person.income", "zone.size", "abs(t - person.start) / 100", "(t - 500) ** 2 / 1e4"]
 STAY_TERMS = [
     *HOME_TERMS, "tour == 'car'", "done.shop * zone.size", "zone == person.home", "exp(-zone.size * person.income)",
@@ -86,7 +94,8 @@ def random_case(seed, steps=8, persons=5):
         "data": {"on_infeasible": "drop"},
         "parameters": parameters,
         "define": {"peak": "clock('08:00') <= t < clock('09:30')"},
-        "modes": {"car": mode(True), "bus": mode(False)} | sometimes(0.5, bike=mode(True), walk=mode(False)),
+        "modes": {"car": mode(rng.choice([True, "preferred"])), "bus": mode(False)}
+        | sometimes(0.5, bike=mode(True), walk=mode(False)),
         "activities": {
             "shop": activity() | sometimes(0.15, min_times="person.age > 50"),
             "home": {"per_minute": f"by_clock(t) + {formula(HOME_TERMS, 0.01)}", "on_start": formula(HOME_TERMS)},

@@ -169,7 +169,7 @@ def test_routes_far_below_the_range_of_exp(example):
 
 
 def test_a_day_plan_model_written_as_a_table():
-    case = random_case(3, steps=7, persons=1)
+    case = random_case(2, steps=8, persons=1)
     oracle, values = case.oracle(), free_values(case)
     plans = oracle.plans(100)
     raised = {name: case.oracle(values | {name: value + 1}).plans(100) for name, value in values.items()}

@@ -15,6 +15,7 @@ from logsum.io.output import write_files
 class Result:
     infeasible: pd.DataFrame  # person, cause, and the kind of cause
     unit: str  # what `persons` and `dropped` count: "days" or "persons"
+    widened: int | None = None  # for rounded diaries, the days whose intervals had to grow to admit a plan
     model_files: tuple[Path, ...] = field(default=())
 
     @property
@@ -34,12 +35,18 @@ class Result:
         write_files(Path(folder), self.files(), self.model_files)
 
     def _counts(self, kept: int) -> dict[str, Any]:
-        return {"persons": kept, "dropped": self.dropped, "dropped_by_cause": self.dropped_by_cause}
+        counts = {"persons": kept, "dropped": self.dropped, "dropped_by_cause": self.dropped_by_cause}
+        return counts if self.widened is None else counts | {"widened": self.widened}
 
     def _headcount(self, kept: int) -> str:
-        if not self.dropped:
-            return f"{kept:,} {self.unit}, none infeasible."
-        return f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible:{list_causes(self.infeasible)}"
+        line = f"{kept:,} {self.unit}, none infeasible."
+        if self.dropped:
+            line = (
+                f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible:{list_causes(self.infeasible)}"
+            )
+        return (
+            line + f"\nFor {self.widened:,} days, the intervals were widened to admit a plan." if self.widened else line
+        )
 
 
 def list_causes(infeasible: pd.DataFrame) -> str:

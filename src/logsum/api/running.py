@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     zones: TableInput
     skims: TableInput | Mapping[str, Any] | Sequence[TableInput]  # a mapping holds square arrays, in the zones' order
     persons: TableInput
+    households: TableInput
     trips: TableInput
     choices: TableInput
     transitions: TableInput
@@ -66,7 +67,12 @@ class Run:
 
     def facts(self, people: People) -> dict[str, Any]:
         """What every result says."""
-        return {"infeasible": people.causes.to_frame(people.person_ids), "unit": people.unit, "model_files": self.files}
+        return {
+            "infeasible": people.causes.to_frame(people.person_ids),
+            "unit": people.unit,
+            "widened": people.widened,
+            "model_files": self.files,
+        }
 
     def stop_if_infeasible(self, people: People, listed_by: object = None) -> None:
         from logsum.api.results import list_causes

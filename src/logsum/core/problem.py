@@ -24,6 +24,10 @@ class People(Protocol):
         """What messages count: "days" or "persons"."""
 
     @property
+    def widened(self) -> int | None:
+        """For rounded diaries, the days whose intervals had to grow to admit a plan."""
+
+    @property
     def person_ids(self) -> Array: ...
 
     @property

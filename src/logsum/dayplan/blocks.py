@@ -169,7 +169,7 @@ class Tables:
                 np.add.at(features, block.columns, sums)
 
     @cached_property
-    def _feature_tables(self) -> tuple[Ints, Floats, Ints, Ints]:
+    def stay_terms(self) -> feature_kernel.StayTerms:
         blocks = [block for block in self.blocks if block.part.terms and block.part.activity is not None]
         fields = np.zeros((len(blocks), feature_kernel.COLUMN_COUNT + 1), np.int64)
         values = columns = 0
@@ -178,17 +178,9 @@ class Tables:
             activity = block.part.slot // SLOTS_PER_ACTIVITY
             row[:] = values, *strides, by_profile, activity, block.part.per_step, columns, len(block.columns)
             values, columns = values + block.values.size, columns + len(block.columns)
-        return (
+        return feature_kernel.StayTerms(
             fields,
             np.concatenate([np.zeros(0), *(block.values.ravel() for block in blocks)]),
             np.concatenate([np.zeros(0, np.int64), *(block.columns for block in blocks)]),
             np.array([self.profiles[block] for block in blocks], np.int64).reshape(len(blocks), len(self.persons)),
-        )
-
-    def add_stay_features(self, groups: Ints, trips: Ints, features: Floats) -> None:
-        spec, tables = self.grid.world.spec, self._feature_tables
-        scratch = np.empty(len(tables[2]))
-        after = self.grid.states.after
-        feature_kernel.add_stay_features(
-            *tables, after, spec.tour_of_mode, spec.day.steps, groups, trips, scratch, features
         )

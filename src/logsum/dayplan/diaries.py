@@ -12,8 +12,9 @@ from logsum.core.causes import Causes
 from logsum.core.errors import Faults, listing, suggestion
 from logsum.dayplan.spec import HOME, Activity, Mode, Spec
 from logsum.dayplan.world import World
+from logsum.io.derive import open_extended
 from logsum.io.ids import Lookup, canonical, spelling
-from logsum.io.tables import Table, open_source
+from logsum.io.tables import Table
 from logsum.io.times import read_times
 
 TRIP_FIELDS = ["person", "depart", "origin", "destination", "mode", "activity"]
@@ -57,8 +58,8 @@ def latest(flags: Bools) -> Ints:
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), 0))
 
 
-def open_trips(spec: Spec, frames: Mapping[str, Any]) -> Table:
-    table = open_source(spec.sources["trips"], frames, TRIP_FIELDS, TRIP_FIELDS)
+def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> Table:
+    table = open_extended(spec.sources["trips"], frames, TRIP_FIELDS, TRIP_FIELDS, rows_needed=False, persons=persons)
     read_times(table, "depart", spec.depart_unit, np.zeros(len(table), np.int64))  # to list its faults with the rest
     return table
 
@@ -75,10 +76,13 @@ def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
         sequence = table.numbers("sequence") if table.heading("sequence") else sequence
     faults.raise_any()
     depart = read_times(table, "depart", spec.depart_unit, person)
+    half = (spec.depart_resolution or 0) / 2
+    depart = depart + half * spec.rounded_down  # the middle of its interval
+    too_early = depart + half <= spec.day.start if half else depart < spec.day.start
     zones = Lookup(world.zone_ids)
     diaries = Diaries(
         person,
-        np.where(depart < spec.day.start, depart + 1440, depart),
+        np.where(too_early, depart + 1440, depart),
         zones.find(table.cells("origin")),
         zones.find(table.cells("destination")),
         _named(spec.modes).find(table.cells("mode")),
@@ -166,7 +170,8 @@ def _check_sequence(world: World, diaries: Diaries, causes: Causes) -> None:
     pinned = np.array([activity.at is not None for activity in spec.activities])[diaries.activity]
     purpose = np.array([activity.name for activity in spec.activities], object)[diaries.activity]
     mode = np.array([mode.name for mode in spec.modes], object)[diaries.mode]
-    tour, opener = spec.tour_of_mode[diaries.mode], diaries.tour_start
+    opener = diaries.tour_start
+    barred = ~spec.modes_on_tours[diaries.mode, spec.tour_of_mode[diaries.mode[opener]]]
 
     def rule(failing: Bools, kind: str, cause: str) -> None:
         def describe(row: int) -> tuple[str, str]:
@@ -205,12 +210,12 @@ def _check_sequence(world: World, diaries: Diaries, causes: Causes) -> None:
         "{trip}: goes to {purpose} in zone {destination}, but this person's is in zone {place}",
     )
     rule(
-        (tour[opener] > 0) & (tour != tour[opener]),
+        barred & np.array([mode.binding for mode in spec.modes])[diaries.mode[opener]],
         "a tour that starts by {opener} changes mode",
         "{trip}: goes by {mode}, but the tour started by {opener}, a vehicle that must serve all of its trips",
     )
     rule(
-        tour != tour[opener],
+        barred,
         "{mode} is used on a tour that started without it",
         "{trip}: goes by {mode}, a vehicle, but the tour started by {opener}",
     )

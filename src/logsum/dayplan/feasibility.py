@@ -9,7 +9,7 @@ import numpy as np
 from logsum.core.arrays import Bools, Ints
 from logsum.core.causes import Causes
 from logsum.dayplan.diaries import Diaries
-from logsum.dayplan.matching import match_diaries
+from logsum.dayplan.matching import Reading, match_diaries
 from logsum.dayplan.model import DayPlanModel
 from logsum.dayplan.scope import Scope
 from logsum.dayplan.spec import HOME
@@ -54,7 +54,14 @@ def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
         who = persons[rows]
         there = limits.place[activity, who] if world.spec.activities[activity].at else here[rows]
         wanted = np.maximum(ready[rows], opens[activity, rows] * (activity != HOME))
-        scope = Scope(world, who, np.minimum(wanted, day.steps - 1), origin=here[rows], destination=there)
+        scope = Scope(
+            world,
+            who,
+            np.minimum(wanted, day.steps - 1),
+            origin=here[rows],
+            destination=there,
+            tour=world.spec.tour_of_mode[mode],
+        )
         steps = day.to_steps(scope.value(world.spec.modes[mode].time))
         depart = np.maximum(ready[rows], wanted - steps)
         legs.append(
@@ -62,4 +69,6 @@ def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
         )
         here[rows], ready[rows] = there, depart + steps + limits.min_steps[activity, who]
     diaries = Diaries(*map(np.concatenate, zip(*legs, strict=True)))
-    return match_diaries(world, diaries.take(np.argsort(diaries.person, kind="stable")), day.step, None)[:, 0]
+    return match_diaries(world, diaries.take(np.argsort(diaries.person, kind="stable")), Reading(day.step), None).trips[
+        :, 0
+    ]

@@ -35,13 +35,18 @@ class _Estimate:
     draws: int = 0
 
 
-def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: bool) -> Information:
+def measure_information(
+    sample: Sample, theta: Floats, guide: Floats, exact: bool, lost: Floats | float = 0.0
+) -> Information:
+    """`lost` is taken off the Hessian, which makes its noise count for more."""
     size = len(theta)
     directions = np.linalg.inv(guide)  # a standard error depends, to first order, on the Hessian along its column only
     errors, uncertain = np.zeros(size), np.ones(size, bool)
     estimate = _Estimate(0.0, guide, np.zeros((len(sample.masses), size)), np.zeros((2, size, size)))
     if not exact and size * sample.seconds > _EXACT_SECONDS:
-        estimate, errors = _from_draws(sample, theta, directions, *_plan_draws(sample, theta, guide, directions))
+        estimate, errors = _from_draws(
+            sample, theta, directions, lost, *_plan_draws(sample, theta, guide, directions, lost)
+        )
         uncertain = ~(errors <= _ALLOWED_ERROR)
     if uncertain.any():
         estimate = _made_exact(sample, theta, estimate, guide, directions[:, uncertain])
@@ -52,7 +57,7 @@ def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: boo
     )
     return Information(
         estimate.log_likelihood,
-        estimate.hessian,
+        estimate.hessian - lost,
         weighted.T @ scores - estimate.biases[0],
         by_cluster.T @ by_cluster - estimate.biases[1],
         draws=0 if uncertain.all() else estimate.draws,
@@ -60,14 +65,16 @@ def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: boo
     )
 
 
-def _errors(moments: Moments, directions: Floats) -> Floats:
+def _errors(moments: Moments, directions: Floats, lost: Floats | float) -> Floats:
     """The relative standard deviation of each standard error; NaN if no drawn plan bears on it."""
-    hessian = np.asarray(moments.covariance)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
+    hessian = np.asarray(moments.covariance)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS] - lost
     with np.errstate(all="ignore"):
         return np.sqrt(_ROBUST_FACTOR * moments.noise) / np.abs((directions * (hessian @ directions)).sum(axis=0))
 
 
-def _plan_draws(sample: Sample, theta: Floats, guide: Floats, directions: Floats) -> tuple[int, Floats | None]:
+def _plan_draws(
+    sample: Sample, theta: Floats, guide: Floats, directions: Floats, lost: Floats | float
+) -> tuple[int, Floats | None]:
     """How many plans to draw, and under what tilt: the cheapest mix with exact directions, going by trials."""
     describe("standard errors: trial draws")
     groups = int(np.count_nonzero(sample.masses))
@@ -79,7 +86,9 @@ def _plan_draws(sample: Sample, theta: Floats, guide: Floats, directions: Floats
     most = _MOST_DRAWS_A_TASK * sample.masses.sum() / max(sample.masses[task.groups].sum() for task in sample.tasks)
     plans = []
     for trial, its_tilt in ((plain, None), (tilted, tilt)):
-        errors = np.sort(np.nan_to_num(_errors(trial.moments, directions), nan=1e3))[::-1]
+        errors = np.sort(
+            np.nan_to_num(_errors(trial.moments, directions, lost * pilot.masses.sum() / sample.masses.sum()), nan=1e3)
+        )[::-1]
         needed = 1.3 * counts.sum() * (errors / _ALLOWED_ERROR) ** 2  # if the worst i get exact directions
         sweeps = np.arange(len(needed)) + (np.arange(len(needed)) > 0) + (its_tilt is not None) / 3
         costs = np.where(needed <= most, needed * sample.draw_seconds + sweeps * sample.seconds, np.inf)
@@ -111,7 +120,7 @@ def _fit_tilt(pilot: Moments, covariance: Floats, directions: Floats) -> Floats:
 
 
 def _from_draws(
-    sample: Sample, theta: Floats, directions: Floats, total: int, tilt: Floats | None
+    sample: Sample, theta: Floats, directions: Floats, lost: Floats | float, total: int, tilt: Floats | None
 ) -> tuple[_Estimate, Floats]:
     describe("standard errors: drawing plans")
     counts = sample.draw_counts(total)
@@ -129,7 +138,7 @@ def _from_draws(
         for matrix in (swept.moments.covariance, swept.moments.mean_noise)
     )
     estimate = _Estimate(here.log_likelihood, hessian, swept.means[:, :-EXTRA_COLUMNS], biases, int(counts.sum()))
-    return estimate, _errors(swept.moments, directions)
+    return estimate, _errors(swept.moments, directions, lost)
 
 
 def _made_exact(sample: Sample, theta: Floats, estimate: _Estimate, guide: Floats, directions: Floats) -> _Estimate:

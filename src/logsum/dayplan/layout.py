@@ -14,7 +14,7 @@ def make_trellis(grid: Grid) -> Trellis:
     purposes = list(dict.fromkeys(carrier.purposes for carrier in carriers))
     state, tour = np.divmod(np.arange(len(grid.states) * tours), tours)
     target = grid.states.after[state] * tours + tour[:, None] * (np.arange(activities) != HOME)
-    described = [(spec.tour_of_mode[c.mode], purposes.index(c.purposes), c.mode) for c in carriers]
+    described = [(c.tour, purposes.index(c.purposes), c.mode, c.tour == spec.tour_of_mode[c.mode]) for c in carriers]
     return Trellis(
         steps=spec.day.steps,
         zones=len(grid.world.zone_ids),
@@ -23,7 +23,7 @@ def make_trellis(grid: Grid) -> Trellis:
         timed=grid.parts.timed,
         target=np.ascontiguousarray(target),
         serves=np.array(purposes, bool).reshape(-1, activities),
-        carriers=np.array(described, np.int64).reshape(-1, 3),
+        carriers=np.array(described, np.int64).reshape(-1, 4),
         slots=grid.slots,
     )
 
@@ -56,6 +56,8 @@ def make_layout(day: Trellis, grid: Grid) -> tuple[Layout, int]:
         arrive=take(column * row, layers, len(day.serves)),
         stay=take(column * width, layers, activities),
         exits=take(column * day.pinned, layers, activities),
+        openings=take(column, layers),
+        opening=take(2, layers),
         leaving=take(leaving_rows * row, layers),
         arriving=take(column * row, layers, len(day.serves)),
         staying=take(width, layers, activities),

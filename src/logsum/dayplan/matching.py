@@ -1,6 +1,8 @@
 """From diary to plan: the feasible departures nearest the reported ones, by dynamic programming along the diary."""
 
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +11,11 @@ from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
 from logsum.core.formula.tree import ONE
 from logsum.dayplan.diaries import Diaries, latest
+from logsum.dayplan.edges import END, Edges, table
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
+from logsum.dayplan.layers import count_states
 from logsum.dayplan.scope import Scope
+from logsum.dayplan.spec import HOME
 from logsum.dayplan.world import World
 
 _TOLERANCE = 1e-7  # minutes, or squared minutes: times with seconds are not exact in binary
@@ -33,27 +38,51 @@ _CHAIN_FAULTS = {
 }
 
 
-def match_diaries(world: World, diaries: Diaries, max_shift: float, causes: Causes | None) -> Ints:
-    """The trips of the plans, with persons in the PLAN column. Diaries that have none get their cause."""
+class Reading(NamedTuple):
+    """How reported departures are taken."""
+
+    max_shift: float
+    resolution: float = 0.0  # above 0, each stands for an interval this long, with the departure at its centre
+
+
+class Matched(NamedTuple):
+    trips: Ints  # of the nearest plans, with persons in the PLAN column
+    edges: list[Edges]  # with a resolution: all the plans that fit
+    widened: int  # days whose intervals had to grow
+
+
+def match_diaries(world: World, diaries: Diaries, reading: Reading, causes: Causes | None) -> Matched:
+    """Diaries that have no plan get their cause."""
     day = world.spec.day
-    options = int(max(1, min(2 * max_shift / day.step + 1 + _TOLERANCE, day.steps)))
+    reach = reading.resolution / 2 + max(reading.max_shift, day.step / 2 * (reading.resolution > 0))
+    options = int(max(1, min(2 * reach / day.step + 1 + _TOLERANCE, day.steps)))
     starts, rows = np.flatnonzero(diaries.is_first), len(diaries.person)
     chunk = starts // max(1, _CELLS_AT_ONCE // max(options**2, day.steps))
-    edges = [*starts[np.diff(chunk, prepend=-1) > 0].tolist(), rows]
-    trips = [_Chain(world, diaries.take(slice(a, b)), max_shift, options).match(causes) for a, b in pairwise(edges)]
-    return np.concatenate([np.zeros((0, TRIP_COLUMNS), np.int32), *trips])
+    trips, widened = [np.zeros((0, TRIP_COLUMNS), np.int32)], 0
+    edges: list[Edges] = []
+    for first, end in pairwise([*starts[np.diff(chunk, prepend=-1) > 0].tolist(), rows]):
+        chain = _Chain(world, diaries.take(slice(first, end)), reading.max_shift, reach, options)
+        if reading.resolution:
+            shares, count = chain.fit_intervals(reading.resolution)
+            edges += chain.edges(shares, len(world.person_ids) + first * options)
+            widened += count
+        trips.append(chain.match(causes))
+    return Matched(np.concatenate(trips), edges, widened)
 
 
 class _Chain:
     """What each trip, and the stay after it, allows for each of its possible departures. Arrays are [trip, option]."""
 
-    def __init__(self, world: World, diaries: Diaries, max_shift: float, options: int) -> None:
+    def __init__(self, world: World, diaries: Diaries, max_shift: float, reach: float, options: int) -> None:
         self.world, self.diaries, self.max_shift = world, diaries, max_shift
-        day, limits = world.spec.day, world.limits
-        earliest = np.ceil((diaries.depart - max_shift - _TOLERANCE - day.start) / day.step)
+        day, limits, position = world.spec.day, world.limits, diaries.position
+        goes_on, self.opener = ~diaries.is_last, latest(diaries.is_first)
+        self.by_position = [np.flatnonzero((position == p) & goes_on) for p in range(position.max())]
+        self.tour = world.spec.tour_of_mode[diaries.mode[diaries.tour_start]]
+        earliest = np.ceil((diaries.depart - reach - _TOLERANCE - day.start) / day.step)
         self.depart = np.clip(earliest, 1, day.steps).astype(np.int64)[:, None] + np.arange(options)
         self.shift = day.time_at(self.depart) - diaries.depart[:, None]
-        self.in_day = (np.abs(self.shift) <= max_shift + _TOLERANCE) & (self.depart <= day.steps - 2)
+        self.in_day = (np.abs(self.shift) <= reach + _TOLERANCE) & (self.depart <= day.steps - 2)
         self.has_time, self.available, steps = self._trips()
         self.arrive = self.depart + steps
         self.can_start, self.closes = self._stays()
@@ -71,6 +100,7 @@ class _Chain:
                 diaries.person[rows, None],
                 np.minimum(self.depart[rows], day.steps - 1),
                 mode=mode,
+                tour=self.tour[rows, None],
                 origin=diaries.origin[rows, None],
                 destination=diaries.destination[rows, None],
                 purpose=diaries.activity[rows, None],
@@ -85,7 +115,7 @@ class _Chain:
         can_start, closes = np.ones(self.depart.shape, bool), np.full(self.depart.shape, steps)
         stays = diaries.activity == np.arange(len(spec.activities))[:, None]
         earlier = np.cumsum(stays, axis=1) - stays
-        counts, tour = earlier - earlier[:, latest(diaries.is_first)], spec.tour_of_mode[diaries.mode]
+        counts, tour = earlier - earlier[:, self.opener], self.tour
         begins = np.minimum(self.arrive, steps - 1)
         for index, activity in enumerate(spec.activities):
             rows = np.flatnonzero(stays[index])
@@ -106,23 +136,75 @@ class _Chain:
         latest_end = np.minimum(self.latest_end[rows], self.closes[rows])
         return (self.earliest_end[rows, :, None] <= then) & (then <= latest_end[:, :, None])
 
+    def _best_onward(self, costs: Floats, combine: np.ufunc) -> Floats:
+        """The least cost of each option together with the trips after it; inf where it leads to no plan."""
+        costs = np.where(self.possible, costs, np.inf)
+        for rows in reversed(self.by_position):
+            onward = np.where(self._follows(rows), costs[rows + 1, None, :], np.inf).min(axis=2)
+            costs[rows] = combine(costs[rows], onward)
+        return costs
+
+    def fit_intervals(self, resolution: float) -> tuple[Floats, int]:
+        """Keep the options whose steps overlap the intervals. Returns those shares, and how many days were widened.
+
+        Where no plan overlaps them, a day's intervals grow until they hold the grid times of one. Any less, and
+        that plan's share, and so the day's likelihood, could be as near 0 as one likes.
+        """
+        step, outside = self.world.spec.day.step, np.maximum(np.abs(self.shift) - resolution / 2, 0)
+        self.in_day &= (outside <= self.max_shift + _TOLERANCE) | (outside < step / 2 - _TOLERANCE)
+        self.possible &= self.in_day
+        needed = self._best_onward(outside, np.maximum).min(axis=1)[self.opener]
+        widening = np.where((needed < step / 2 - _TOLERANCE) | (needed == np.inf), 0, needed)
+        half = resolution / 2 + widening[:, None]
+        shares = (np.minimum(self.shift + step / 2, half) - np.maximum(self.shift - step / 2, -half)) / step
+        self.possible &= shares > _TOLERANCE / step
+        return shares, int(np.count_nonzero(widening[self.diaries.is_first]))
+
+    def _trip_table(self, rows: Ints, options: Ints) -> Ints:
+        own, times = self.diaries.take(rows), (self.depart[rows, options], self.arrive[rows, options])
+        return table(own.person, *times, own.origin, own.destination, own.mode, own.activity, self.tour[rows])
+
+    def edges(self, shares: Floats, first_node: int) -> Iterator[Edges]:
+        diaries, position, after = self.diaries, self.diaries.position, count_states(self.world).after
+        nodes = first_node + np.arange(shares.size).reshape(shares.shape)
+        useful = np.isfinite(self._best_onward(np.zeros(shares.shape), np.add))
+        state = np.zeros(len(shares), np.int64)
+
+        def after_trips(rows: Ints, options: Ints, end: Ints | int) -> tuple[Ints, Ints, Ints, Ints]:
+            place = diaries.activity[rows], diaries.destination[rows], self.tour[rows], state[rows]
+            return (
+                diaries.person[rows],
+                position[rows] + 1,
+                nodes[rows, options],
+                table(*place, self.arrive[rows, options], end),
+            )
+
+        rows, options = np.nonzero(useful & diaries.is_first[:, None])
+        person, stays = diaries.person[rows], table(HOME, diaries.origin[rows], 0, 0, 0, self.depart[rows, options])
+        into = nodes[rows, options], np.log(shares[rows, options])
+        yield Edges(person, 0 * rows, person, *into, stays, self._trip_table(rows, options))
+        for trips in self.by_position:
+            pairs = self._follows(trips) & useful[trips, :, None] & useful[trips + 1, None, :]
+            useful[trips + 1], state[trips + 1] = pairs.any(axis=1), after[state[trips], diaries.activity[trips]]
+            index, options, then = np.nonzero(pairs)
+            rows = trips[index]
+            *whence, stays = after_trips(rows, options, self.depart[rows + 1, then])
+            into = nodes[rows + 1, then], np.log(shares[rows + 1, then])
+            yield Edges._make((*whence, *into, stays, self._trip_table(rows + 1, then)))
+        rows, options = np.nonzero(useful & diaries.is_last[:, None])
+        *whence, stays = after_trips(rows, options, self.world.spec.day.steps)
+        yield Edges._make((*whence, 0 * rows + END, 0.0 * rows, stays, self._trip_table(rows, options)))
+
     def match(self, causes: Causes | None) -> Ints:
-        diaries = self.diaries
-        position, goes_on = diaries.position, ~diaries.is_last
-        by_position = [np.flatnonzero((position == p) & goes_on) for p in range(position.max())]
-        cost = np.where(self.possible, self.shift**2, np.inf)  # of this trip and all after it
-        for rows in reversed(by_position):
-            cost[rows] += np.where(self._follows(rows), cost[rows + 1, None, :], np.inf).min(axis=2)
+        cost, by_position = self._best_onward(self.shift**2, np.add), self.by_position
         chosen = _first_least(cost)
         for rows in by_position:
             allowed = self._follows(rows)[np.arange(len(rows)), chosen[rows]]
             chosen[rows + 1] = _first_least(np.where(allowed, cost[rows + 1], np.inf))
-        matched = np.isfinite(cost.min(axis=1))[latest(diaries.is_first)]
+        matched = np.isfinite(cost.min(axis=1))[self.opener]
         if causes and not matched.all():
             self._explain(causes, [rows[~matched[rows]] for rows in by_position])
-        depart, arrive = (times[np.arange(len(chosen)), chosen] for times in (self.depart, self.arrive))
-        columns = [diaries.person, depart, arrive, diaries.origin, diaries.destination, diaries.mode, diaries.activity]
-        return np.column_stack(columns).astype(np.int32)[matched]
+        return self._trip_table(np.flatnonzero(matched), chosen[matched])
 
     def _explain(self, causes: Causes, by_position: list[Ints]) -> None:
         """Apply the rules one by one, and blame the first that leaves a trip no departure."""

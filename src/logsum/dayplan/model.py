@@ -8,10 +8,10 @@ import numpy as np
 from logsum.core.arrays import Bools, Floats, Ints, ranks_within
 from logsum.core.formula.tree import variable
 from logsum.dayplan.audit import audit
-from logsum.dayplan.blocks import Tables
 from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_of
 from logsum.dayplan.engine import Engine
-from logsum.dayplan.kernels.arguments import ACTIVITY, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
+from logsum.dayplan.kernels.arguments import ACTIVITY, BY_MODE, DEPART, DESTINATION, IN_TOUR, ORIGIN, PLAN
+from logsum.dayplan.kernels.features import STAY_COLUMNS, add_stay_features, list_stays
 from logsum.dayplan.plans import Plans
 from logsum.dayplan.schedule import Task, schedule
 from logsum.dayplan.scope import Scope
@@ -74,26 +74,36 @@ class DayPlanModel:
 
     def features(self, plans: Plans) -> Floats:
         """[plan, column] for feasible plans of anyone."""
-        features = np.zeros((len(plans.persons), self.columns))
-        cohorts = self.engine.group_of[plans.persons] // self.engine.cohort_size
-        for cohort in np.unique(cohorts).tolist():
-            own = cohorts == cohort
-            features[own] = self.cohort_features(self.engine.tables(cohort), plans.select(own))
+        count = len(plans.persons) + len(plans.trips)
+        owners, stays = np.empty(count, np.int64), np.empty((count, STAY_COLUMNS), np.int32)
+        list_stays(plans.trips, self.engine.grid.states.after, self.engine.day.steps, owners, stays)
+        features = self.stay_features(plans.persons, owners, stays)
+        self.add_trip_features(plans.persons, plans.trips, features)
         return features
 
-    def cohort_features(self, tables: Tables, plans: Plans) -> Floats:
-        features = np.zeros((len(plans.persons), self.columns))
-        tables.add_stay_features(self.engine.group_of[plans.persons] % self.engine.cohort_size, plans.trips, features)
+    def stay_features(self, persons: Ints, owners: Ints, stays: Ints) -> Floats:
+        """[owner, column], where stay i is one of persons[owners[i]]."""
+        features = np.zeros((len(persons), self.columns))
+        cohorts, groups = np.divmod(self.engine.group_of[persons], self.engine.cohort_size)
+        present = np.flatnonzero(np.bincount(cohorts)).tolist()
+        for cohort in present:
+            own = cohorts[owners] == cohort if len(present) > 1 else slice(None)
+            terms = self.engine.tables(cohort).stay_terms
+            add_stay_features(terms, groups, owners[own], stays[own], np.empty(len(terms.columns)), features)
+        return features
+
+    def add_trip_features(self, persons: Ints, all_trips: Ints, features: Floats) -> None:
+        """The PLAN column of a trip indexes `persons` and `features`."""
         cells = features.reshape(-1)
         for index, (mode, columns) in enumerate(zip(self.world.spec.modes, self._trip_columns, strict=True)):
-            trips = plans.trips.take(np.flatnonzero(plans.trips[:, BY_MODE] == index), axis=0).T.astype(
-                np.intp, order="C"
-            )
+            own = np.flatnonzero(all_trips[:, BY_MODE] == index)
+            trips = all_trips.take(own, axis=0).T.astype(np.intp, order="C")
             scope = Scope(
                 self.world,
-                plans.persons[trips[PLAN]],
+                persons[trips[PLAN]],
                 trips[DEPART],
                 mode=mode,
+                tour=trips[IN_TOUR],
                 origin=trips[ORIGIN],
                 destination=trips[DESTINATION],
                 purpose=trips[ACTIVITY],
@@ -102,7 +112,6 @@ class DayPlanModel:
             for column, term in zip(columns, mode.utility, strict=True):
                 np.add.at(cells, rows + column, scope.value(term.feature, known))
             np.add.at(cells, rows + (self.columns + SLACK), scope.value(variable("slack")))
-        return features
 
     def simulate(self, theta: Floats, persons: Ints, seed: int) -> Plans:
         """One day for each of `persons`, who must have one. It depends on the seed and their id alone."""

@@ -50,9 +50,10 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Carrier:
-    """A mode, for the purposes that it does not tell apart. Holds what depends on the pair of zones."""
+    """A mode on one kind of tour, for the purposes that it does not tell apart: what it reads of zones."""
 
     mode: int
+    tour: int
     purposes: tuple[bool, ...]  # [activity]
     time: Node
     available: Node
@@ -80,10 +81,10 @@ def split_model(world: World, states: States) -> Parts:
     parts += splitter.of_day_end(SLOTS_PER_ACTIVITY * len(activities))
     timed = np.array([any(p.slot - SLOTS_PER_ACTIVITY * a in (AGE, END) for p in parts) for a in activities])
     carriers: list[Carrier] = []
-    for index, mode in enumerate(world.spec.modes):
-        for (available, terms), purposes in splitter.by_purpose(mode).items():
+    for mode, tour in np.argwhere(world.spec.modes_on_tours).tolist():
+        for formulas, purposes in splitter.by_purpose(world.spec.modes[mode], tour).items():
             slot = SLOTS_PER_ACTIVITY * len(activities) + 1 + len(carriers)
-            carrier, outer = splitter.of_carrier(index, slot, available, terms, tuple(purposes))
+            carrier, outer = splitter.of_carrier(mode, tour, slot, *formulas, tuple(purposes))
             carriers.append(carrier)
             parts += outer
     return Parts(parts, carriers, timed)
@@ -158,20 +159,28 @@ class _Splitter:
                 enough = apply(">=", count, _limit("min_times", index))
                 yield from self.parts(slot, f"activities.{activity.name}.min_times", enough, None)
 
-    def by_purpose(self, mode: Mode) -> dict[tuple[Node, tuple[Term, ...]], list[bool]]:
-        """The mode's availability and utility as each purpose sees them, with `time` and `slack` written out."""
-        day, count = self.spec.day, len(self.spec.activities)
-        slack = apply("-", apply("*", day.rounded(mode.time), number(day.step)), mode.time)
-        versions: dict[tuple[Node, tuple[Term, ...]], list[bool]] = defaultdict(lambda: [False] * count)
+    def by_purpose(self, mode: Mode, tour: int) -> dict[tuple[Node, Node, tuple[Term, ...]], list[bool]]:
+        """The mode's time, availability and utility as each purpose sees them, in terms of the data alone."""
+        day, count, kind = self.spec.day, len(self.spec.activities), {"tour": text(self.spec.tours[tour])}
+        time = substitute(mode.time, kind)
+        slack = apply("-", apply("*", day.rounded(time), number(day.step)), time)
+        versions: dict[tuple[Node, Node, tuple[Term, ...]], list[bool]] = defaultdict(lambda: [False] * count)
         for index, activity in enumerate(self.spec.activities):
-            meaning = {"time": mode.time, "slack": slack, "purpose": text(activity.name)}
+            meaning = kind | {"time": time, "slack": slack, "purpose": text(activity.name)}
             terms = (Term(term.parameter, substitute(term.feature, meaning)) for term in mode.utility)
             if (available := substitute(mode.available, meaning)) != ZERO:
-                versions[available, tuple(term for term in terms if term.feature != ZERO)][index] = True
+                versions[time, available, tuple(term for term in terms if term.feature != ZERO)][index] = True
         return versions
 
     def of_carrier(
-        self, index: int, slot: int, available: Node, terms: tuple[Term, ...], purposes: tuple[bool, ...]
+        self,
+        index: int,
+        tour: int,
+        slot: int,
+        time: Node,
+        available: Node,
+        terms: tuple[Term, ...],
+        purposes: tuple[bool, ...],
     ) -> tuple[Carrier, list[Part]]:
         """What reads no zone stays off the links, so that persons and hours can share them."""
         mode = self.spec.modes[index]
@@ -197,12 +206,13 @@ class _Splitter:
         features = [term.feature for term in on_links]
         carrier = Carrier(
             index,
+            tour,
             purposes,
-            mode.time,
+            time,
             condition,
             on_links,
-            self.phases([mode.time, condition, *features]),
-            self.profile(self.traits([mode.time, condition])),
+            self.phases([time, condition, *features]),
+            self.profile(self.traits([time, condition])),
             self.profile(self.traits(features)),
         )
         return carrier, outer_parts

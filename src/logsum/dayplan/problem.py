@@ -6,20 +6,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats
+from logsum.core.arrays import Floats, Ints
 from logsum.core.causes import Causes
+from logsum.core.clock import format_clock
 from logsum.core.errors import Faults, InputError
+from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Scores
+from logsum.dayplan.chains import Chains
 from logsum.dayplan.columns import coefficients
 from logsum.dayplan.diaries import open_trips, read_diaries
+from logsum.dayplan.edges import Edges, days_at_home
 from logsum.dayplan.feasibility import note_impossible
+from logsum.dayplan.heaping import refuse_heaped
+from logsum.dayplan.kernels.arguments import ARRIVE, PLAN
 from logsum.dayplan.likelihood import DayPlanLikelihood
-from logsum.dayplan.matching import match_diaries
+from logsum.dayplan.matching import Reading, match_diaries
 from logsum.dayplan.model import DayPlanModel
 from logsum.dayplan.plans import Plans
+from logsum.dayplan.rounded import RoundedLikelihood
 from logsum.dayplan.sample import Sample
 from logsum.dayplan.spec import Spec
-from logsum.dayplan.world import load_world
+from logsum.dayplan.world import load_world, open_persons
+from logsum.io.tables import Table
 
 
 class ObservedDays:
@@ -27,19 +35,24 @@ class ObservedDays:
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
         faults = Faults()
+        persons = open_persons(spec, frames, faults)
         with faults.catch():
-            table = open_trips(spec, frames)
-        self.world = world = load_world(spec, frames, faults)
+            table = open_trips(spec, frames, persons)
+        self.world = world = load_world(spec, frames, persons, faults)
         self.person_ids, self.causes = world.person_ids, Causes(len(world.person_ids))
         self.leads_with_robust = bool(spec.weight or spec.cluster)
         with faults.catch():
-            trips = match_diaries(world, read_diaries(world, table, self.causes), spec.max_shift, self.causes)
+            diaries = read_diaries(world, table, self.causes)
+            found = match_diaries(world, diaries, Reading(spec.max_shift, spec.depart_resolution or 0), self.causes)
+            if spec.depart_resolution is None and not _is_own_output(table, found.trips, spec):
+                refuse_heaped(diaries.depart, spec.day.step)
         with faults.catch():
             self.model = DayPlanModel(world)
         faults.raise_any()
         note_impossible(self.model, np.flatnonzero(self.causes.infeasible), self.causes)
-        self.matched = Plans(np.arange(len(world.person_ids)), trips).select(~self.causes.infeasible)
-        self.count = len(self.matched.persons)
+        self.matched = Plans(np.arange(len(world.person_ids)), found.trips).select(~self.causes.infeasible)
+        self.count, self.edges = len(self.matched.persons), found.edges
+        self.widened = found.widened if spec.depart_resolution else None
 
     def plans(self) -> pd.DataFrame:
         return self.matched.to_frame(self.world)
@@ -53,21 +66,43 @@ class ObservedDays:
             self.model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons]
         )
 
+    def _chains(self) -> Chains | None:
+        if not self.world.spec.depart_resolution:
+            return None
+        persons = self.matched.persons
+        at_home = days_at_home(self.world, np.delete(persons, self.matched.trips[:, PLAN]))
+        return Chains(self.model, Edges.joined([*self.edges, at_home]), persons)
+
     def score(self, theta: Floats) -> Scores:
         sample = self._sample()
-        swept = sample.sweep(theta)
-        logsums = swept.logsums[sample.groups]
-        return Scores(swept.log_likelihood, swept.gradient, logsums, sample.features @ coefficients(theta) - logsums)
+        swept, utilities = sample.sweep(theta), sample.features @ coefficients(theta)
+        gradient, logsums = swept.gradient, swept.logsums[sample.groups]
+        if chains := self._chains():
+            fitting = chains.solve(theta, sample.weights, False)
+            utilities, gradient = fitting.logsums, gradient + (fitting.expected - sample.observed)[: len(theta)]
+        return Scores(float(sample.weights @ (utilities - logsums)), gradient, logsums, utilities - logsums)
 
-    def likelihood(self) -> DayPlanLikelihood:
-        return DayPlanLikelihood(self._sample())
+    def likelihood(self) -> Likelihood:
+        nearest, chains = DayPlanLikelihood(self._sample()), self._chains()
+        return RoundedLikelihood(nearest, chains) if chains else nearest
+
+
+def _is_own_output(table: Table, trips: Ints, spec: Spec) -> bool:
+    """Simulated days may heap, as under an hourly timetable. They are known by arriving just when the model says."""
+    if table.heading("arrive") is None:
+        return False
+    written = table.cells("arrive").value_counts()
+    steps, counts = np.unique(trips[:, ARRIVE], return_counts=True)
+    return all(written.get(format_clock(time), 0) >= n for time, n in zip(spec.day.time_at(steps), counts, strict=True))
 
 
 class Residents:
     unit, table_name = "days", "trips"
+    widened = None
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
-        self.model = DayPlanModel(load_world(spec, frames, Faults()))
+        faults = Faults()
+        self.model = DayPlanModel(load_world(spec, frames, open_persons(spec, frames, faults), faults))
         self.person_ids = self.model.world.person_ids
         self.causes = Causes(len(self.person_ids))
         note_impossible(self.model, np.arange(len(self.person_ids)), self.causes)

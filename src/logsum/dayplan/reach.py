@@ -11,7 +11,7 @@ import numpy as np
 
 from logsum.core.arrays import Bools, Ints
 from logsum.dayplan.blocks import Tables
-from logsum.dayplan.kernels.arguments import RATE, SLOTS_PER_ACTIVITY, START, TOUR, Batch, Trellis
+from logsum.dayplan.kernels.arguments import FROM_HOME, RATE, SLOTS_PER_ACTIVITY, START, TOUR, Batch, Trellis
 from logsum.dayplan.scope import number_alike
 from logsum.dayplan.spec import HOME
 
@@ -107,7 +107,9 @@ def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
         return np.repeat(values, day.tours, axis=1)
 
     running = by_batch(reach.running).any(axis=-1)
-    used = running @ (day.carriers[:, TOUR, None] == np.arange(day.tours)) | (np.arange(day.tours) == 0)
+    used = (running & (day.carriers[:, FROM_HOME] > 0)) @ (day.carriers[:, TOUR, None] == np.arange(day.tours)) | (
+        np.arange(day.tours) == 0
+    )
     used = np.tile(used, len(reach.first))
     first = np.where(used, by_layer(by_batch(reach.first).min(axis=-1)), NEVER).astype(np.int64)
     last = np.where(used, by_layer(by_batch(reach.last).max(axis=-1)), -1).astype(np.int64)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.clock import format_clock
 from logsum.core.datafiles import Source, read_sources
 from logsum.core.errors import Faults, suggestion
@@ -23,13 +23,14 @@ NO_VEHICLE = "none"
 MOST_STEPS = 2880
 LIMITS = ("min_times", "max_times", "min_duration", "max_duration")
 
-_TIME_READS = ("person.*", "skim.*", "origin", "destination", "origin.*", "destination.*", "t")
+_TIME_READS = ("person.*", "skim.*", "origin", "destination", "origin.*", "destination.*", "t", "tour")
 _TRIP_READS = (*_TIME_READS, "time", "slack", "purpose")
 _HOME_READS = ("person.*", "zone", "zone.*", "t", "done.*")
 _STAY_READS = (*_HOME_READS, "tour")
 _VOCABULARY = tuple(dict.fromkeys((*_TRIP_READS, *_STAY_READS, "duration")))
-_TABLES = ("zones", "skims", "persons", "trips")
-_SETTINGS = ("weight", "cluster", "depart_unit", "depart_resolution", "max_shift", "on_infeasible")
+_TABLES = ("zones", "skims", "persons", "households", "trips")
+_DERIVABLE = {"zones": ["zone.*"], "persons": ["person.*"], "trips": ["trip.*", "person.*"]}
+_SETTINGS = ("weight", "cluster", "depart_unit", "depart_resolution", "depart_rounding", "max_shift", "on_infeasible")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Mode:
     time: Node
     available: Node
     utility: tuple[Term, ...]
-    vehicle: bool
+    vehicle: bool  # starting a tour with it names that tour
+    binding: bool  # and it then serves the whole tour, and no other
     codes: tuple[Any, ...]
 
 
@@ -85,6 +87,8 @@ class Spec:
     weight: str | None
     cluster: str | None
     depart_unit: str | None
+    depart_resolution: float | None  # None where the file does not say
+    rounded_down: bool
     max_shift: float
     drop_infeasible: bool
     parameters: Parameters
@@ -98,6 +102,13 @@ class Spec:
     @property
     def tour_of_mode(self) -> Ints:
         return np.array([self.tours.index(mode.name) if mode.vehicle else 0 for mode in self.modes], np.int64)
+
+    @property
+    def modes_on_tours(self) -> Bools:
+        """[mode, tour] whether a trip of that kind of tour may go by that mode."""
+        binding, own = np.array([mode.binding for mode in self.modes]), self.tour_of_mode
+        free_tours = ~np.isin(np.arange(len(self.tours)), own[binding])
+        return (own[:, None] == np.arange(len(self.tours))) | (~binding[:, None] & free_tours)
 
     def describe(self) -> dict[str, Any]:
         day = self.day
@@ -136,9 +147,7 @@ def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, ob
     top = Section(document, "", faults)
     top.expect(["periods", "data", "parameters", "define", "activities"], required=["day", "modes"])
     day, periods = _read_day(top), _read_periods(top.section("periods"))
-    data = top.section("data").expect([*_TABLES, *_SETTINGS, "columns", "missing"])
-    if data.number("depart_resolution", 0, least=0) > 0:
-        data.fault("depart_resolution", "rounded departures are not supported yet. Write 0 to take them as exact.")
+    data = top.section("data").expect([*_TABLES, *_SETTINGS, "columns", "missing", "derive"])
     parameters = read_parameters(top.section("parameters")).with_values(values, faults)
     formulas = Formulas(parameters, top.section("define"), _VOCABULARY)
     modes, activities = top.section("modes"), top.section("activities")
@@ -147,10 +156,12 @@ def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, ob
     spec = Spec(
         day=day,
         periods=periods,
-        sources=read_sources(data, _TABLES, folder, several=["skims"]),
+        sources=read_sources(data, _TABLES, folder, several=["skims"], joined=["households"], derivable=_DERIVABLE),
         weight=data.text("weight"),
         cluster=data.text("cluster"),
         depart_unit=data.choice("depart_unit", ("hours", "minutes", "hhmm"), None),
+        depart_resolution=data.number("depart_resolution", 0, least=0) if "depart_resolution" in data else None,
+        rounded_down=data.choice("depart_rounding", ("nearest", "down"), "nearest") == "down",
         max_shift=data.number("max_shift", 60, least=0),
         drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
         parameters=parameters,
@@ -160,6 +171,8 @@ def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, ob
             *(_read_activity(name, activities.section(name), formulas) for name in activities if name != "home"),
         ),
     )
+    if "depart_rounding" in data and "depart_resolution" not in data:
+        data.fault("depart_rounding", "needs depart_resolution, the minutes to which departures were rounded.")
     _check_names(spec, faults)
     faults.raise_any()
     return spec
@@ -191,14 +204,18 @@ def _read_periods(table: Section) -> dict[str, float]:
 
 def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:
     table.expect(["available", "utility", "vehicle", "codes"], required=["time"])
-    if name == NO_VEHICLE and table.flag("vehicle"):
+    vehicle = table.content.get("vehicle", False)
+    if not isinstance(vehicle, bool) and vehicle != "preferred":
+        table.fault("vehicle", f'must be true, false or "preferred", not {vehicle!r}.')
+    if name == NO_VEHICLE and vehicle:
         table.fault("vehicle", f'a vehicle cannot be called "{NO_VEHICLE}": that is the tour without one.')
     return Mode(
         name,
         time=formulas.value(table, "time", _TIME_READS) or ONE,
         available=formulas.value(table, "available", _TRIP_READS) or ONE,
         utility=formulas.terms(table, "utility", _TRIP_READS),
-        vehicle=table.flag("vehicle"),
+        vehicle=bool(vehicle),
+        binding=vehicle is True,
         codes=table.values("codes"),
     )
 

@@ -12,9 +12,10 @@ from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.kinds import Text
 from logsum.core.formula.tree import TEXT_RANGE, Node, evaluate, variables
 from logsum.dayplan.spec import HOME, LIMITS, Spec
+from logsum.io.derive import open_extended
 from logsum.io.ids import as_labels, canonical
 from logsum.io.skims import Skims
-from logsum.io.tables import Table, inputs_of, open_source
+from logsum.io.tables import Table, inputs_of
 
 ZONE_TABLES = ("zone", "origin", "destination")
 
@@ -49,16 +50,25 @@ class World:
     clusters: Ints | None
 
 
-def load_world(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> World:
+def open_persons(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> Table | None:
+    with faults.catch():
+        households = spec.sources["households"]
+        if frames.get("households") is not None and not households.on:
+            raise InputError('data.households: say how they join the persons, as in households = { on = "household" }.')
+        id_columns = ["person", *filter(None, [spec.cluster])]
+        return open_extended(spec.sources["persons"], frames, ["person", "home"], id_columns, households=households)
+    return None
+
+
+def load_world(spec: Spec, frames: Mapping[str, Any], persons: Table | None, faults: Faults) -> World:
     """Read what the formulas need. `frames` stand in for files, by table. Raises these faults with `faults`."""
     readers: dict[str, str] = {}
     for where, node in spec.formulas():
         for name in variables(node):
             readers.setdefault(name, where)
     texts: dict[str, Text] = {}
-    zones = persons = None
     with faults.catch():
-        zones = open_source(spec.sources["zones"], frames, ["zone"], ["zone"], rows_needed=True)
+        zones = open_extended(spec.sources["zones"], frames, ["zone"], ["zone"])
         zone_columns = _columns(zones, ZONE_TABLES, readers, texts, faults)
         zone_ids = _ids(zones, "zone", np.array([canonical(cell) for cell in zones.filled("zone")], object))
         zone_columns[""], first_text = zones.column("zone")
@@ -69,9 +79,9 @@ def load_world(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> World:
         skims = _skims(
             spec, Skims(inputs_of(spec.sources["skims"], frames), spec.sources["skims"], zone_ids), readers, faults
         )
+    if persons is None:
+        raise InputError(*faults.messages)
     with faults.catch():
-        id_columns = ["person", *filter(None, [spec.cluster])]
-        persons = open_source(spec.sources["persons"], frames, ["person", "home"], id_columns, rows_needed=True)
         person_columns = _columns(persons, ("person",), readers, texts, faults)
         weights, clusters = np.ones(len(persons)), None
         with faults.catch("data.weight"):
@@ -83,7 +93,6 @@ def load_world(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> World:
         texts = {name: about._replace(numbers_too=True) for name, about in texts.items()}
     spec.check_kinds(texts, faults)
     faults.raise_any()
-    assert persons is not None
     limits = _limits(spec, persons, person_ids, person_columns, zone_columns[""], faults)
     faults.raise_any()
     return World(spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters)

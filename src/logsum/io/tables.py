@@ -39,6 +39,7 @@ class Table:
     label: str
     source: Source
     decimal_comma: bool = False  # may numbers have one?
+    ambiguous: frozenset[str] = frozenset()  # headings that a joined table has too, with other values
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -64,6 +65,11 @@ class Table:
         """A column as it was written, with the values of [data.missing] blanked."""
         self.require(name)
         heading = self.heading(name)
+        if heading in self.ambiguous:
+            raise InputError(
+                f"{self.label}: both have a column {heading}, and they differ. To read the households', give it "
+                f"another name under [data.columns.households]. The name {heading} then means the persons'."
+            )
         cells = self.frame[heading]
         markers = [v for key, values in self.source.missing.items() if self.heading(key) == heading for v in values]
         return cells.mask(Lookup(markers, [0] * len(markers)).find(cells) >= 0) if markers else cells
@@ -123,12 +129,15 @@ def open_source(
     required: Sequence[str],
     text: Collection[str] = (),
     rows_needed: bool = False,
+    whole: bool = True,
 ) -> Table:
+    """Unless `whole`, columns that the model file maps or marks may still be to come."""
     given, *more = inputs_of(source, frames)
     if more or not isinstance(given, Path | pd.DataFrame):
         raise InputError(f"{source.name} must be one data frame or one path.")
     table = open_table(given, source, required, text)
-    table.require(*source.missing, *source.columns)
+    if whole:
+        table.require(*source.missing, *source.columns)
     if rows_needed and not len(table):
         raise InputError(f"{table.label} has no rows.")
     return table

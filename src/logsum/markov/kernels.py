@@ -39,6 +39,15 @@ def substitute(first: Ints, columns: Ints, entries: Floats, upper: bool, rows: F
     for step in range(len(rows)):
         row = len(rows) - 1 - step if upper else step
         own, pivot = rows[row], 1.0
+        if len(own) == 1:  # loops of one turn cost several times their work
+            rest = own[0]
+            for entry in range(first[row], first[row + 1]):
+                if columns[entry] == row:
+                    pivot = entries[entry]
+                else:
+                    rest -= entries[entry] * rows[columns[entry], 0]
+            own[0] = rest / pivot
+            continue
         for entry in range(first[row], first[row + 1]):
             other, factor = rows[columns[entry]], entries[entry]
             if columns[entry] == row:

@@ -1,7 +1,7 @@
 """Solvers for (I - M) x = b, where M is sparse and not negative, and its powers die out."""
 
-from functools import cached_property
-from typing import Any, Protocol
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from logsum.core.errors import RangeError
 from logsum.run.threads import in_order, thread_count
 
 _ALWAYS_FACTORISED = 3000  # states
-_KRYLOV_STEPS = 200
+_KRYLOV_STEPS = 120
 _TOLERANCE = 1e-11
 
 
@@ -29,7 +29,7 @@ def _substituted(triangle: sparse.csr_array, upper: bool, sides: Floats) -> Floa
     from logsum.markov.kernels import substitute
 
     rows = np.array(sides, order="C")
-    substitute(triangle.indptr.astype(np.int64), triangle.indices.astype(np.int64), triangle.data, upper, rows)
+    substitute(triangle.indptr, triangle.indices, triangle.data, upper, rows)
     return rows
 
 
@@ -78,45 +78,67 @@ class Factorised:
 
 
 class Chooser:
-    """Picks the solver for one process. Where it mixes fast, factors would fill the memory but Krylov steps are few;
-    where it mixes slowly, its moves are local and its factors small."""
+    """Picks the solver for one process, and remembers what failed.
+
+    Where the process mixes fast, factors would fill the memory but Krylov steps are few. Where it mostly runs one
+    way, as with wear, Gauss-Seidel sweeps make them few. Otherwise its moves are local, and so its factors are small.
+    """
+
+    PLAIN, SWEPT, FACTORISED = range(3)
 
     def __init__(self) -> None:
-        self.mixes_slowly = False
+        self.method = self.PLAIN
+
+    @property
+    def mixes_slowly(self) -> bool:
+        return self.method > self.PLAIN
 
     def system(self, matrix: sparse.csr_array) -> System:
-        return Factorised(matrix) if matrix.shape[0] <= _ALWAYS_FACTORISED else _Krylov(matrix, self)
+        return Factorised(matrix) if matrix.shape[0] <= _ALWAYS_FACTORISED else _Large(matrix, self)
 
 
-class _Krylov:
+class _Large:
     def __init__(self, matrix: sparse.csr_array, chooser: Chooser) -> None:
-        self.moves, self.matrix, self.chooser = matrix, _identity_less(matrix), chooser
+        self.moves, self.chooser = matrix, chooser
 
     @cached_property
     def _factors(self) -> Factorised:
         return Factorised(self.moves)
 
     def solve(self, sides: Floats, transposed: bool = False) -> Floats:
-        matrix = self.matrix.T if transposed else self.matrix
-
-        def iterate(side: Floats) -> Any:
-            size, found = np.linalg.norm(side), np.zeros_like(side)
-            for _ in range(3):  # a restart mends a breakdown, and a residual that has drifted from the true one
-                left = side - matrix @ found
-                if (rest := np.linalg.norm(left)) <= 10 * _TOLERANCE * size + 1e-15 * np.linalg.norm(found):
-                    return found
-                with np.errstate(all="ignore"):
-                    change, status = linalg.bicgstab(
-                        matrix, left / rest, rtol=_TOLERANCE * size / rest, maxiter=_KRYLOV_STEPS
-                    )
-                if status > 0 or not np.isfinite(change).all():
+        while (method := self.chooser.method) < Chooser.FACTORISED:
+            matrix = _identity_less(self.moves.T.tocsr() if transposed else self.moves)
+            sweeps = _gauss_seidel(matrix) if method == Chooser.SWEPT else None
+            iterate, columns = partial(_iterated, matrix, sweeps), []
+            for column in in_order(iterate, list(np.ascontiguousarray(sides.T)), thread_count()):
+                if column is None:
                     break
-                found += rest * change
-            return None
-
-        if not self.chooser.mixes_slowly:
-            columns = list(in_order(iterate, list(np.ascontiguousarray(sides.T)), thread_count()))
-            if all(column is not None for column in columns):
+                columns.append(column)
+            else:
                 return np.array(columns).reshape(sides.shape[::-1]).T
-            self.chooser.mixes_slowly = True
+            self.chooser.method = method + 1
         return self._factors.solve(sides, transposed)
+
+
+def _gauss_seidel(matrix: sparse.csr_array) -> linalg.LinearOperator:
+    lower, upper, diagonal = sparse.tril(matrix, format="csr"), sparse.triu(matrix, format="csr"), matrix.diagonal()
+
+    def sweep_both_ways(side: Floats) -> Floats:
+        return _substituted(upper, True, diagonal[:, None] * _substituted(lower, False, side[:, None]))[:, 0]
+
+    return linalg.LinearOperator(matrix.shape, sweep_both_ways, dtype=float)
+
+
+def _iterated(matrix: sparse.csr_array, sweeps: linalg.LinearOperator | None, side: Floats) -> Floats | None:
+    size, found = np.linalg.norm(side), np.zeros_like(side)
+    for _ in range(4):  # a restart mends a breakdown, and a residual that has drifted from the true one
+        left = side - matrix @ found
+        if (rest := np.linalg.norm(left)) <= 10 * _TOLERANCE * size + 1e-15 * np.linalg.norm(found):
+            return found
+        with np.errstate(all="ignore"):
+            tolerance = _TOLERANCE * size / rest
+            change, status = linalg.bicgstab(matrix, left / rest, rtol=tolerance, maxiter=_KRYLOV_STEPS, M=sweeps)
+        if status > 0 or not np.isfinite(change).all():
+            break
+        found += rest * change
+    return None

@@ -23,7 +23,7 @@ from logsum.markov.tables import find_choices, load_process
 class _Observations:
     """What scoring and simulation both read. Arrays run over the rows of the observations."""
 
-    unit = "persons"
+    unit, widened = "persons", None
 
     def __init__(self, spec: MarkovSpec, frames: Mapping[str, Any], required: list[str]) -> None:
         faults = Faults()

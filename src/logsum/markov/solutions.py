@@ -57,7 +57,10 @@ class Stationary:
         from logsum.markov.kernels import sweep_in_place
 
         process, moves = self.process, self.process.moves
-        indices = process.first_choice[: process.deciding + 1], *(a.astype(np.int64) for a in (moves.indptr, moves.indices))
+        indices = (
+            process.first_choice[: process.deciding + 1],
+            *(a.astype(np.int64) for a in (moves.indptr, moves.indices)),
+        )
         for _ in range(times):
             sweep_in_place(*indices, moves.data, utilities, process.discount, values)
 

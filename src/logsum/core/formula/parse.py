@@ -12,6 +12,7 @@ from logsum.core.formula.tree import ONE, ZERO, Node, Term, apply, join, number,
 from logsum.core.parameters import Parameters
 from logsum.core.section import Section, is_number
 
+ANY_NAME = "*"  # in a vocabulary: every bare name is a variable
 MOST_PARTS = 20_000  # with definitions written out; a few that use each other twice could otherwise fill the memory
 _SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -62,7 +63,7 @@ class Formulas:
                 names = variables(*(term.feature for term in terms))
             except (RecursionError, MemoryError):
                 raise InputError("the formula is nested too deeply.") from None
-            for name in names:
+            for name in () if ANY_NAME in readable else names:
                 if name not in readable and f"{name.partition('.')[0]}.*" not in readable:
                     reading.unknown.append(f"{name} cannot be read here. This formula reads {', '.join(readable)}.")
                 elif "." not in name and name not in readable:
@@ -195,7 +196,7 @@ class _Reading:
 
     def name(self, name: str) -> list[Term]:
         formulas = self.formulas
-        if name in formulas.vocabulary:
+        if name in formulas.vocabulary or ANY_NAME in formulas.vocabulary:
             return _plain(variable(name))
         if name in formulas.parameters.curves:
             raise InputError(f"{name} is a curve: call it, as in {name}(t).")

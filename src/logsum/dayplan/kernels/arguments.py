@@ -22,11 +22,11 @@ BASE, BY_TOUR, BY_STATE, BY_STEP, BY_AGE, BY_ZONE, WANTS_FLOW = range(7)
 FLOOR, LOWEST, HIGHEST, SPARE, TOTAL, PERSONAL_WEIGHTS = range(6)
 # Columns of Batch.stays, Trellis.carriers and Links.tables.
 OPENS, CLOSES, UNTIL = range(3)
-TOUR, PURPOSES, MODE = range(3)
+TOUR, PURPOSES, MODE, FROM_HOME = range(4)
 ORIGINS, SEGMENTS, ROWS, LONGEST = range(4)
 # Columns of a plan's trips.
-PLAN, DEPART, ARRIVE, ORIGIN, DESTINATION, BY_MODE, ACTIVITY = range(7)
-TRIP_COLUMNS = 7
+PLAN, DEPART, ARRIVE, ORIGIN, DESTINATION, BY_MODE, ACTIVITY, IN_TOUR = range(8)
+TRIP_COLUMNS = 8
 
 LARGEST_UTILITY = 80.0  # of one factor; beyond it, products of a few could leave the range of float64 unnoticed
 
@@ -41,7 +41,7 @@ class Trellis(NamedTuple):
     timed: Bools  # [activity] reads or limits its duration, so sums over its end step
     target: Ints  # [layer, activity] the layer that a stay leaves into; home leaves into every tour of that state
     serves: Bools  # [set of purposes, activity]
-    carriers: Ints  # [carrier] a mode, for one set of purposes
+    carriers: Ints  # [carrier] a mode, for one tour kind and one set of purposes; FROM_HOME if it opens that tour
     slots: Ints  # [slot, SHARED or PERSONAL, field]
 
 
@@ -58,7 +58,9 @@ class Layout(NamedTuple):
     arrive: Ints  # [layer, purposes] plane: exp(V) of arriving
     stay: Ints  # [layer, activity] plane: exp(V) of being in a stay, or of having just begun a timed one
     exits: Ints  # [layer, activity] for pinned ones, `leave` at each lane's own zone
-    leaving: Ints  # forward masses, in the same order; the first two are rings of rows
+    openings: Ints  # [layer] for each k, exp(V) of leaving home on this kind of tour
+    opening: Ints  # [layer] forward masses, as are the rest. This and the next two are rings over k
+    leaving: Ints
     arriving: Ints
     staying: Ints
     exiting: Ints

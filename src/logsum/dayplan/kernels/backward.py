@@ -15,6 +15,7 @@ from logsum.dayplan.kernels.arguments import (
     CLOSES,
     END,
     FLOOR,
+    FROM_HOME,
     HIGHEST,
     LARGEST_UTILITY,
     LOWEST,
@@ -100,12 +101,22 @@ def load_personal_weights(space: Array, utilities: Floats, personal: Gather, gro
 def _leave(space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, layer: int, k: int) -> None:
     leave, most = at.leave[layer] + k * at.row, batch.window[layer, 1] - k
     clear(space, leave, at.row)
-    for carrier in range(len(day.carriers)):
-        if day.carriers[carrier, TOUR] == layer % day.tours and batch.running[carrier]:
-            factor = weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0)
-            arrive = at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row
-            pull(space, links, w.links, links.tables[links.table_at[carrier, k]], factor, leave, arrive, at.row, most)
+    for from_home in range(1, -1, -1):  # first the modes that open this kind of tour, then those that can only join it
+        for carrier in range(len(day.carriers)):
+            if runs_in(day, batch, carrier, layer) and day.carriers[carrier, FROM_HOME] == from_home:
+                factor = weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0)
+                arrive = at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row
+                table = links.tables[links.table_at[carrier, k]]
+                pull(space, links, w.links, table, factor, leave, arrive, at.row, most)
+        if from_home:
+            store(space, at.openings[layer] + k, gather(space, leave, batch.zones[0], batch.lanes[0]))
+            settle(space, at.openings[layer] + k, 1)
     settle(space, leave, day.zones)
+
+
+@inline
+def runs_in(day: Trellis, batch: Batch, carrier: int, layer: int) -> bool:
+    return day.carriers[carrier, TOUR] == layer % day.tours and batch.running[carrier]
 
 
 @inline
@@ -149,9 +160,13 @@ def _stay(
     if day.pinned[activity]:
         value, first = nothing(space), day.target[layer, activity]
         for target in range(first, first + (day.tours if activity == 0 else 1)):
-            if is_open(batch.window, target, k + 1):
+            if not is_open(batch.window, target, k + 1):
+                continue
+            if activity == 0:
+                value += load(space, at.openings[target] + k + 1)
+            else:
                 leave = at.leave[target] + (k + 1) * at.row
-                value += gather(space, leave, batch.zones[activity], batch.lanes[side_of(batch, target)])
+                value = gather(space, leave, batch.zones[activity], batch.lanes[side_of(batch, target)])
         if activity == 0 and k + 1 == day.steps:
             value = weight(space, shared, locate(day.slots, carrier_slot(day, -1), 0, state, 0, 0), 0)
         store(space, at.exits[layer, activity] + k + 1, value)

@@ -22,6 +22,8 @@ from logsum.dayplan.kernels.arguments import (
     DEPART,
     DESTINATION,
     END,
+    FROM_HOME,
+    IN_TOUR,
     LONGEST,
     MODE,
     OPENS,
@@ -103,6 +105,7 @@ def draw_days(
             trip = trips[filled]
             trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = first_plan + plan, depart, arrive, zone
             trip[DESTINATION], trip[BY_MODE], trip[ACTIVITY] = destination, day.carriers[carrier, MODE], activity
+            trip[IN_TOUR] = layer % day.tours
             filled, k, zone = filled + 1, arrive, destination
     return filled
 
@@ -172,7 +175,8 @@ def _draw_trip(
         for carrier in range(len(day.carriers)):
             target = untoured + day.carriers[carrier, TOUR]
             table = links.table_at[carrier, k]
-            if (activity != 0 and target != first_layer) or not batch.running[carrier]:
+            fits = day.carriers[carrier, FROM_HOME] > 0 if activity == 0 else target == first_layer
+            if not fits or not batch.running[carrier]:
                 continue
             if k < batch.window[target, 0] or steps > min(links.tables[table, LONGEST], batch.window[target, 1] - k):
                 continue

@@ -8,6 +8,7 @@ from logsum.dayplan.kernels.arguments import (
     AGE,
     CLOSES,
     END,
+    FROM_HOME,
     OPENS,
     PERSONAL,
     PERSONAL_WEIGHTS,
@@ -17,7 +18,6 @@ from logsum.dayplan.kernels.arguments import (
     SLOTS_PER_ACTIVITY,
     START,
     TOTAL,
-    TOUR,
     UNTIL,
     WANTS_FLOW,
     Batch,
@@ -34,6 +34,7 @@ from logsum.dayplan.kernels.backward import (
     extent,
     leaving_row,
     load_personal_weights,
+    runs_in,
     value_by_age,
 )
 from logsum.dayplan.kernels.lanes import (
@@ -101,6 +102,7 @@ def _reset(space: Array, day: Trellis, at: Layout, links: Links, personal: Gathe
     for layer in range(batch.begin, batch.end):
         if batch.window[layer, 0] > batch.window[layer, 1]:
             continue
+        clear(space, at.opening[layer], 2)
         if batch.begin == 0:
             clear_leaving(space, at, batch.window, layer)
         for purposes in range(len(day.serves)):
@@ -133,8 +135,12 @@ def _leave(
     space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, flows: Flows, layer: int, k: int
 ) -> None:
     leaving, most = leaving_row(at, layer, k), batch.window[layer, 1] - k
-    for carrier in range(len(day.carriers)):
-        if day.carriers[carrier, TOUR] != layer % day.tours or not batch.running[carrier]:
+    for turn in range(2 * len(day.carriers)):
+        from_home, carrier = divmod(turn, len(day.carriers))
+        if from_home and carrier == 0:  # the modes that cannot open this tour have gone: add those who leave home
+            scatter_add(space, leaving, batch.zones[0], batch.lanes[0], load(space, at.opening[layer] + k % 2))
+            clear(space, at.opening[layer] + k % 2, 1)
+        if not runs_in(day, batch, carrier, layer) or day.carriers[carrier, FROM_HOME] != from_home:
             continue
         slot, purposes = carrier_slot(day, carrier), day.carriers[carrier, PURPOSES]
         cursor = locate(day.slots, slot, 0, 0, k, 0)
@@ -223,6 +229,11 @@ def _stay(
     if day.pinned[activity]:
         first, mass = day.target[layer, activity], load(space, at.exiting[layer, activity] + k + 1)
         for target in range(first, first + (day.tours if activity == 0 else 1)):
-            if is_open(batch.window, target, k + 1):
+            if not is_open(batch.window, target, k + 1):
+                continue
+            if activity == 0:
+                homes = at.opening[target] + (k + 1) % 2
+                store(space, homes, load(space, homes) + mass)
+            else:
                 leaving = leaving_row(at, target, k + 1)
                 scatter_add(space, leaving, batch.zones[activity], batch.lanes[side_of(batch, target)], mass)
