@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md. Run it on an otherwise idle machine; all of it takes about fifteen minutes."""
+"""Print the table of docs/performance.md. Run it on an idle machine; all of it takes about fifteen minutes."""
 
 import argparse
 import json

@@ -17,7 +17,8 @@ TRIP_TERMS = [
 ]  # fmt: skip
 TRIP_CONDITIONS = [
     "person.cars > 0", "time < 80 and person.age < 60", "t % 60 == 0", "purpose != 'visit' or origin != destination",
-    "skim.km < 2 + person.income", "not (peak and destination.size > 2)", "purpose not in ('shop',)", "tour != 'car' or t > 500",
+    "skim.km < 2 + person.income", "not (peak and destination.size > 2)", "purpose not in ('shop',)",
+    "tour != 'car' or t > 500",
 ]  # fmt: skip
 TRIP_TIMES = [
     "skim.time",

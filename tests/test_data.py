@@ -40,6 +40,13 @@ def test_tables_as_they_are_saved(town, style):
     assert_same(town, logsum.score(town), **{name: town.path / f"{name}-{style}" for name in TABLES})
 
 
+@pytest.mark.parametrize(("mark", "decimal", "grouped"), [(";", ",", "1.260"), ("\t", ".", "1,260")])
+def test_thousands_separators_are_not_taken_for_decimals(town, mark, decimal, grouped):
+    text = town.table("zones").to_csv(index=False, sep=mark, decimal=decimal)
+    (town.path / "zones.csv").write_text(text.replace("1260", grouped))
+    assert f'"{grouped}"' in faults(town)
+
+
 @pytest.mark.parametrize("spell", ["{}.0", "0{}", " {} "])
 def test_ids_and_names_in_other_spellings(town, spell):
     clean, trips, zones = logsum.check(town), town.table("trips"), town.table("zones")

@@ -101,13 +101,27 @@ class Table:
             raise InputError(f"{self.heading(name)} must hold numbers, but has {first_text}.")
         return values
 
+    @cached_property
+    def _shows_decimal_commas(self) -> bool:
+        return any(_has_decimal_comma(str(cell)) for _, cells in self.frame.items() for cell in cells.unique())
+
     def _with_points(self, name: str, texts: list[str]) -> list[str]:
-        commas = [text for text in texts if "," in text and _NUMBER.fullmatch(text.replace(",", "."))]
+        commas = list(filter(_has_decimal_comma, texts))
+        points = [text for text in texts if "." in text and _NUMBER.fullmatch(text)]
+        if self.decimal_comma and points and all(map(_GROUPED.fullmatch, points)) and self._shows_decimal_commas:
+            raise InputError(
+                f'{self.label} has decimal commas, so "{points[0]}" in {self.heading(name)} may count thousands. '
+                "Save it without thousands separators."
+            )
         if not commas or (not self.decimal_comma and all(map(_GROUPED.fullmatch, commas))):
             return texts
-        if point := next((text for text in texts if "." in text and _NUMBER.fullmatch(text)), None):
-            raise InputError(f'{self.label}: {self.heading(name)} has both "{commas[0]}" and "{point}". Use one mark.')
+        if points:
+            raise InputError(f'{self.label}: {self.heading(name)} has both "{commas[0]}" and "{points[0]}".')
         return [text.replace(",", ".") for text in texts]
+
+
+def _has_decimal_comma(text: str) -> bool:
+    return "," in text and _NUMBER.fullmatch(text.strip().replace(",", ".")) is not None
 
 
 def read_number(text: str) -> float | None:
@@ -219,7 +233,7 @@ def _read_text(path: Path, required: set[str], text: set[str]) -> tuple[pd.DataF
             skiprows=row + 1,
             names=range(len(header)),
             index_col=False,
-            dtype={i: object for i, name in enumerate(header) if name.strip().casefold() in text},
+            dtype={i: object for i, name in enumerate(header) if name.strip().casefold() in text or mark == ";"},
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,
@@ -227,4 +241,4 @@ def _read_text(path: Path, required: set[str], text: set[str]) -> tuple[pd.DataF
             low_memory=False,
         )
     frame.index += row + 2
-    return frame.set_axis(header, axis=1), mark != ","
+    return frame.set_axis(header, axis=1), mark == ";"
