@@ -8,16 +8,39 @@ if TYPE_CHECKING:
     from logsum.api.estimate_result import Estimate
     from logsum.api.example import example
     from logsum.api.results import Check, Score, Simulation
+    from logsum.api.study import study
+    from logsum.api.study_result import Study
     from logsum.core.errors import InfeasibleError, InputError, LogsumError, NoEstimateError
 
 __version__ = "0.1.0"
 __all__ = [
-    "Check", "Estimate", "InfeasibleError", "InputError", "LogsumError", "NoEstimateError", "Score", "Simulation",
-    "check", "estimate", "example", "score", "simulate",
+    "Check",
+    "Estimate",
+    "InfeasibleError",
+    "InputError",
+    "LogsumError",
+    "NoEstimateError",
+    "Score",
+    "Simulation",
+    "Study",
+    "check",
+    "estimate",
+    "example",
+    "score",
+    "simulate",
+    "study",
 ]  # fmt: skip
 
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
-_HOMES = ("core.errors", "api.commands", "api.example", "api.results", "api.estimate_result")
+_HOMES = (
+    "core.errors",
+    "api.commands",
+    "api.example",
+    "api.study",
+    "api.results",
+    "api.estimate_result",
+    "api.study_result",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ a Series, an Estimate, or a JSON file. With `out`, the command's files are writt
 
 from __future__ import annotations
 
+import math
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
@@ -17,6 +18,11 @@ from logsum.core.errors import InputError, suggestion
 if TYPE_CHECKING:
     from logsum.api.estimate_result import Estimate
     from logsum.api.results import Check, Score, Simulation
+
+
+def _check_seed(seed: int) -> None:
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
+        raise InputError(f"the seed must be a whole number from 0 to 2**64 - 1, not {seed}.")
 
 
 def check(
@@ -71,7 +77,11 @@ def estimate(
     *,
     params: ParamsInput = None,
     out: Folder | None = None,
-    method: Literal["exact"] = "exact",
+    method: Literal["exact", "sa", "rl"] = "exact",
+    draws: int = 50,
+    temperature: float = 1.0,
+    proposal: Literal["adaptive", "fixed"] = "adaptive",
+    seed: int = 0,
     hessian: Literal["auto", "exact"] = "auto",
     max_steps: int = 200,
     **options: Unpack[Options],
@@ -79,22 +89,42 @@ def estimate(
     """Maximum-likelihood estimates, starting from the model's values. Raises NoEstimateError where there are none.
 
     With `out`, an interrupted fit resumes from a checkpoint there. `hessian="exact"` insists on exact standard
-    errors, where they would otherwise come from drawn plans to save time.
+    errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal` and
+    `seed` are for the sampled methods, "sa" and "rl".
     """
-    for name, value, known in (("method", method, ["exact"]), ("hessian", hessian, ["auto", "exact"])):
+    choices = {"method": ["exact", "sa", "rl"], "proposal": ["adaptive", "fixed"], "hessian": ["auto", "exact"]}
+    for (name, known), value in zip(choices.items(), (method, proposal, hessian), strict=True):
         if value not in known:
             raise InputError(f'there is no {name} "{value}".{suggestion(value, known)}')
+    _check_seed(seed)
+    if not (isinstance(draws, Integral) and draws >= 1 and 0 < temperature < math.inf):
+        raise InputError(f"draws must be 1 or more and the temperature above 0, not {draws} and {temperature}.")
     with running("estimate", model, params, out, ["results.json", "infeasible.csv"], options) as run:
+        if method != "exact" and getattr(run.spec, "depart_resolution", 0):
+            raise InputError(
+                f"{method} needs one observed plan for each day, and depart_resolution above 0 stands for many. "
+                "Use --method exact, or depart_resolution = 0."
+            )
         from logsum.api.estimate_result import Estimate
+        from logsum.estimation.diagnosis import value_at
         from logsum.estimation.fit import maximise
+        from logsum.estimation.sampled import SampledFitting, Sampling
 
-        observed = run.observed()
+        observed, parameters = run.observed(), run.spec.parameters
         run.stop_if_infeasible(observed, "`logsum check`")
-        checkpoint = None if out is None else Path(out) / "checkpoint.json"
+        checkpoint, likelihood = None if out is None else Path(out) / "checkpoint.json", observed.likelihood()
+        if method == "exact":
+            fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint), None
+        else:
+            fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
+            fit, sampling = fitting.run(Sampling(method, int(draws), float(temperature), proposal, int(seed)))
         result = Estimate.of(
-            maximise(observed.likelihood(), run.spec.parameters, hessian == "exact", max_steps, checkpoint),
-            run.spec.parameters,
-            robust=observed.leads_with_robust,
+            fit,
+            parameters,
+            robust=observed.leads_with_robust or method != "exact",
+            log_likelihood=fit.information.log_likelihood if sampling is None else value_at(likelihood, fit.theta),
+            method=method,
+            sampling=sampling,
             persons=observed.causes.kept,
             observations=observed.count,
             setting=run.spec.describe(),
@@ -102,7 +132,8 @@ def estimate(
         )
     if checkpoint is not None:
         result.save(checkpoint.parent)
-        checkpoint.unlink(missing_ok=True)
+        if method == "exact":
+            checkpoint.unlink(missing_ok=True)
     return result
 
 
@@ -115,8 +146,7 @@ def simulate(
     **options: Unpack[Options],
 ) -> Simulation:
     """Draw one day or path for each person, exactly. It depends on the seed, the person's id and the model alone."""
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
-        raise InputError(f"the seed must be a whole number from 0 to 2**64 - 1, not {seed}.")
+    _check_seed(seed)
     with running("simulate", model, params, out, [], options) as run:
         from logsum.api.results import Simulation
 

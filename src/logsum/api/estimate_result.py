@@ -25,7 +25,9 @@ class Estimate(Result):
 
     parameters: pd.DataFrame  # by name: value, fixed, at_bound, and the three standard errors
     covariances: dict[str, pd.DataFrame]  # "hessian", "bhhh" and "robust", over the free parameters
-    log_likelihood: float
+    log_likelihood: float  # exact, whatever the method
+    objective: float  # what the method maximised
+    sampling: dict[str, Any] | None  # for sa and rl: the settings, and how well the draws served
     persons: int
     evaluations: int
     decrement: float
@@ -52,7 +54,7 @@ class Estimate(Result):
         return cls(
             parameters=pd.DataFrame(columns, names),
             covariances={kind: pd.DataFrame(matrix, free, free) for kind, matrix in fit.covariances.items()},
-            log_likelihood=fit.information.log_likelihood,
+            objective=fit.information.log_likelihood,
             evaluations=fit.evaluations,
             decrement=fit.decrement,
             hessian_draws=fit.information.draws,
@@ -82,12 +84,13 @@ class Estimate(Result):
             "format": FORMAT,
             "method": self.method,
             "converged": self.converged,
-            "log_likelihood": self.log_likelihood,
+            "log_likelihood": _or_null(self.log_likelihood),
+            **({"objective": self.objective, "sampling": self.sampling} if self.sampling else {}),
             **self._counts(self.persons),
             "observations": self.observations,
             "evaluations": self.evaluations,
             "newton_decrement": self.decrement,
-            "hessian": hessian if self.hessian_draws else {"source": "exact"},
+            "hessian": hessian if self.hessian_draws else {"source": "objective" if self.sampling else "exact"},
             "parameters": parameters,
             "covariance": {"names": list(self.covariances["hessian"].index), **matrices},
             **self.setting,
@@ -123,4 +126,12 @@ class Estimate(Result):
                 f"Standard errors come from {self.hessian_draws:,} drawn plans, and are good to "
                 f"{3 * self.hessian_error:.1%}. The estimates are exact."
             )
+        if drawn := self.sampling:
+            lines.append(
+                f"By {self.method}, on {drawn['draws']:,} draws a person: objective {self.objective:,.4f}, effective "
+                f"sample size {drawn['effective_sample_size']:.1f}, weights' variance {drawn['weight_variance']:.3g}."
+            )
+            if bias := drawn.get("jensen_bias"):
+                worst = (pd.Series(bias["parameters"]) / self.parameters[self.leading_error]).abs().max()
+                lines.append(f"The estimated Jensen bias is at most {worst:.2f} standard errors.")
         return "\n".join(lines)

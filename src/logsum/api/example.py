@@ -11,6 +11,11 @@ from logsum.api.commands import simulate
 from logsum.core.errors import InputError, suggestion
 from logsum.io.output import write_files
 
+_STUDIES = {  # the model, and the study files
+    "study": ("smallnet", {name: name for name in ("study.toml", "laws.toml", "coverage.toml")}),
+    "study-grid": ("grid", {"study.toml": "study-grid.toml"}),
+}
+
 
 def example(
     name: str,
@@ -21,22 +26,24 @@ def example(
     step: int | None = None,
     seed: int = 1,
 ) -> Path:
-    """Write a ready model folder, and return its model file. Files there that differ are never overwritten.
+    """Write a ready model folder, and return its model or study file. Files that differ are never overwritten.
 
     Synthetic examples come in any size, with observations simulated at the model file's values.
     """
     if name not in examples.EXAMPLES:
         raise InputError(f'there is no example "{name}".{suggestion(name, examples.EXAMPLES)}')
     sizes = {key: size for key, size in {"persons": persons, "zones": zones, "step": step}.items() if size is not None}
-    stored = Path(examples.__file__).parent / name
+    model, studies = _STUDIES.get(name, (name, {}))
+    stored = Path(examples.__file__).parent / model
     if not stored.is_dir():
-        files = _synthetic(name, sizes, seed)
+        files = _synthetic(model, sizes, seed)
     elif sizes:
         raise InputError(f"the example {name} has one size. For others, use grid, city or metro.")
     else:
         files = {path.name: path.read_bytes() for path in sorted(stored.iterdir())}
+    files |= {target: (stored.parent / "studies" / source).read_bytes() for target, source in studies.items()}
     write_files(Path(folder), files, protected=[Path(folder) / name for name in files])
-    return Path(folder) / "model.toml"
+    return Path(folder) / ("study.toml" if studies else "model.toml")
 
 
 def _synthetic(name: str, sizes: dict[str, Any], seed: int) -> dict[str, Any]:

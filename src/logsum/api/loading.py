@@ -28,13 +28,16 @@ class ModelFile:
     files: tuple[Path, ...]  # the model's own, which no command may overwrite
 
 
+def read_toml(given: ModelInput, usual_name: str) -> tuple[Mapping[str, Any], Path, list[Path]]:
+    """The content, the folder that its paths start from, and the file if there is one."""
+    if isinstance(given, Mapping):
+        return given, Path(), []
+    path = Path(given) / usual_name if Path(given).is_dir() else Path(given)
+    return _parse(path, tomllib.loads, "TOML"), path.absolute().parent, [path]
+
+
 def read_model(model: ModelInput, params: ParamsInput) -> ModelFile:
-    files = []
-    if isinstance(model, Mapping):
-        document, folder = model, Path()
-    else:
-        files.append(Path(model) / "model.toml" if Path(model).is_dir() else Path(model))
-        document, folder = _parse(files[0], tomllib.loads, "TOML"), files[0].parent
+    document, folder, files = read_toml(model, "model.toml")
     values, step = _read_params(params)
     if "markov" in document and "day" in document:
         raise InputError("the model file has both [day] and [markov]. A model is of one kind.")

@@ -61,9 +61,9 @@ class Run:
             from logsum.dayplan.problem import Residents
 
             return Residents(self.spec, self.options)
-        from logsum.markov.problem import Walkers
+        from logsum.markov.problem import Starters
 
-        return Walkers(self.spec, self.options)
+        return Starters(self.spec, self.options)
 
     def facts(self, people: People) -> dict[str, Any]:
         """What every result says."""

@@ -40,7 +40,13 @@ def _parser() -> argparse.ArgumentParser:
     on_model("check", "check the model and its data, and match diaries to plans").set_defaults(strict=True)
     on_model("score", "compute the exact log-likelihood, its gradient and each person's logsum")
     estimate = on_model("estimate", "find maximum-likelihood estimates and their standard errors")
-    estimate.add_argument("--method", choices=["exact"], default="exact")
+    estimate.add_argument("--method", choices=["exact", "sa", "rl"], default="exact", help="sa and rl sample plans")
+    estimate.add_argument(
+        "--draws", type=int, default=50, metavar="N", help="plans a person, for sa and rl (default: 50)"
+    )
+    estimate.add_argument("--temperature", type=float, default=1.0, metavar="T", help="of those draws (default: 1)")
+    estimate.add_argument("--proposal", choices=["adaptive", "fixed"], default="adaptive", help="default: adaptive")
+    estimate.add_argument("--seed", type=int, default=0, metavar="S", help="of those draws (default: 0)")
     estimate.add_argument(
         "--hessian",
         choices=["auto", "exact"],
@@ -50,6 +56,10 @@ def _parser() -> argparse.ArgumentParser:
     estimate.add_argument("--max-steps", type=int, default=200, metavar="N", help="Newton steps (default: 200)")
     simulate = on_model("simulate", "draw a day, or a path, for each person")
     simulate.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    study = commands.add_parser("study", help="measure the estimators' errors on simulated data")
+    study.add_argument("design", metavar="STUDY", help="a study file, or a folder with a study.toml")
+    study.add_argument("--out", default="results", metavar="DIR", help="where to write (default: results)")
+    study.add_argument("--threads", type=int, metavar="N", help="worker processes (default: one a core)")
     return parser
 
 
@@ -66,20 +76,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"logsum {command}: out of memory. Try fewer --threads, or a longer step.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted." + " Run the same command to resume." * (command == "estimate"), file=sys.stderr)
+        print("Interrupted." + " Run the same command to resume." * (command in ("estimate", "study")), file=sys.stderr)
         return 130
-    print(
-        f"Wrote {result}"
-        if command == "example"
-        else f"{result}\nWrote {', '.join(result.files())} in {arguments['out']}"
-    )
+    print(f"Wrote {result}" if command == "example" else f"{result}\nWrote its files in {arguments['out']}")
     return 0
 
 
 def run() -> NoReturn:
     # Importing pandas and Numba makes many objects that live to the end. Searching them for cycles, then and at
     # exit, would be a fifth of a short command's time.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(100_000)
     status = main()
     gc.freeze()
     sys.exit(status)

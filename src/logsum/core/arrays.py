@@ -21,3 +21,13 @@ def rows_by(labels: Ints, count: int) -> list[Ints]:
     """The rows that have each label from 0 to count - 1."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.searchsorted(labels[order], np.arange(1, count)))
+
+
+def cluster_sums(rows: Floats, clusters: Ints | None) -> Floats:
+    """Without clusters, each row is its own."""
+    return rows if clusters is None else np.column_stack([np.bincount(clusters, column) for column in rows.T])
+
+
+def evenly(values: Array, count: int) -> Array:
+    """`count` of the values, spread over them all, with repeats if there are fewer."""
+    return values[(2 * np.arange(count) + 1) * len(values) // (2 * count)]

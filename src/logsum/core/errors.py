@@ -46,7 +46,8 @@ class RangeError(InputError):
 
 
 class NoEstimateError(LogsumError):
-    """A fit without an estimate. `reason` is "not identified", "no finite maximum" or "not converged"."""
+    """A fit without an estimate. `reason` is "not identified", "no finite maximum", "not converged" or
+    "weight collapse"."""
 
     def __init__(self, reason: str, parameters: Sequence[str], detail: str) -> None:
         super().__init__(reason, parameters, detail)

@@ -26,6 +26,7 @@ class Information:
     clustered: Floats  # sum of g g', where g sums w s over a cluster
     draws: int = 0  # of plans, where these are not exact
     error: float = 0.0  # then the largest relative standard deviation of a standard error
+    sampling: Floats | None = None  # the variance that drawn plans add to the gradient, beyond what `hessian` shows
 
 
 class Likelihood(Protocol):

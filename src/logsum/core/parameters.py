@@ -48,6 +48,11 @@ class Parameters:
     def theta(self) -> Floats:
         return np.array([parameter.value for parameter in self.free], float)
 
+    @property
+    def bounds(self) -> Floats:
+        """[lower or upper, free parameter]"""
+        return np.array([(parameter.lower, parameter.upper) for parameter in self.free], float).reshape(-1, 2).T
+
     def with_values(self, values: Mapping[str, object], faults: Faults) -> "Parameters":
         changed = dict(self.by_name)
         for name, value in values.items():

@@ -1,9 +1,11 @@
 """What the commands need of a kind of model, beyond its likelihood."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from logsum.core.arrays import Array, Floats
 from logsum.core.likelihood import Likelihood
+from logsum.core.sampling import Sampler
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +54,8 @@ class Observed(People, Protocol):
 
     def likelihood(self) -> Likelihood: ...
 
+    def sampler(self) -> Sampler: ...
+
 
 class Population(People, Protocol):
     """A model with the persons to simulate."""
@@ -61,3 +65,6 @@ class Population(People, Protocol):
         """The table whose layout simulations have."""
 
     def simulate(self, theta: Floats, seed: int) -> "pd.DataFrame": ...
+
+    def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
+        """Simulate `size` persons like these, and return their likelihood and a way to their sampler."""

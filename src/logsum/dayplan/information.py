@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats
+from logsum.core.arrays import Floats, cluster_sums
 from logsum.core.likelihood import Information
 from logsum.dayplan.columns import EXTRA_COLUMNS
 from logsum.dayplan.moments import Drawing, Moments
@@ -52,9 +52,7 @@ def measure_information(
         estimate = _made_exact(sample, theta, estimate, guide, directions[:, uncertain])
     scores = sample.features[:, :-EXTRA_COLUMNS] - estimate.expected[sample.groups]
     weighted = sample.weights[:, None] * scores
-    by_cluster = (
-        weighted if sample.clusters is None else pd.DataFrame(weighted).groupby(sample.clusters).sum().to_numpy()
-    )
+    by_cluster = cluster_sums(weighted, sample.clusters)
     return Information(
         estimate.log_likelihood,
         estimate.hessian - lost,

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints, ranks_within
+from logsum.core.arrays import Array, Bools, Floats, Ints, ranks_within
 from logsum.core.formula.tree import variable
 from logsum.dayplan.audit import audit
 from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_of
@@ -113,11 +113,11 @@ class DayPlanModel:
                 np.add.at(cells, rows + column, scope.value(term.feature, known))
             np.add.at(cells, rows + (self.columns + SLACK), scope.value(variable("slack")))
 
-    def simulate(self, theta: Floats, persons: Ints, seed: int) -> Plans:
+    def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int) -> Plans:
         """One day for each of `persons`, who must have one. It depends on the seed and their id alone."""
         groups = self.engine.group_of[persons]
         counts, members = np.bincount(groups, minlength=self.group_count), np.argsort(groups, kind="stable")
-        starts, keys = np.cumsum(counts) - counts, stream_keys(self.world.person_ids[persons])
+        starts, keys = np.cumsum(counts) - counts, stream_keys(ids)
 
         def members_of(groups: Ints) -> Ints:
             return members[np.repeat(starts[groups], counts[groups]) + ranks_within(counts[groups])]

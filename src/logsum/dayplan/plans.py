@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Bools, Ints
+from logsum.core.arrays import Ints, ranks_within
 from logsum.core.clock import format_clock
 from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
 from logsum.dayplan.world import World
@@ -17,10 +17,12 @@ class Plans:
     persons: Ints  # [plan] its person, or one alike in every way that the model reads
     trips: Ints  # [trip, column] by plan, then by departure; times are steps
 
-    def select(self, kept: Bools) -> "Plans":
-        trips = self.trips[kept[self.trips[:, PLAN]]]
-        trips[:, PLAN] = (np.cumsum(kept) - 1)[trips[:, PLAN]]
-        return Plans(self.persons[kept], trips)
+    def take(self, plans: Ints) -> "Plans":
+        counts = np.bincount(self.trips[:, PLAN], minlength=len(self.persons))
+        starts, counts = (np.cumsum(counts) - counts)[plans], counts[plans]
+        trips = self.trips[np.repeat(starts, counts) + ranks_within(counts)]
+        trips[:, PLAN] = np.repeat(np.arange(len(plans)), counts)
+        return Plans(self.persons[plans], trips)
 
     def between(self, first: int, end: int) -> "Plans":
         column = self.trips[:, PLAN]

@@ -1,17 +1,19 @@
 """A day-plan model with its diaries, or with its persons alone, as the commands see it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Floats, Ints, evenly
 from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
 from logsum.core.errors import Faults, InputError
 from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Scores
+from logsum.core.sampling import Sampler
 from logsum.dayplan.chains import Chains
 from logsum.dayplan.columns import coefficients
 from logsum.dayplan.diaries import open_trips, read_diaries
@@ -50,7 +52,9 @@ class ObservedDays:
             self.model = DayPlanModel(world)
         faults.raise_any()
         note_impossible(self.model, np.flatnonzero(self.causes.infeasible), self.causes)
-        self.matched = Plans(np.arange(len(world.person_ids)), found.trips).select(~self.causes.infeasible)
+        self.matched = Plans(np.arange(len(world.person_ids)), found.trips).take(
+            np.flatnonzero(~self.causes.infeasible)
+        )
         self.count, self.edges = len(self.matched.persons), found.edges
         self.widened = found.widened if spec.depart_resolution else None
 
@@ -86,6 +90,9 @@ class ObservedDays:
         nearest, chains = DayPlanLikelihood(self._sample()), self._chains()
         return RoundedLikelihood(nearest, chains) if chains else nearest
 
+    def sampler(self) -> Sampler:
+        return _sampler(self._sample(), self.matched)
+
 
 def _is_own_output(table: Table, trips: Ints, spec: Spec) -> bool:
     """Simulated days may heap, as under an hourly timetable. They are known by arriving just when the model says."""
@@ -108,4 +115,17 @@ class Residents:
         note_impossible(self.model, np.arange(len(self.person_ids)), self.causes)
 
     def simulate(self, theta: Floats, seed: int) -> pd.DataFrame:
-        return self.model.simulate(theta, np.flatnonzero(~self.causes.infeasible), seed).to_frame(self.model.world)
+        persons = np.flatnonzero(~self.causes.infeasible)
+        return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.model.world)
+
+    def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
+        persons = evenly(np.flatnonzero(~self.causes.infeasible), size)
+        plans = self.model.simulate(theta, persons, np.arange(size), seed)
+        sample = Sample(self.model, persons, self.model.features(plans), np.ones(size), None)
+        return DayPlanLikelihood(sample), partial(_sampler, sample, plans)
+
+
+def _sampler(sample: Sample, plans: Plans) -> Sampler:
+    from logsum.dayplan.sampler import DayPlanSampler
+
+    return DayPlanSampler(sample, plans)

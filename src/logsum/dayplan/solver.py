@@ -110,8 +110,13 @@ class Solver:
         masses: Floats | None = None,
         draws: Draws | None = None,
         every_flow: bool = False,
+        visit: Callable[[tuple[Any, ...], Ints], None] | None = None,
     ) -> None:
-        """With `masses` [group], also find the flows: those that a gradient needs, or with `every_flow` all."""
+        """With `masses` [group], also find the flows: those that a gradient needs, or with `every_flow` all.
+
+        `visit` gets the kernels' arguments and the groups of each batch, while its values are in the workspace.
+        """
+        self.visit = visit
         self.engine, self.workspaces, self.coefficients = engine, workspaces, coefficients
         self.masses, self.draws, self.every_flow, self.day = masses, draws, every_flow, engine.day
         if every_flow:
@@ -123,13 +128,12 @@ class Solver:
         self._personal = lru_cache(thread_count() + 1)(self._weigh_cohort)
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
-        """Solve every task, and `finish` it on the same thread."""
+        """Solve every task, and `finish` it on the same thread. A solver does this once."""
         try:
             threads = self.engine.threads_for(max((task.width for task in tasks), default=1))
             yield from tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
         finally:  # the caches refer back to self, and would otherwise wait for the garbage collector
-            self._links.cache_clear()
-            self._personal.cache_clear()
+            del self._links, self._personal
 
     def _weigh_links(self, structure: int, tastes: tuple[int, ...]) -> tuple[LinkTerms, _Factors]:
         terms = self.engine.link_terms(structure, tastes)
@@ -180,12 +184,15 @@ class Solver:
             elif not (highest <= _HIGHEST and total.max() <= _HIGHEST):
                 return None
             elif faint or lowest < _LOWEST:
-                if task.tail or sweep_backward(*arguments, _FLOOR * highest)[1] > 1e3 * highest:
+                # A visit may raise what underflowed to a power, or follow a plan through it.
+                if task.tail or self.visit or sweep_backward(*arguments, _FLOOR * highest)[1] > 1e3 * highest:
                     return None
                 if not (floats[TOTAL, : job.filled] <= total * (1 + 1e-13)).all():
                     return None
                 sweep_backward(*arguments, 0.0)
             totals.append(total)
+            if self.visit:
+                self.visit((*head, weights, job.batch), groups[: job.filled])
             if self.draws:
                 counts = self.draws.counts[groups[: job.filled]]
                 trips += self._draw((*head, weights, job.batch), groups[: job.filled], counts, drawn)

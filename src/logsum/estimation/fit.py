@@ -45,11 +45,18 @@ def maximise(
     return _Fitting(likelihood, parameters, most_steps, checkpoint).run(exact_hessian)
 
 
+def best_start(likelihood: Likelihood, judge: Likelihood, parameters: Parameters) -> Floats:
+    starts = likelihood.starts(np.clip(parameters.theta, *parameters.bounds), parameters.bounds)
+    if all((start == starts[0]).all() for start in starts):
+        return starts[0]
+    return max(starts, key=lambda start: value_at(judge, start))
+
+
 class _Fitting:
     def __init__(self, likelihood: Likelihood, parameters: Parameters, most_steps: int, path: Path | None) -> None:
         self.likelihood, self.names, self.most_steps = likelihood, np.array(parameters.names, object), most_steps
-        self.lower, self.upper = np.array([(p.lower, p.upper) for p in parameters.free]).T
-        self.start = np.clip(parameters.theta, self.lower, self.upper)
+        self.lower, self.upper = parameters.bounds
+        self.parameters = parameters
         self.stages = [*likelihood.warm_ups(), likelihood]
         self.evaluations, self.saved_at = 0, time.monotonic()
         self.gentle = np.zeros(len(self.names), bool)  # moved to a bound that the likelihood rises to unnoticeably
@@ -80,11 +87,7 @@ class _Fitting:
 
     def begun(self) -> tuple[int, Search, Point]:
         describe(self.label(0))
-        starts = self.likelihood.starts(self.start, np.array([self.lower, self.upper]))
-        theta = starts[0]
-        if any((other != theta).any() for other in starts):
-            self.evaluations += len(starts)
-            theta = max(starts, key=lambda start: value_at(self.stages[0], start))
+        theta = best_start(self.likelihood, self.stages[0], self.parameters)
         search = self.search(0, theta)
         return 0, search, search.begin(theta, _FIRST_RADIUS)
 
@@ -200,6 +203,12 @@ def _covariances(information: Information, at_bound: Bools, scale: Floats) -> di
                 break
         return result
 
-    bread = inverse(information.hessian)
-    robust = np.nan_to_num(bread) @ information.clustered @ np.nan_to_num(bread) + 0 * bread
-    return {"hessian": bread, "bhhh": inverse(information.outer), "robust": robust}
+    def sandwich(bread: Floats, filling: Floats) -> Floats:
+        return np.nan_to_num(bread) @ filling @ np.nan_to_num(bread) + 0 * bread
+
+    bread, sampling = inverse(information.hessian), information.sampling
+    robust = sandwich(bread, information.clustered)
+    if sampling is None:
+        return {"hessian": bread, "bhhh": inverse(information.outer), "robust": robust}
+    bhhh = sandwich(inverse(information.outer - sampling), information.outer)
+    return {"hessian": bread + sandwich(bread, sampling), "bhhh": bhhh, "robust": robust}

@@ -9,4 +9,6 @@ EXAMPLES = {
     "trellis": "a table model with 32 paths",
     "bus": "bus-engine replacement",
     "routes": "route choice on a grid with cycles",
+    "study": "the published study of the estimators on smallnet, and two more",
+    "study-grid": "a study on the grid",
 }

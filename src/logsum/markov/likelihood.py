@@ -4,9 +4,8 @@ import hashlib
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Floats, Ints, cluster_sums
 from logsum.core.likelihood import Evaluation, Information
 from logsum.markov.existence import leave_divergence
 from logsum.markov.model import MarkovModel
@@ -52,8 +51,8 @@ class MarkovLikelihood:
         return Evaluation(float(terms.log_likelihoods.sum()), terms.scores.sum(axis=0), matrix)
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
-        terms, count = self.terms(theta), len(self.person)
-        by_person = sparse.csr_array((np.ones(count), (self.person, np.arange(count)))) @ terms.scores
+        terms = self.terms(theta)
+        by_person = cluster_sums(terms.scores, self.person)
         outer, clustered = (scores.T @ scores for scores in (terms.scores, by_person))
         return Information(float(terms.log_likelihoods.sum()), (terms.hessian + terms.hessian.T) / 2, outer, clustered)
 

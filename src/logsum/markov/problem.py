@@ -1,21 +1,23 @@
 """A table model with its observations, as the commands see it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints, evenly
 from logsum.core.causes import Causes
 from logsum.core.errors import Faults, InputError, suggestion
 from logsum.core.problem import Scores
 from logsum.io.ids import Lookup, as_labels, canonical, stream_keys
 from logsum.io.tables import open_source
-from logsum.markov.draws import draw_paths
+from logsum.markov.draws import Walkers, draw_paths
 from logsum.markov.likelihood import MarkovLikelihood
 from logsum.markov.model import MarkovModel
 from logsum.markov.process import ANY_END
+from logsum.markov.sampler import PathSampler
 from logsum.markov.spec import MarkovSpec
 from logsum.markov.tables import find_choices, load_process
 
@@ -138,6 +140,9 @@ class ObservedChoices(_Observations):
         rows = self.rows
         return MarkovLikelihood(self.model, self.person[rows], self.choice[rows], self.goal_index, self.period[rows])
 
+    def sampler(self) -> PathSampler:
+        return PathSampler(self.likelihood(), self.person_ids)
+
     def score(self, theta: Floats) -> Scores:
         terms = self.likelihood().terms(theta)
         _, first, person = np.unique(self.person[self.rows], return_index=True, return_inverse=True)
@@ -145,7 +150,7 @@ class ObservedChoices(_Observations):
         return Scores(float(by_person.sum()), terms.scores.sum(axis=0), terms.logsums[first], by_person)
 
 
-class Walkers(_Observations):
+class Starters(_Observations):
     """Each person of the observations, at their first state."""
 
     table_name = "observations"
@@ -161,14 +166,24 @@ class Walkers(_Observations):
         self.fail(dead, "a first state is a dead end", "state {state} is a dead end")
 
     def simulate(self, theta: Floats, seed: int) -> pd.DataFrame:
-        process, rows = self.process, self.kept(self.first)
-        model, goal = self.model_for(rows)
+        rows = self.kept(self.first)
+        _, _, (walker, choices, periods) = self._walk(theta, rows, self.person_ids[self.person[rows]], seed)
+        return self.frame(rows[walker], choices, periods)
+
+    def experiment(self, theta: Floats, size: int, seed: int) -> tuple[MarkovLikelihood, Callable[[], PathSampler]]:
+        model, goal, (walker, choices, periods) = self._walk(
+            theta, evenly(self.kept(self.first), size), np.arange(size), seed
+        )
+        likelihood = MarkovLikelihood(model, walker, choices, goal[walker], periods * bool(self.process.horizon))
+        return likelihood, partial(PathSampler, likelihood, np.arange(size))
+
+    def _walk(self, theta: Floats, rows: Ints, ids: Array, seed: int) -> tuple[MarkovModel, Ints, tuple[Ints, ...]]:
+        process, (model, goal) = self.process, self.model_for(rows)
         if process.horizon:
             most = process.horizon - self.period[rows]
         elif process.discount < 1 and not process.acyclic:  # it may never end
             most = np.bincount(self.person)[self.person[rows]]
         else:
             most = np.full(len(rows), np.inf)
-        keys = stream_keys(self.person_ids[self.person[rows]])
-        walker, choices, periods = draw_paths(model, theta, keys, seed, self.state[rows], goal, self.period[rows], most)
-        return self.frame(rows[walker], choices, periods)
+        walkers = Walkers(stream_keys(ids), self.state[rows], goal, self.period[rows], most)
+        return model, goal, draw_paths(model, theta, walkers, seed)

@@ -30,6 +30,16 @@ def showing_progress(label: str, wanted: bool | None) -> Iterator[None]:
             _bar.reset(token)
 
 
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """For work that is one step of something with a bar of its own."""
+    token = _bar.set(None)
+    try:
+        yield
+    finally:
+        _bar.reset(token)
+
+
 def describe(label: str) -> None:
     if (bar := _bar.get()) is not None:
         bar.set_description_str(label, refresh=False)

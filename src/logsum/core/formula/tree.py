@@ -93,24 +93,24 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 def evaluate(node: Node, lookup: Callable[[str], Any], known: Mapping[Node, Floats] | None = None) -> Floats:
     """The value of `node`, broadcast over what `lookup` gives for its variables. `known` holds ready subtrees."""
-
-    def value(node: Node) -> Any:
-        if known and node in known:
-            return known[node]
-        match node.op:
-            case "number":
-                return node.value
-            case "text":
-                return text_code(node.value)
-            case "variable":
-                return lookup(node.value)
-            case "curve":
-                at = value(node.args[0])
-                return np.where(np.isnan(at), np.nan, np.interp(at, *node.value))
-        return OPERATIONS[node.op](*map(value, node.args))
-
     with np.errstate(all="ignore"):
-        return np.asarray(value(node), float)
+        return np.asarray(_value(node, lookup, known), float)
+
+
+def _value(node: Node, lookup: Callable[[str], Any], known: Mapping[Node, Floats] | None) -> Any:
+    if known and node in known:
+        return known[node]
+    match node.op:
+        case "number":
+            return node.value
+        case "text":
+            return text_code(node.value)
+        case "variable":
+            return lookup(node.value)
+    args = [_value(arg, lookup, known) for arg in node.args]
+    if node.op == "curve":
+        return np.where(np.isnan(args[0]), np.nan, np.interp(args[0], *node.value))
+    return OPERATIONS[node.op](*args)
 
 
 def apply(op: str, *args: Node, value: Any = None) -> Node:

@@ -69,8 +69,16 @@ def _share(space: Array, value: float, inverse: float) -> float:
 
 
 @inline
-def _weight(space: Array, shared: Floats, at: Cursor, zone: int, lane: int) -> float:
+def lane_weight(space: Array, shared: Floats, at: Cursor, zone: int, lane: int) -> float:
     return _times(space, shared[at[0] + zone * at[1]], peek(space, at[2] + zone * at[3], lane))
+
+
+@inline
+def may_take(day: Trellis, batch: Batch, carrier: int, activity: int, layer: int, k: int) -> bool:
+    """On leaving a stay into `layer`; home leaves into every tour of its state."""
+    target = layer - layer % day.tours + day.carriers[carrier, TOUR]
+    fits = day.carriers[carrier, FROM_HOME] > 0 if activity == 0 else target == layer
+    return fits and batch.running[carrier] and batch.window[target, 0] <= k
 
 
 @kernel
@@ -135,11 +143,11 @@ def _draw_end(
     rate = (rate[0] + place * rate[1], shared_stride, rate[2] + place * rate[3], personal_stride)  # now along k
     for age in range(ages):
         k = begun + age
-        factor = _weight(space, shared, rate, k, lane)
+        factor = lane_weight(space, shared, rate, k, lane)
         leave = peek(space, exit_row(day, at, batch.window, layer, activity, k + 1) + place, source)
         if timed:
-            ageing = _weight(space, shared, locate(day.slots, slot + AGE, tour, state, k, age), place, lane)
-            can_end = _weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0, lane)
+            ageing = lane_weight(space, shared, locate(day.slots, slot + AGE, tour, state, k, age), place, lane)
+            can_end = lane_weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0, lane)
             factor, leave = _times(space, factor, ageing), _times(space, leave, can_end)
         mass = _times(space, mass, factor)
         share = _share(space, leave, mass)
@@ -175,12 +183,11 @@ def _draw_trip(
         for carrier in range(len(day.carriers)):
             target = untoured + day.carriers[carrier, TOUR]
             table = links.table_at[carrier, k]
-            fits = day.carriers[carrier, FROM_HOME] > 0 if activity == 0 else target == first_layer
-            if not fits or not batch.running[carrier]:
+            if not may_take(day, batch, carrier, activity, first_layer, k):
                 continue
-            if k < batch.window[target, 0] or steps > min(links.tables[table, LONGEST], batch.window[target, 1] - k):
+            if steps > min(links.tables[table, LONGEST], batch.window[target, 1] - k):
                 continue
-            factor = _weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0, lane)
+            factor = lane_weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0, lane)
             if factor == (-math.inf if in_logs(space) else 0.0):
                 continue
             scale = _times(space, factor, inverse)
@@ -229,7 +236,7 @@ def _draw_activity(
             locate(day.slots, SLOTS_PER_ACTIVITY * activity + START, tour, state, k, 0),
         )
         value = peek(space, at.stay[layer, activity] + k * extent(day, at, activity)[1] + place, source)
-        share = _share(space, _times(space, _weight(space, shared, cursor, place, lane), value), inverse)
+        share = _share(space, _times(space, lane_weight(space, shared, cursor, place, lane), value), inverse)
         if share > 0:
             chosen, left = activity, left - share
             if left < 0:

@@ -1,0 +1,92 @@
+"""The study of the estimators' errors."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from logsum.api.loading import ModelInput, read_toml
+from logsum.api.running import Folder, Run, running
+from logsum.experiments.design import Design, read_design
+from logsum.run.checkpoint import Checkpoint
+from logsum.run.progress import log, tracked
+from logsum.run.threads import thread_count, using_threads
+
+if TYPE_CHECKING:
+    from logsum.api.study_result import Study
+    from logsum.core.problem import Population
+
+_SAVE_EVERY = 2.0  # seconds
+_WRITES = ["study.json", "replications.csv", "report.html"]
+
+
+def study(
+    design: ModelInput, *, out: Folder | None = None, threads: int | None = None, progress: bool | None = None
+) -> Study:
+    """Simulate and fit many times, as a study file or the same as a dict says. With `out`, it resumes.
+
+    `threads` counts worker processes here. The numbers, apart from times, do not depend on it.
+    """
+    document, folder, _ = read_toml(design, "study.toml")
+    plan = read_design(document)
+    with running(
+        "study", (folder / plan.model).absolute(), None, out, _WRITES, {"threads": threads, "progress": progress}
+    ) as run:
+        from joblib import Parallel, delayed
+
+        from logsum.api.study_result import Study
+
+        people = run.population()
+        run.stop_if_infeasible(people)
+        likelihood, make_sampler = people.experiment(run.spec.parameters.theta, plan.size, 0)
+        if plan.sa_draws or plan.rl_draws:
+            make_sampler()  # refuses a model that cannot be sampled
+        fingerprint = hashlib.sha256(f"{likelihood.fingerprint()}{run.spec.parameters}{plan}".encode()).hexdigest()
+        checkpoint = None if out is None else Checkpoint(Path(out) / "study-checkpoint.json", fingerprint)
+        saved = checkpoint.load() if checkpoint else None
+        done: list[Any] = saved["replications"] if saved else []
+        if done:
+            log.warning("Resuming after %d replications.", len(done))
+        job, saved_at, left = _Job(run, plan), time.monotonic(), range(len(done), plan.replications)
+        workers = Parallel(max(1, min(thread_count(), len(left))), return_as="generator")
+        for rows in tracked(workers(delayed(_replicate)(job, number) for number in left), len(left)):
+            done.append(rows)
+            if checkpoint and time.monotonic() - saved_at >= _SAVE_EVERY:
+                checkpoint.save({"replications": done})
+                saved_at = time.monotonic()
+        result = Study.of(plan, [row for rows in done for row in rows], **run.facts(people))
+    if checkpoint is not None:
+        result.save(checkpoint.path.parent)
+        checkpoint.remove()
+    return result
+
+
+class _Job:
+    """Equal to its copies in other processes, so that each of those loads the model once."""
+
+    def __init__(self, run: Run, design: Design) -> None:
+        self.run, self.design, self.name = run, design, uuid4()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Job) and other.name == self.name
+
+
+@lru_cache(1)
+def _population(job: _Job) -> Population:
+    return job.run.population()
+
+
+def _replicate(job: _Job, number: int) -> list[Mapping[str, Any]]:
+    from logsum.experiments.replicate import replicate
+    from logsum.run.progress import without_progress
+
+    with using_threads(1), without_progress():
+        return list(replicate(job.design, _population(job), job.run.spec.parameters, number))

@@ -1,0 +1,129 @@
+"""The sampled estimators, and the proposals that they draw from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Floats
+from logsum.core.errors import InputError, NoEstimateError
+from logsum.core.likelihood import Likelihood
+from logsum.core.parameters import Parameters
+from logsum.core.sampling import Drawn, Sampler
+from logsum.core.streams import open_stream
+from logsum.estimation.drawn import DrawnLikelihood, Unbounded
+from logsum.estimation.fit import Fit, best_start, maximise
+from logsum.estimation.newton import Search
+from logsum.run.progress import describe, log
+from logsum.run.threads import memory_size
+
+_MOST_ROUNDS = 100
+_ROUND_DRAWS = 20  # at least
+_ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draws and diaries do not overlap
+
+
+@dataclass(frozen=True)
+class Sampling:
+    method: str  # "sa" or "rl"
+    draws: int
+    temperature: float = 1.0
+    proposal: str = "adaptive"
+    seed: int = 0
+    shared: bool = False  # persons who face the same choices get the same draws, which spoils the standard errors
+
+
+class SampledFitting:
+    def __init__(self, likelihood: Likelihood, sampler: Sampler, parameters: Parameters, most_steps: int = 200) -> None:
+        self.likelihood, self.sampler, self.parameters, self.most_steps = likelihood, sampler, parameters, most_steps
+        self.evaluations = 0
+
+    def run(self, how: Sampling) -> tuple[Fit, dict[str, Any]]:
+        """The fit, and what is known of its draws."""
+        theta, rounds = np.clip(self.parameters.theta, *self.parameters.bounds), 0
+        if how.proposal == "adaptive":
+            theta, rounds = self.adapt(how.draws, how.seed)
+        describe(f"{how.method}: drawing and fitting")
+        objective = self._objective(theta, how, 0)
+        fit = self._maximise(objective, how)
+        facts: dict[str, Any] = {
+            "draws": how.draws,
+            "temperature": how.temperature,
+            "proposal": how.proposal,
+            "seed": how.seed,
+        }
+        facts |= {"rounds": rounds} | objective.diagnostics(fit.theta)
+        if bias := facts.get("jensen_bias"):
+            bias["parameters"] = dict(zip(self.parameters.names, bias["parameters"].tolist(), strict=True))
+        return replace(fit, evaluations=self.evaluations), facts
+
+    def _objective(self, theta: Floats, how: Sampling, stream: int) -> DrawnLikelihood:
+        sampler = self.sampler
+        if (size := 32 * sampler.observed.size * how.draws) > memory_size() / 2:
+            raise InputError(f"{how.draws:,} draws a person need {size / 1e9:,.0f} GB of memory. Ask for fewer.")
+        seed = int(open_stream(np.array([stream], np.uint64), np.uint64(how.seed))[0])
+        if how.shared:
+            _, first, kind = np.unique(sampler.kinds, return_index=True, return_inverse=True)
+            common = sampler.draw(theta, how.temperature, how.draws, seed, first)
+            own = sampler.draw(theta, how.temperature, 1, seed, np.arange(len(kind)))
+            drawn = Drawn(common.features[kind], common.log_q[kind], own.observed_log_q)
+        else:
+            drawn = sampler.draw(theta, how.temperature, how.draws, seed, np.arange(len(sampler.weights)))
+        scale, metric = self.likelihood.scale, self.likelihood.metric
+        return DrawnLikelihood(sampler, drawn, how.method, theta, self.parameters.bounds, scale, metric)
+
+    def _maximise(self, objective: DrawnLikelihood, how: Sampling) -> Fit:
+        def advice() -> str:
+            size = objective.diagnostics(objective.origin)["effective_sample_size"]
+            changes = ["more --draws"]
+            changes += ["--temperature nearer 1"] * (how.temperature != 1) + ["--proposal adaptive"] * (
+                how.proposal == "fixed"
+            )
+            changes += ["--method sa"] * (how.method == "rl") + ["--method exact"]
+            found = f"At the proposal, the effective sample size is {size:.1f} of {how.draws:,} draws."
+            return f"{found} Try {', '.join(changes)}."
+
+        try:
+            fit = maximise(objective, self.parameters, most_steps=self.most_steps)
+        except Unbounded as error:
+            names = np.array(self.parameters.names)[error.loadings >= 0.1 * error.loadings.max()].tolist()
+            detail = "The observed plans lie beyond all mixes of the drawn ones, so the objective has no maximum. "
+            raise NoEstimateError("weight collapse", names, detail + advice()) from None
+        except NoEstimateError as error:
+            detail = f"{error.detail} Or the draws may be at fault. {advice()}"
+            raise NoEstimateError(error.reason, error.parameters, detail) from None
+        self.evaluations += fit.evaluations
+        return fit
+
+    def adapt(self, draws: int, seed: int) -> tuple[Floats, int]:
+        """Refit by `sa` and redraw, until an unpenalised maximum lies within its own noise of the proposal."""
+        theta, how = (
+            best_start(self.likelihood, self.likelihood, self.parameters),
+            Sampling("sa", max(draws, _ROUND_DRAWS), seed=seed),
+        )
+        penalty, failures = _ROUND_PENALTY * self.likelihood.scale**2, 0
+        for rounds in range(1, _MOST_ROUNDS + 1):
+            describe(f"adapting the proposal, round {rounds}")
+            objective = self._objective(theta, how, rounds)
+            lower, upper = self.parameters.bounds
+            search = Search(objective, objective.metric, lower, upper, theta, penalty)
+            start = search.begin(theta, 4.0)
+            first_value = start.value
+            point, moved, _ = search.climb(start, 0.1, self.most_steps, lambda _: None)
+            self.evaluations += search.evaluations
+            log.debug("round %d gains %.3g", rounds, point.value - first_value)
+            if 2 * (point.value - first_value) < len(theta):
+                try:
+                    return self._maximise(objective, how).theta, rounds
+                except NoEstimateError:
+                    if (failures := failures + 1) == 4:
+                        raise
+            theta = self._within_range(theta, moved)
+        raise NoEstimateError(
+            "not converged", self.parameters.names, f"The proposal still moves after {_MOST_ROUNDS} rounds."
+        )
+
+    def _within_range(self, theta: Floats, moved: Floats) -> Floats:
+        """Drawn plans know nothing of where the value ceases to exist, so shorten a move that goes there."""
+        while not self.sampler.can_draw(moved):
+            moved = (theta + moved) / 2
+        return moved

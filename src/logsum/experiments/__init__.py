@@ -1,0 +1,1 @@
+"""Replicated experiments that measure the error of each estimator."""

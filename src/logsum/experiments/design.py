@@ -1,0 +1,57 @@
+"""The study file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from logsum.core.errors import Faults
+from logsum.core.section import Section, is_number
+
+_KEYS = ["sizes", "size", "sa_draws", "rl_draws", "temperature", "sa_temperature", "proposal", "start"]
+
+
+@dataclass(frozen=True)
+class Design:
+    model: str
+    sizes: tuple[int, ...]  # N, for the exact estimator
+    size: int  # the N at which the sampled ones are compared with it
+    sa_draws: tuple[int, ...]
+    rl_draws: tuple[int, ...]
+    temperature: float  # of rl
+    sa_temperature: float
+    proposal: str
+    start: str
+    share_draws: bool  # in rl
+    replications: int
+    seed: int
+
+
+def read_design(document: Mapping[str, Any]) -> Design:
+    faults = Faults()
+    table = Section(document, "", faults).expect([*_KEYS, "share_draws", "replications", "seed"], required=["model"])
+
+    def counts(key: str, least: int = 1) -> tuple[int, ...]:
+        values = table.values(key)
+        if not all(is_number(value) and least <= value < 2**63 and value == int(value) for value in values):
+            table.fault(key, f"takes whole numbers of {least} or more.")
+            return ()
+        return tuple(sorted(set(map(int, values))))
+
+    sizes = counts("sizes")
+    size = (counts("size") or sizes or (200,))[-1]
+    design = Design(
+        model=table.text("model") or "",
+        sizes=tuple(sorted({*sizes, size})),
+        size=size,
+        sa_draws=counts("sa_draws"),
+        rl_draws=counts("rl_draws"),
+        temperature=table.number("temperature", 1, least=0.01),
+        sa_temperature=table.number("sa_temperature", 1, least=0.01),
+        proposal=table.choice("proposal", ("adaptive", "fixed"), "adaptive"),
+        start=table.choice("start", ("truth", "zeros"), "truth"),
+        share_draws=table.flag("share_draws"),
+        replications=(counts("replications", 2) or (30,))[0],
+        seed=(counts("seed", 0) or (0,))[0],
+    )
+    faults.raise_any()
+    return design

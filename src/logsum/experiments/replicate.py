@@ -1,0 +1,55 @@
+"""One replication: simulate at the true values, then fit by every method. Its number and the seed fix it."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from logsum.core.errors import Faults, NoEstimateError, RangeError
+from logsum.core.parameters import Parameters
+from logsum.core.problem import Population
+from logsum.estimation.fit import Fit, maximise
+from logsum.estimation.sampled import SampledFitting, Sampling
+from logsum.experiments.design import Design
+
+Row = dict[str, Any]
+
+
+def replicate(design: Design, people: Population, parameters: Parameters, number: int) -> list[Row]:
+    """A row for each fit and parameter. A failed fit has its reason, and no values."""
+    truth, rows = parameters.theta, []
+    if design.start == "zeros":
+        parameters = parameters.with_values(dict.fromkeys(parameters.names, 0.0), Faults())
+
+    def seed(*purpose: int) -> int:
+        return int(np.random.SeedSequence([design.seed, number, *purpose]).generate_state(1, np.uint64)[0])
+
+    def record(method: str, size: int, draws: int, fitting: Callable[[], Fit]) -> None:
+        begun, values, errors, outcome = time.perf_counter(), [None] * len(truth), [None] * len(truth), "converged"
+        try:
+            fit = fitting()
+            variances = fit.covariances["hessian"].diagonal()
+            values, errors = fit.theta.tolist(), [float(v**0.5) if v >= 0 else None for v in variances]  # type: ignore[misc]
+        except NoEstimateError as error:
+            outcome = error.reason
+        except RangeError:
+            outcome = "out of range"
+        facts = {"replication": number, "method": method, "size": size, "draws": draws, "outcome": outcome}
+        facts["seconds"] = time.perf_counter() - begun
+        for name, true, value, std_error in zip(parameters.names, truth.tolist(), values, errors, strict=True):
+            rows.append(facts | {"parameter": name, "truth": true, "value": value, "std_error": std_error})
+
+    for size in design.sizes:
+        likelihood, make_sampler = people.experiment(truth, size, seed(0, size))
+        record("exact", size, 0, partial(maximise, likelihood, parameters))
+        settings = [Sampling("sa", k, design.sa_temperature, design.proposal, seed(1, k)) for k in design.sa_draws]
+        settings += [
+            Sampling("rl", b, design.temperature, design.proposal, seed(2, b), design.share_draws)
+            for b in design.rl_draws
+        ]
+        for how in settings if size == design.size else ():
+            fitting = SampledFitting(likelihood, make_sampler(), parameters)
+            record(how.method, size, how.draws, lambda: fitting.run(how)[0])  # noqa: B023
+    return rows

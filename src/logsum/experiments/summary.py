@@ -1,0 +1,123 @@
+"""From replications to errors and scaling laws. Failed fits are counted, and never averaged in."""
+
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.arrays import Floats, Ints
+from logsum.experiments.design import Design
+
+POOLED = "(all)"
+_Z = 1.959964
+_RESAMPLES = 400
+
+
+class Law(NamedTuple):
+    name: str
+    method: str
+    axis: str
+    measure: Callable[[Floats, Floats], Floats]  # of estimates [setting, replication, parameter] and the exact ones
+
+
+def _excess(values: Floats, exact: Floats) -> Floats:
+    return np.nanvar(values - exact, axis=-2, ddof=1) / np.nanvar(exact, axis=-2, ddof=1)
+
+
+def _bias(values: Floats, exact: Floats) -> Floats:
+    return np.abs(np.nanmean(values - exact, axis=-2)) / np.nanstd(exact, axis=-2, ddof=1)
+
+
+LAWS = [
+    Law("exact variance against N", "exact", "size", lambda values, _: np.nanvar(values, axis=-2, ddof=1)),
+    Law("sa excess variance against K", "sa", "draws", _excess),
+    Law("rl excess variance against B", "rl", "draws", _excess),
+    Law("rl bias against B", "rl", "draws", _bias),
+]
+
+
+def _matrix(rows: pd.DataFrame, column: str) -> Floats:
+    """[replication, parameter] of one setting."""
+    return rows[column].to_numpy(float).reshape(rows["replication"].nunique(), -1)
+
+
+def _exact(replications: pd.DataFrame, size: int) -> Floats:
+    return _matrix(replications[(replications["method"] == "exact") & (replications["size"] == size)], "value")
+
+
+def summarise(replications: pd.DataFrame) -> pd.DataFrame:
+    """A row for each setting and parameter."""
+    tables = []
+    for (method, size, draws), rows in replications.groupby(["method", "size", "draws"], sort=True):
+        values, errors, truth = (_matrix(rows, column) for column in ("value", "std_error", "truth"))
+        exact, found = _exact(replications, size), np.isfinite(values[:, 0])
+        with warnings.catch_warnings(action="ignore"):  # a setting may have no fit at all
+            columns = {
+                "truth": truth[0],
+                "fits": int(found.sum()),
+                "share_with_maximum": found.mean(),
+                "bias": np.nanmean(values - truth, axis=0),
+                "sd": np.nanstd(values, axis=0, ddof=1),
+                "rmse": np.sqrt(np.nanmean((values - truth) ** 2, axis=0)),
+                "coverage": (np.abs(values - truth) <= _Z * errors)[found].mean(axis=0),
+                "variance_ratio": np.nanvar(values + 0 * exact, axis=0) / np.nanvar(exact + 0 * values, axis=0),
+                "excess_variance": _excess(values, exact),
+                "bias_against_exact": np.nanmean(values - exact, axis=0),
+                "seconds": rows["seconds"].median(),
+            }
+        setting = {"method": method, "size": size, "draws": draws, "parameter": rows["parameter"].unique()}
+        tables.append(pd.DataFrame(setting | columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def count_failures(replications: pd.DataFrame) -> pd.DataFrame:
+    fits = replications.drop_duplicates(["replication", "method", "size", "draws"])
+    failed = fits[fits["outcome"] != "converged"]
+    return failed.groupby(["method", "size", "draws", "outcome"]).size().rename("count").reset_index()
+
+
+def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
+    """Log-log slopes, each predicted to be -1, with 95% intervals from resampling the replications.
+
+    A setting counts if at least half of its fits have a maximum.
+    """
+    names, exact, found = [*replications["parameter"].unique(), POOLED], _exact(replications, design.size), []
+    for law in LAWS:
+        settings = {
+            x: _matrix(rows, "value")
+            for x, rows in replications[replications["method"] == law.method].groupby(law.axis)
+        }
+        if len(settings) < 2:
+            continue
+        usable = {x: values for x, values in settings.items() if np.isfinite(values[:, 0]).mean() >= 0.5}
+        slopes = low = high = fits = np.full(len(names), np.nan)
+        if len(usable) >= min(3, len(settings)):
+            x, values, rng = np.log(list(usable)), np.array(list(usable.values())), np.random.default_rng(design.seed)
+            with warnings.catch_warnings(action="ignore"):
+                slopes, fits = _line(law, x, values, exact, np.arange(len(exact)))
+                again = [
+                    _line(law, x, values, exact, rng.integers(len(exact), size=len(exact)))[0]
+                    for _ in range(_RESAMPLES)
+                ]
+                low, high = np.nanpercentile(again, [2.5, 97.5], axis=0)
+        verdict = np.select(
+            [~np.isfinite(slopes), np.abs(slopes + 1) <= 0.2, (low <= -0.8) & (high >= -1.2)],
+            ["unmeasurable", "holds", "inconclusive"],
+            "fails",
+        )
+        figures = {"slope": slopes, "prediction": -1.0, "low": low, "high": high, "r_squared": fits, "verdict": verdict}
+        found.append(pd.DataFrame({"law": law.name, "parameter": names} | figures))
+    return pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=["law", "parameter"])
+
+
+def _line(law: Law, x: Floats, values: Floats, exact: Floats, rows: Ints) -> tuple[Floats, Floats]:
+    """Slopes and R squared, for each parameter and pooled."""
+    measured = law.measure(values[:, rows], exact[rows])
+    # A bias may pass through 0, which a mean of logs would magnify.
+    pooled = np.log((measured**2).mean(axis=1)) / 2 if law.measure is _bias else np.log(measured).mean(axis=1)
+    y, x = np.column_stack([np.log(measured), pooled]), x - x.mean()
+    y -= y.mean(axis=0)
+    slopes = x @ y / (x @ x)
+    return slopes, slopes**2 * (x @ x) / (y**2).sum(axis=0)
