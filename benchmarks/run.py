@@ -8,6 +8,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import drawn_fit
 import large_tables
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("only", nargs="*", help="run just the rows whose label has one of these words")
 parser.add_argument("--sao-paulo", type=Path, help="the folder with the survey's files")
 parser.add_argument("--rust-bus", type=Path, help="a model folder with Rust's group 4")
-parser.add_argument("--econirl", help="a Python that has econirl, to time beside --rust-bus")
+parser.add_argument("--peers", help="a Python that has econirl, xlogit and larch, to time beside us")
 parser.add_argument("--keep", type=Path, help="a folder for the results of each estimation")
 ARGS = parser.parse_args()
 SCRATCH = tempfile.TemporaryDirectory()
@@ -106,6 +107,16 @@ def rounded(resolution, rounding):
     return measured
 
 
+def published_study():
+    return command("study", example("study") / "study.toml", "--out", OUT)
+
+
+def fit_on_draws():
+    seconds, notes = drawn_fit.measure(WORK, ARGS.peers)
+    NOTES.extend(notes)
+    return seconds, None
+
+
 def simulation():
     return command("simulate", example("city", 190_000), "--out", OUT, repeat=3)
 
@@ -124,8 +135,8 @@ def first_command():
 def rust_bus():
     if ARGS.rust_bus:
         seconds, _ = call(lambda: logsum.estimate(ARGS.rust_bus))
-        if ARGS.econirl:
-            printed = python(Path(__file__).with_name("peer_econirl.py"), ARGS.rust_bus, executable=ARGS.econirl)
+        if ARGS.peers:
+            printed = python(Path(__file__).with_name("peer_econirl.py"), ARGS.rust_bus, executable=ARGS.peers)
             peer = json.loads(printed.splitlines()[-1])
             NOTES.append(
                 f"econirl: {peer['seconds']:.2f} s, {peer['seconds'] / seconds:.0f} times ours; {peer['estimates']}"
@@ -150,6 +161,8 @@ ROWS = [  # label, target in Y, target in GB, measurement
     ("`grid`, 5,000 persons, rounded to the half hour", None, None, lambda: rounded(30, "nearest")),
     ("`grid`, 5,000 persons, rounded down to the hour", None, None, lambda: rounded(60, "down")),
     ("The README's first command, compiling included", 20, None, first_command),
+    ("The published study", 90, None, published_study),
+    ("The fit on drawn plans: 3,000 by 101 by 20, inside Python", None, None, fit_on_draws),
     ("Rust's buses: estimate, inside Python", 0.1, None, rust_bus),
     ("Route choice, 7,224 links, 450 goals: `estimate`", 10, None, routes),
     ("100,000 states, random moves, discount 0.9999: `estimate`", 30, 2, lambda: discounted("random", None, 0.9999)),
@@ -157,7 +170,8 @@ ROWS = [  # label, target in Y, target in GB, measurement
     ("100,000 states in a cube, discount 0.99: `estimate`", 30, 2, lambda: discounted("cube", (50, 50, 40), 0.99)),
 ]  # fmt: skip
 
-logsum.estimate(example("smallnet"))  # compiles
+logsum.estimate(example("smallnet"), method="sa", temperature=1.1)  # compiles
+logsum.estimate(example("routes"))
 Y = yardstick()
 print(f"Y = {Y:.3f} s on {os.cpu_count()} cores\n\n| Work | Time | Memory | Target | Met |\n|---|---|---|---|---|")
 for label, most_time, most_memory, measure in ROWS:
