@@ -115,9 +115,11 @@ def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
 def _line(law: Law, x: Floats, values: Floats, exact: Floats, rows: Ints) -> tuple[Floats, Floats]:
     """Slopes and R squared, for each parameter and pooled."""
     measured = law.measure(values[:, rows], exact[rows])
-    # A bias may pass through 0, which a mean of logs would magnify.
-    pooled = np.log((measured**2).mean(axis=1)) / 2 if law.measure is _bias else np.log(measured).mean(axis=1)
-    y, x = np.column_stack([np.log(measured), pooled]), x - x.mean()
+    # One heavy-tailed parameter would sway a mean. But a bias may be near 0, where its log is all noise.
+    logs = np.log(measured)
+    median = np.median(logs - logs.mean(axis=0), axis=1)
+    pooled = np.log((measured**2).mean(axis=1)) / 2 if law.measure is _bias else median
+    y, x = np.column_stack([logs, pooled]), x - x.mean()
     y -= y.mean(axis=0)
     slopes = x @ y / (x @ x)
     return slopes, slopes**2 * (x @ x) / (y**2).sum(axis=0)

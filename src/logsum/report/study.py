@@ -50,6 +50,7 @@ def study_page(
         if len(laws):
             page.heading("Scaling laws")
             page.text("A law holds if its log-log slope is within 0.2 of -1. Intervals are 95%, from resampling.")
+            page.text("Variances are pooled by their median over the parameters, and biases by their root mean square.")
             page.table(laws[laws["parameter"] == laws["parameter"].iloc[-1]].drop(columns="parameter"))
             page.table(laws, "Each parameter")
             page.text(
