@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -59,3 +60,8 @@ def test_long_work_shows_a_progress_bar(smallnet, monkeypatch, capsys):
     monkeypatch.setattr("logsum.run.progress._QUIET_SECONDS", 0)
     logsum.estimate(smallnet, progress=True)
     assert "%|" in capsys.readouterr().err
+
+
+def test_stored_results_still_open(smallnet):
+    score = logsum.score(smallnet, params=Path(__file__).parent / "stored/results-format-1.json")
+    assert score.log_likelihood == pytest.approx(-1520.8603131690288, rel=1e-12)
