@@ -137,7 +137,7 @@ def test_results_from_another_step_are_refused(smallnet):
     assert "estimated with step = 30" in faults(smallnet.edit("step = 30", "step = 15"), params=results)
 
 
-@pytest.mark.parametrize("value", [1e15, 1e307])
+@pytest.mark.parametrize("value", [1e15, 1e307, -1e307])
 def test_values_beyond_float64_are_refused_not_misreported(town, value):
     assert "floating-point" in faults(town, params={"visit_rate": value})
 

@@ -48,9 +48,10 @@ def diagnose(likelihood: Likelihood, theta: Floats, information: Information, te
         return direction, [information.log_likelihood - value_at(likelihood, theta + s * direction) for s in (1, -1)]
 
     unexplained = []
-    for unit in (
-        _sparse_basis(axes[:, weak]) + _sparse_basis(suspects)[: suspects.shape[1] * int((shares < 1e-3).any())]
-    ):
+    units = _sparse_basis(axes[:, weak])
+    if suspects.shape[1] > len(units):
+        units += _sparse_basis(suspects)
+    for unit in units:
         direction, (ahead, behind) = falls(unit)
         if max(abs(ahead), abs(behind)) < 1e-4:
             flat |= _involved(direction * likelihood.scale)
