@@ -17,6 +17,23 @@ def ranks_within(counts: Ints) -> Ints:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
+def ranges(starts: Ints, counts: Ints) -> Ints:
+    """start .. start + count - 1, for each pair in turn."""
+    return np.repeat(starts, counts) + ranks_within(counts)
+
+
+class Members:
+    """The rows that have each label from 0 to count - 1."""
+
+    def __init__(self, labels: Ints, count: int) -> None:
+        self.counts, self._order = np.bincount(labels, minlength=count), np.argsort(labels, kind="stable")
+        self._starts = np.cumsum(self.counts) - self.counts
+
+    def of(self, labels: Ints) -> Ints:
+        """The rows of each of these labels in turn."""
+        return self._order[ranges(self._starts[labels], self.counts[labels])]
+
+
 def rows_by(labels: Ints, count: int) -> list[Ints]:
     """The rows that have each label from 0 to count - 1."""
     order = np.argsort(labels, kind="stable")

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from logsum.core.arrays import Array, Bools, Floats, Ints, ranks_within
+from logsum.core.arrays import Array, Bools, Floats, Ints, Members
 from logsum.core.formula.tree import variable
 from logsum.dayplan.audit import audit
 from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_of
@@ -115,19 +115,14 @@ class DayPlanModel:
 
     def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int) -> Plans:
         """One day for each of `persons`, who must have one. It depends on the seed and their id alone."""
-        groups = self.engine.group_of[persons]
-        counts, members = np.bincount(groups, minlength=self.group_count), np.argsort(groups, kind="stable")
-        starts, keys = np.cumsum(counts) - counts, stream_keys(ids)
-
-        def members_of(groups: Ints) -> Ints:
-            return members[np.repeat(starts[groups], counts[groups]) + ranks_within(counts[groups])]
+        members, keys = Members(self.engine.group_of[persons], self.group_count), stream_keys(ids)
 
         def finish(solved: Solved) -> Ints:
             assert solved.plans is not None
             trips = solved.plans.trips
-            trips[:, PLAN] = members_of(solved.task.groups)[trips[:, PLAN]]
+            trips[:, PLAN] = members.of(solved.task.groups)[trips[:, PLAN]]
             return trips
 
-        draws = Draws(counts, lambda groups: keys[members_of(groups)], seed)
+        draws = Draws(members.counts, lambda groups: keys[members.of(groups)], seed)
         trips = np.concatenate(list(self.sweep(finish, theta, self.tasks_for(persons), draws=draws)))
         return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Ints, ranks_within
+from logsum.core.arrays import Ints, Members
 from logsum.core.clock import format_clock
 from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
 from logsum.dayplan.world import World
@@ -18,10 +18,9 @@ class Plans:
     trips: Ints  # [trip, column] by plan, then by departure; times are steps
 
     def take(self, plans: Ints) -> "Plans":
-        counts = np.bincount(self.trips[:, PLAN], minlength=len(self.persons))
-        starts, counts = (np.cumsum(counts) - counts)[plans], counts[plans]
-        trips = self.trips[np.repeat(starts, counts) + ranks_within(counts)]
-        trips[:, PLAN] = np.repeat(np.arange(len(plans)), counts)
+        members = Members(self.trips[:, PLAN], len(self.persons))
+        trips = self.trips[members.of(plans)]
+        trips[:, PLAN] = np.repeat(np.arange(len(plans)), members.counts[plans])
         return Plans(self.persons[plans], trips)
 
     def between(self, first: int, end: int) -> "Plans":

@@ -1,7 +1,7 @@
 """A day-plan model with its diaries, or with its persons alone, as the commands see it."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,7 @@ class ObservedDays:
     def plans(self) -> pd.DataFrame:
         return self.matched.to_frame(self.world)
 
+    @cached_property
     def _sample(self) -> Sample:
         persons, clusters = self.matched.persons, self.world.clusters
         if not (weights := self.world.weights[persons]).any():
@@ -78,7 +79,7 @@ class ObservedDays:
         return Chains(self.model, Edges.joined([*self.edges, at_home]), persons)
 
     def score(self, theta: Floats) -> Scores:
-        sample = self._sample()
+        sample = self._sample
         swept, utilities = sample.sweep(theta), sample.features @ coefficients(theta)
         gradient, logsums = swept.gradient, swept.logsums[sample.groups]
         if chains := self._chains():
@@ -87,11 +88,11 @@ class ObservedDays:
         return Scores(float(sample.weights @ (utilities - logsums)), gradient, logsums, utilities - logsums)
 
     def likelihood(self) -> Likelihood:
-        nearest, chains = DayPlanLikelihood(self._sample()), self._chains()
+        nearest, chains = DayPlanLikelihood(self._sample), self._chains()
         return RoundedLikelihood(nearest, chains) if chains else nearest
 
     def sampler(self) -> Sampler:
-        return _sampler(self._sample(), self.matched)
+        return _sampler(self._sample, self.matched)
 
 
 def _is_own_output(table: Table, trips: Ints, spec: Spec) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints, ranks_within
+from logsum.core.arrays import Floats, Ints, Members
 from logsum.core.sampling import Drawn
 from logsum.dayplan.columns import SLACK, coefficients
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
@@ -27,14 +27,11 @@ class DayPlanSampler:
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
         model, groups, utility = self.model, self.kinds[persons], coefficients(theta)[:SLACK]
-        sizes, members = np.bincount(groups, minlength=model.group_count), np.argsort(groups, kind="stable")
-        starts = np.cumsum(sizes) - sizes
+        members = Members(groups, model.group_count)
+        sizes, rows_of = members.counts, members.of
         drawn = Drawn(
             np.empty((len(persons), count, len(utility))), np.empty((len(persons), count)), np.empty(len(persons))
         )
-
-        def rows_of(groups: Ints) -> Ints:
-            return members[np.repeat(starts[groups], sizes[groups]) + ranks_within(sizes[groups])]
 
         def keys(groups: Ints) -> Any:
             return stream_keys(((persons[rows_of(groups)] << 32)[:, None] + np.arange(count)).ravel())

@@ -117,9 +117,8 @@ class Solver:
         `visit` gets the kernels' arguments and the groups of each batch, while its values are in the workspace.
         """
         self.visit = visit
-        _require_finite(
-            float(np.abs(coefficients).max()) * 1e100
-        )  # a utility of -inf would pass for an impossible plan
+        # A utility that overflowed to -inf would pass for an impossible plan.
+        _require_finite(float(np.abs(coefficients).max()) * 1e100)
         self.engine, self.workspaces, self.coefficients = engine, workspaces, coefficients
         self.masses, self.draws, self.every_flow, self.day = masses, draws, every_flow, engine.day
         if every_flow:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Array, Floats, Ints, ranks_within
+from logsum.core.arrays import Array, Floats, Ints, ranges
 from logsum.core.streams import open_stream, uniform
 from logsum.markov.model import MarkovModel
 from logsum.markov.process import Process
@@ -76,7 +76,7 @@ def draw_paths(
 
 def _spans(firsts: Ints, owners: Ints) -> tuple[Ints, Ints]:
     counts = firsts[owners + 1] - firsts[owners]
-    return counts, np.repeat(firsts[owners], counts) + ranks_within(counts)
+    return counts, ranges(firsts[owners], counts)
 
 
 def _pick(weights: Floats, counts: Ints, uniforms: Floats) -> Ints:
