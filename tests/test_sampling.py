@@ -141,6 +141,16 @@ def test_what_cannot_be_sampled_is_refused_by_name(example):
         logsum.estimate(example("town").edit("[parameters]", "depart_resolution = 30\n[parameters]"), method="rl")
 
 
+def test_a_sampled_estimate_never_lies_where_the_value_does_not_exist():
+    # Routes that go round twice on average, and a proposal that seldom does: its draws call for a gain per lap.
+    choices = pd.DataFrame({"state": "a", "action": ["round", "out"], "next": ["a", "end"], "lap": [1, 0]})
+    rows = [(person, "a", action) for person in range(300) for action in ["round"] * (person % 5) + ["out"]]
+    observations = pd.DataFrame(rows, columns=["person", "state", "action"])
+    model = {"markov": {"utility": "b * choice.lap"}, "parameters": {"b": -1.2}}
+    with pytest.raises(logsum.NoEstimateError, match="does not exist"):
+        logsum.estimate(model, method="rl", draws=20, proposal="fixed", choices=choices, observations=observations)
+
+
 def small_study(folder):
     settings = {"sizes": [100, 400], "sa_draws": [5, 20], "rl_draws": [1, 30], "temperature": 2, "proposal": "fixed"}
     return {"model": str(folder.path), "replications": 6} | settings

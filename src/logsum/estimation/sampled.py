@@ -11,6 +11,7 @@ from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
 from logsum.core.sampling import Drawn, Sampler
 from logsum.core.streams import open_stream
+from logsum.estimation.diagnosis import value_at
 from logsum.estimation.drawn import DrawnLikelihood, Unbounded
 from logsum.estimation.fit import Fit, best_start, maximise
 from logsum.estimation.newton import Search
@@ -18,6 +19,7 @@ from logsum.run.progress import describe, log
 from logsum.run.threads import memory_size
 
 _MOST_ROUNDS = 100
+_MOST_HALVINGS = 30
 _ROUND_DRAWS = 20  # at least
 _ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draws and diaries do not overlap
 
@@ -45,6 +47,11 @@ class SampledFitting:
         describe(f"{how.method}: drawing and fitting")
         objective = self._objective(theta, how, 0)
         fit = self._maximise(objective, how)
+        if not self.sampler.can_draw(fit.theta) and value_at(self.likelihood, fit.theta) == -np.inf:
+            detail = (
+                "The model's value does not exist at the maximum on these draws. Try more --draws, or --method exact."
+            )
+            raise NoEstimateError("not converged", self.parameters.names, detail)
         facts: dict[str, Any] = {
             "draws": how.draws,
             "temperature": how.temperature,
@@ -124,6 +131,7 @@ class SampledFitting:
 
     def _within_range(self, theta: Floats, moved: Floats) -> Floats:
         """Drawn plans know nothing of where the value ceases to exist, so shorten a move that goes there."""
-        while not self.sampler.can_draw(moved):
-            moved = (theta + moved) / 2
-        return moved
+        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+            if self.sampler.can_draw(shorter := moved if share == 1 else theta + share * (moved - theta)):
+                return shorter
+        return theta
