@@ -167,6 +167,7 @@ ROWS = [  # label, target in Y, target in GB, measurement
     ("Route choice, 7,224 links, 450 goals: `estimate`", 10, None, routes),
     ("100,000 states, random moves, discount 0.9999: `estimate`", 30, 2, lambda: discounted("random", None, 0.9999)),
     ("100,000 states on a plane, discount 0.99: `estimate`", 30, 2, lambda: discounted("plane", (400, 250), 0.99)),
+    ("The same plane, discount 0.9999: `estimate`", 30, 2, lambda: discounted("slow", (400, 250), 0.9999)),
     ("100,000 states in a cube, discount 0.99: `estimate`", 30, 2, lambda: discounted("cube", (50, 50, 40), 0.99)),
 ]  # fmt: skip
 
