@@ -8,7 +8,10 @@ import logsum
 from logsum.api.loading import read_model
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["core", "io", "run", "dayplan markov", "estimation", "experiments report examples", "api", "cli"]
+LAYERS = [
+    "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "experiments report examples",
+    "api drop7", "cli",
+]  # fmt: skip
 
 
 def test_imports_point_down():

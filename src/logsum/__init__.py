@@ -41,9 +41,12 @@ _HOMES = (
     "api.estimate_result",
     "api.study_result",
 )
+_LIBRARIES = ("drop7", "fitted", "importance", "search")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _LIBRARIES:
+        return import_module(f"logsum.{name}")
     for home in _HOMES if name in __all__ else ():
         if hasattr(module := import_module(f"logsum.{home}"), name):
             return getattr(module, name)
@@ -51,4 +54,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, *_LIBRARIES, "__version__"]

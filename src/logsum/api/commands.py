@@ -80,7 +80,8 @@ def estimate(
     method: Literal["exact", "sa", "rl"] = "exact",
     draws: int = 50,
     temperature: float = 1.0,
-    proposal: Literal["adaptive", "fixed"] = "adaptive",
+    proposal: Literal["adaptive", "fixed", "fitted"] = "adaptive",
+    floor: float | None = None,
     seed: int = 0,
     hessian: Literal["auto", "exact"] = "auto",
     max_steps: int = 200,
@@ -89,10 +90,14 @@ def estimate(
     """Maximum-likelihood estimates, starting from the model's values. Raises NoEstimateError where there are none.
 
     With `out`, an interrupted fit resumes from a checkpoint there. `hessian="exact"` insists on exact standard
-    errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal` and
-    `seed` are for the sampled methods, "sa" and "rl".
+    errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal`,
+    `floor` and `seed` are for the sampled methods, "sa" and "rl".
     """
-    choices = {"method": ["exact", "sa", "rl"], "proposal": ["adaptive", "fixed"], "hessian": ["auto", "exact"]}
+    choices = {
+        "method": ["exact", "sa", "rl"],
+        "proposal": ["adaptive", "fixed", "fitted"],
+        "hessian": ["auto", "exact"],
+    }
     for (name, known), value in zip(choices.items(), (method, proposal, hessian), strict=True):
         if value not in known:
             raise InputError(f'there is no {name} "{value}".{suggestion(value, known)}')
@@ -115,14 +120,17 @@ def estimate(
         checkpoint, likelihood = None if out is None else Path(out) / "checkpoint.json", observed.likelihood()
         if method == "exact":
             fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint), None
+            log_likelihood = fit.information.log_likelihood
         else:
             fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
-            fit, sampling = fitting.run(Sampling(method, int(draws), float(temperature), proposal, int(seed)))
+            how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor)
+            fit, sampling = fitting.run(how)
+            log_likelihood = math.nan if proposal == "fitted" else value_at(likelihood, fit.theta)
         result = Estimate.of(
             fit,
             parameters,
             robust=observed.leads_with_robust or method != "exact",
-            log_likelihood=fit.information.log_likelihood if sampling is None else value_at(likelihood, fit.theta),
+            log_likelihood=log_likelihood,
             method=method,
             sampling=sampling,
             persons=observed.causes.kept,

@@ -5,9 +5,10 @@ import gc
 import logging
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import logsum
+from logsum.cli import drop7
 from logsum.core.errors import InputError, NoEstimateError
 from logsum.examples import EXAMPLES
 
@@ -45,7 +46,12 @@ def _parser() -> argparse.ArgumentParser:
         "--draws", type=int, default=50, metavar="N", help="plans a person, for sa and rl (default: 50)"
     )
     estimate.add_argument("--temperature", type=float, default=1.0, metavar="T", help="of those draws (default: 1)")
-    estimate.add_argument("--proposal", choices=["adaptive", "fixed"], default="adaptive", help="default: adaptive")
+    estimate.add_argument(
+        "--proposal", choices=["adaptive", "fixed", "fitted"], default="adaptive", help="default: adaptive"
+    )
+    estimate.add_argument(
+        "--floor", type=float, metavar="GAMMA", help="for the fitted proposal: exploring decisions expected in a plan"
+    )
     estimate.add_argument("--seed", type=int, default=0, metavar="S", help="of those draws (default: 0)")
     estimate.add_argument(
         "--hessian",
@@ -60,7 +66,13 @@ def _parser() -> argparse.ArgumentParser:
     study.add_argument("design", metavar="STUDY", help="a study file, or a folder with a study.toml")
     study.add_argument("--out", default="results", metavar="DIR", help="where to write (default: results)")
     study.add_argument("--threads", type=int, metavar="N", help="worker processes (default: one a core)")
+    drop7.add_commands(commands)
     return parser
+
+
+def _run(command: str, arguments: dict[str, Any]) -> str:
+    result = getattr(logsum, command)(**arguments)
+    return f"Wrote {result}" if command == "example" else f"{result}\nWrote its files in {arguments['out']}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = arguments.pop("command")
     logging.basicConfig(format="%(message)s")
     try:
-        result = getattr(logsum, command)(**arguments)
+        report = drop7.run(**arguments) if command == "drop7" else _run(command, arguments)
     except (InputError, NoEstimateError) as error:
         print(f"logsum {command}: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 3
@@ -78,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted." + " Run the same command to resume." * (command in ("estimate", "study")), file=sys.stderr)
         return 130
-    print(f"Wrote {result}" if command == "example" else f"{result}\nWrote its files in {arguments['out']}")
+    print(report)
     return 0
 
 

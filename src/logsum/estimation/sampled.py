@@ -32,6 +32,7 @@ class Sampling:
     proposal: str = "adaptive"
     seed: int = 0
     shared: bool = False  # persons who face the same choices get the same draws, which spoils the standard errors
+    floor: float | None = None
 
 
 class SampledFitting:
