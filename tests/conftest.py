@@ -1,3 +1,4 @@
+import os
 import shutil
 import tomllib
 from pathlib import Path
@@ -76,3 +77,38 @@ def smallnet(example):
 @pytest.fixture
 def grid(example):
     return example("grid")
+
+
+@pytest.fixture(scope="session")
+def _browser():
+    names = (os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs Chromium on the PATH, or named in CHROMIUM, to open the reports")
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=quiet)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def open_page(_browser):
+    """Opens a report at a phone's width. A console error, a request, a broken image or a wide page fails the test."""
+    context, trouble = _browser.new_context(viewport={"width": 390, "height": 800}, offline=True), []
+
+    def opened(path):
+        page, address = context.new_page(), Path(path).absolute().as_uri()
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(str(error)))
+        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda r: r.url == address or r.url.startswith("data:") or trouble.append(r.url))
+        page.goto(address)
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        return page
+
+    yield opened
+    context.close()
+    assert not trouble

@@ -9,8 +9,8 @@ from logsum.api.loading import read_model
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "experiments report examples",
-    "api drop7", "cli",
+    "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "policy",
+    "experiments report examples", "api drop7", "cli",
 ]  # fmt: skip
 
 

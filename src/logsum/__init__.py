@@ -5,42 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from logsum.api.commands import check, estimate, score, simulate
+    from logsum.api.compare import Comparison, compare
     from logsum.api.estimate_result import Estimate
     from logsum.api.example import example
+    from logsum.api.export import export_matsim, export_omx
+    from logsum.api.export_result import Agents, Matrices
     from logsum.api.results import Check, Score, Simulation
     from logsum.api.study import study
     from logsum.api.study_result import Study
+    from logsum.api.validate import validate
+    from logsum.api.validate_result import Validation
+    from logsum.api.welfare import welfare
+    from logsum.api.welfare_result import Welfare
     from logsum.core.errors import InfeasibleError, InputError, LogsumError, NoEstimateError
 
 __version__ = "0.1.0"
 __all__ = [
-    "Check",
-    "Estimate",
-    "InfeasibleError",
-    "InputError",
-    "LogsumError",
-    "NoEstimateError",
-    "Score",
-    "Simulation",
-    "Study",
-    "check",
-    "estimate",
-    "example",
-    "score",
-    "simulate",
-    "study",
+    "Agents", "Check", "Comparison", "Estimate", "InfeasibleError", "InputError", "LogsumError", "Matrices",
+    "NoEstimateError", "Score", "Simulation", "Study", "Validation", "Welfare", "check", "compare", "estimate",
+    "example", "export_matsim", "export_omx", "score", "simulate", "study", "validate", "welfare",
 ]  # fmt: skip
 
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
 _HOMES = (
-    "core.errors",
-    "api.commands",
-    "api.example",
-    "api.study",
-    "api.results",
-    "api.estimate_result",
-    "api.study_result",
-)
+    "core.errors", "api.commands", "api.example", "api.welfare", "api.validate", "api.export", "api.study",
+    "api.compare", "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result",
+    "api.export_result", "api.study_result",
+)  # fmt: skip
 _LIBRARIES = ("drop7", "fitted", "importance", "search")
 
 

@@ -7,22 +7,20 @@ a Series, an Estimate, or a JSON file. With `out`, the command's files are writt
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from logsum.api.loading import ModelInput, ParamsInput
-from logsum.api.running import Folder, Options, running
+from logsum.api.running import Folder, Options, as_list, check_seed, running
 from logsum.core.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from logsum.api.estimate_result import Estimate
     from logsum.api.results import Check, Score, Simulation
 
-
-def _check_seed(seed: int) -> None:
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
-        raise InputError(f"the seed must be a whole number from 0 to 2**64 - 1, not {seed}.")
+_ESTIMATE_FILES = ["results.json", "infeasible.csv", "parameters.csv", "fit.csv", "tables.tex", "report.html"]
 
 
 def check(
@@ -85,6 +83,7 @@ def estimate(
     seed: int = 0,
     hessian: Literal["auto", "exact"] = "auto",
     max_steps: int = 200,
+    profile: str | Sequence[str] = (),
     **options: Unpack[Options],
 ) -> Estimate:
     """Maximum-likelihood estimates, starting from the model's values. Raises NoEstimateError where there are none.
@@ -92,6 +91,7 @@ def estimate(
     With `out`, an interrupted fit resumes from a checkpoint there. `hessian="exact"` insists on exact standard
     errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal`,
     `floor` and `seed` are for the sampled methods, "sa" and "rl".
+    `profile` names parameters to find the profile log-likelihood of.
     """
     choices = {
         "method": ["exact", "sa", "rl"],
@@ -101,10 +101,15 @@ def estimate(
     for (name, known), value in zip(choices.items(), (method, proposal, hessian), strict=True):
         if value not in known:
             raise InputError(f'there is no {name} "{value}".{suggestion(value, known)}')
-    _check_seed(seed)
+    check_seed(seed)
     if not (isinstance(draws, Integral) and draws >= 1 and 0 < temperature < math.inf):
         raise InputError(f"draws must be 1 or more and the temperature above 0, not {draws} and {temperature}.")
-    with running("estimate", model, params, out, ["results.json", "infeasible.csv"], options) as run:
+    with running("estimate", model, params, out, _ESTIMATE_FILES, options) as run:
+        for name in as_list(profile):
+            if name not in (free := run.spec.parameters.names):
+                raise InputError(f'profile: the model has no free parameter "{name}".{suggestion(name, free)}')
+            if method != "exact":
+                raise InputError(f"profile: {method} does not maximise the likelihood. Use --method exact.")
         if method != "exact" and getattr(run.spec, "depart_resolution", 0):
             raise InputError(
                 f"{method} needs one observed plan for each day, and depart_resolution above 0 stands for many. "
@@ -114,6 +119,7 @@ def estimate(
         from logsum.estimation.diagnosis import value_at
         from logsum.estimation.fit import maximise
         from logsum.estimation.sampled import SampledFitting, Sampling
+        from logsum.policy.diagnostics import at_zero, kept_and_dropped, profiles
 
         observed, parameters = run.observed(), run.spec.parameters
         run.stop_if_infeasible(observed, "`logsum check`")
@@ -136,6 +142,11 @@ def estimate(
             persons=observed.causes.kept,
             observations=observed.count,
             setting=run.spec.describe(),
+            log_likelihood_at_zero=math.nan if math.isnan(log_likelihood) else at_zero(observed, parameters),
+            **profiles(likelihood, parameters, fit, as_list(profile), observed.leads_with_robust),
+            kept_and_dropped=kept_and_dropped(observed),
+            identity=observed.identity(),
+            reader=run.spec.reader,
             **run.facts(observed),
         )
     if checkpoint is not None:
@@ -154,7 +165,7 @@ def simulate(
     **options: Unpack[Options],
 ) -> Simulation:
     """Draw one day or path for each person, exactly. It depends on the seed, the person's id and the model alone."""
-    _check_seed(seed)
+    check_seed(seed)
     with running("simulate", model, params, out, [], options) as run:
         from logsum.api.results import Simulation
 

@@ -8,9 +8,15 @@ import numpy as np
 import pandas as pd
 
 from logsum.api.loading import FORMAT
-from logsum.api.results import Result
+from logsum.api.results import Result, records
+from logsum.core.formula.parse import Formulas
+from logsum.core.formula.quantity import Quantity
+from logsum.core.identity import Identity
 from logsum.core.parameters import Parameters
 from logsum.estimation.fit import Fit
+from logsum.policy import summaries
+from logsum.policy.intervals import ratio_of
+from logsum.report.tables import shown
 
 ERRORS = {"hessian": "std_error", "bhhh": "bhhh_std_error", "robust": "robust_std_error"}
 
@@ -36,6 +42,12 @@ class Estimate(Result):
     leading_error: str  # the column that t-values use
     observations: int  # days, or choices
     setting: dict[str, Any]  # the model's [day] or [markov]
+    log_likelihood_at_zero: float  # with every free parameter at 0; NaN where that has no value
+    profiles: pd.DataFrame  # parameter, value, and the change in the log-likelihood
+    profile_intervals: pd.DataFrame
+    kept_and_dropped: pd.DataFrame | None
+    identity: Identity
+    reader: Formulas  # of the model file
     method: str = "exact"
     converged: bool = True
 
@@ -71,6 +83,29 @@ class Estimate(Result):
     def bic(self) -> float:
         return math.log(self.observations) * len(self.covariances["hessian"]) - 2 * self.log_likelihood
 
+    @property
+    def rho_squared(self) -> float:
+        return 1 - self.log_likelihood / (self.log_likelihood_at_zero or math.nan)
+
+    def ratio(self, formula: str) -> pd.Series:
+        """The value, std_error and 95% interval of a formula of the parameters, such as "60 * b_time / b_cost"."""
+        reader = self.reader.with_values(self.parameters["value"].to_dict())
+        return ratio_of(Quantity("ratio", formula, reader), self._leading_covariance).rename(formula)
+
+    @property
+    def _leading_covariance(self) -> pd.DataFrame:
+        return self.covariances["robust" if self.leading_error == ERRORS["robust"] else "hessian"]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {
+            "fit": pd.DataFrame(summaries.fit_facts(self.to_dict()).items(), columns=["measure", "value"]),
+            "parameters": summaries.parameter_table(self.parameters, self.leading_error),
+            "correlations": summaries.correlations(self._leading_covariance),
+            **({"profile_intervals": self.profile_intervals} if len(self.profile_intervals) else {}),
+        }
+        contrast = {} if self.kept_and_dropped is None else {"kept_and_dropped": self.kept_and_dropped}
+        return tables | super().tables() | contrast
+
     def to_dict(self) -> dict[str, Any]:
         """The content of results.json."""
         parameters = {
@@ -85,6 +120,10 @@ class Estimate(Result):
             "method": self.method,
             "converged": self.converged,
             "log_likelihood": _or_null(self.log_likelihood),
+            "log_likelihood_at_zero": _or_null(self.log_likelihood_at_zero),
+            "rho_squared": _or_null(self.rho_squared),
+            "aic": _or_null(self.aic),
+            "bic": _or_null(self.bic),
             **({"objective": self.objective, "sampling": self.sampling} if self.sampling else {}),
             **self._counts(self.persons),
             "observations": self.observations,
@@ -93,11 +132,47 @@ class Estimate(Result):
             "hessian": hessian if self.hessian_draws else {"source": "objective" if self.sampling else "exact"},
             "parameters": parameters,
             "covariance": {"names": list(self.covariances["hessian"].index), **matrices},
+            "leading_error": self.leading_error,
+            **({"profiles": self._profiles()} if len(self.profiles) else {}),
             **self.setting,
+            "identity": self.identity._asdict()
+            | {"sketch": [" ".join(map(repr, row)) for row in self.identity.sketch.tolist()]},
+        }
+
+    def _profiles(self) -> dict[str, Any]:
+        points = dict(list(self.profiles.groupby("parameter")))
+        return {
+            row["parameter"]: {
+                "low": row["low"],
+                "high": row["high"],
+                "points": records(points[row["parameter"]][["value", "change"]]),
+            }
+            for row in records(self.profile_intervals)
         }
 
     def files(self) -> dict[str, Any]:
-        return super().files() | {"results.json": self.to_dict()}
+        from logsum.report.estimate import estimate_page
+
+        tables, results = self.tables(), self.to_dict()
+        curves = summaries.curve_bands(
+            self.reader.parameters.curves, self.parameters["value"], self._leading_covariance
+        )
+        page = estimate_page(
+            tables,
+            summaries.convergence_facts(results),
+            self._notes(),
+            curves,
+            self.profiles,
+            self._headcount(self.persons, False),
+        )
+        written = {"results.json": results, "parameters.csv": tables["parameters"], "fit.csv": tables["fit"]}
+        return super().files() | written | {"tables.tex": self.to_latex().encode(), "report.html": page}
+
+    def _notes(self) -> list[str]:
+        notes = [f"t and p test the value 0, by the {self.leading_error.replace('_', ' ').replace('std', 'standard')}."]
+        return notes + ["At a bound they do not have their usual meaning, and are left out."] * bool(
+            self.parameters["at_bound"].any()
+        )
 
     def __repr__(self) -> str:
         errors = [self.leading_error, *(error for error in ERRORS.values() if error != self.leading_error)]
@@ -134,4 +209,8 @@ class Estimate(Result):
             if bias := drawn.get("jensen_bias"):
                 worst = (pd.Series(bias["parameters"]) / self.parameters[self.leading_error]).abs().max()
                 lines.append(f"The estimated Jensen bias is at most {worst:.2f} standard errors.")
+        lines += [
+            f"Profile 95% interval of {row.parameter}: {shown(row.low) or 'no end'} to {shown(row.high) or 'no end'}."
+            for row in self.profile_intervals.itertuples()
+        ]
         return "\n".join(lines)

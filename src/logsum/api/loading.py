@@ -2,12 +2,13 @@
 
 import json
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from logsum.api.scenario import anchored, extended
 from logsum.core.errors import InputError
 from logsum.dayplan.spec import Spec, read_spec
 from logsum.markov.spec import MarkovSpec, read_markov_spec
@@ -18,14 +19,22 @@ if TYPE_CHECKING:
     from logsum.api.estimate_result import Estimate
 
 ModelInput: TypeAlias = str | PathLike[str] | Mapping[str, Any]
-ParamsInput: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | pd.Series | Estimate | None"
+ParamsInput: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | pd.Series | Estimate | Params | None"
 FORMAT = 1  # of every JSON file that logsum writes
+_MOST_EXTENSIONS = 20
 
 
 @dataclass(frozen=True)
 class ModelFile:
     spec: Spec | MarkovSpec
     files: tuple[Path, ...]  # the model's own, which no command may overwrite
+
+
+@dataclass(frozen=True)
+class Params:
+    values: Mapping[str, object] = field(default_factory=dict)
+    results: Mapping[str, Any] | None = None  # the whole results.json, if that is what was given
+    files: tuple[Path, ...] = ()
 
 
 def read_toml(given: ModelInput, usual_name: str) -> tuple[Mapping[str, Any], Path, list[Path]]:
@@ -36,15 +45,36 @@ def read_toml(given: ModelInput, usual_name: str) -> tuple[Mapping[str, Any], Pa
     return _parse(path, tomllib.loads, "TOML"), path.absolute().parent, [path]
 
 
-def read_model(model: ModelInput, params: ParamsInput) -> ModelFile:
-    document, folder, files = read_toml(model, "model.toml")
-    values, step = _read_params(params)
+def read_document(
+    model: ModelInput, base: ModelInput | None = None, depth: int = 0
+) -> tuple[dict[str, Any], list[Path]]:
+    """A model file merged into those that it extends, and their paths. One that is not whole extends `base`."""
+    content, folder, files = read_toml(model, "model.toml")
+    document = anchored(content, folder)
+    whole = document.keys() >= {"day", "modes"} or document.keys() >= {"markov", "data", "parameters"}
+    parent = document.pop("extends", None if whole else base)
+    if parent is None:
+        return document, files
+    if not isinstance(parent, str | PathLike | Mapping):
+        raise InputError('extends: must be a model file in quotes, as in extends = "model.toml".')
+    if depth == _MOST_EXTENSIONS:
+        raise InputError("extends: these model files extend each other in a circle.")
+    if parent is not base and isinstance(parent, str):
+        parent = folder / PureWindowsPath(parent).as_posix()
+    inherited, others = read_document(parent, depth=depth + 1)
+    return extended(inherited, document), files + others
+
+
+def read_model(model: ModelInput, params: ParamsInput, freed: Collection[str] = ()) -> ModelFile:
+    """Parameters in `freed` are free, whatever the file says."""
+    (document, files), given = read_document(model), read_params(params)
     if "markov" in document and "day" in document:
         raise InputError("the model file has both [day] and [markov]. A model is of one kind.")
-    spec = read_markov_spec(document, folder, values) if "markov" in document else read_spec(document, folder, values)
-    if step is not None and isinstance(spec, Spec) and step != spec.day.step:
+    spec = (read_markov_spec if "markov" in document else read_spec)(document, given.values, freed)
+    day = (given.results or {}).get("day")
+    if isinstance(spec, Spec) and isinstance(day, Mapping) and day.get("step", spec.day.step) != spec.day.step:
         raise InputError(
-            f"params: these were estimated with step = {step}, and this model has step = {spec.day.step:g}. "
+            f"params: these were estimated with step = {day['step']}, and this model has step = {spec.day.step:g}. "
             "Estimates depend on the step: estimate the model again."
         )
     files += [path for source in spec.sources.values() for path in source.paths]
@@ -62,19 +92,20 @@ def _parse(path: Path, parser: Any, language: str) -> Any:
         raise InputError(f"{path} is not valid {language}: {error}.") from None
 
 
-def _read_params(params: Any) -> tuple[Mapping[str, object], float | None]:
-    """Values by name, and the step that they were estimated at, if known."""
-    if params is None:
-        return {}, None
+def read_params(params: Any) -> Params:
+    if params is None or isinstance(params, Params):
+        return params or Params()
+    files: tuple[Path, ...] = ()
     if isinstance(params, str | PathLike):
-        params = _parse(Path(params) / "results.json" if Path(params).is_dir() else Path(params), json.loads, "JSON")
+        files = (Path(params) / "results.json" if Path(params).is_dir() else Path(params),)
+        params = _parse(files[0], json.loads, "JSON")
     elif hasattr(params, "to_dict"):
         params = params.to_dict()
     if not isinstance(params, Mapping):
         raise InputError("params: must be a results.json, or an object of name to value.")
     if not isinstance(params.get("parameters"), Mapping):
-        return params, None
+        return Params(params, None, files)
     if isinstance(version := params.get("format"), int) and version > FORMAT:
         raise InputError(f"params: the results have format {version}, from a later logsum. Upgrade to read them.")
     values = {name: e.get("value") if isinstance(e, Mapping) else e for name, e in params["parameters"].items()}
-    return values, params["day"].get("step") if isinstance(params.get("day"), Mapping) else None
+    return Params(values, params, files)

@@ -1,4 +1,4 @@
-"""What `check`, `score` and `simulate` return."""
+"""What all results share, and what `check`, `score` and `simulate` return."""
 
 from dataclasses import dataclass, field
 from os import PathLike
@@ -8,15 +8,59 @@ from typing import Any
 import pandas as pd
 
 from logsum.api.loading import FORMAT
+from logsum.core.errors import InputError, suggestion
 from logsum.io.output import write_files
+from logsum.report.tables import fixed, headed, render
+
+_NOTEBOOK_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Output:
+    model_files: tuple[Path, ...] = field(default=())
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables for reading, by name."""
+        return {}
+
+    def files(self) -> dict[str, Any]:
+        """What `save` writes, by file name."""
+        return {}
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the files that the command writes."""
+        write_files(Path(folder), self.files(), self.model_files)
+
+    def to_latex(self, name: str | None = None) -> str:
+        """One of `tables()`, or all of them, for the booktabs package."""
+        tables = self.tables()
+        if name is not None and name not in tables:
+            raise InputError(f'there is no table "{name}".{suggestion(name, tables)}')
+        chosen = (own for own in tables if name in (None, own))
+        return "\n".join(f"% {own}\n{render(self._headed(tables[own]), 'latex_booktabs')}\n" for own in chosen)
+
+    def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
+        return headed(table)
+
+    def _repr_html_(self) -> str | None:
+        parts = [
+            f"<h4>{name.replace('_', ' ')}</h4>{render(self._headed(table.head(_NOTEBOOK_ROWS)), 'html')}"
+            + f"<p>The first {_NOTEBOOK_ROWS} of {len(table):,} rows.</p>" * (len(table) > _NOTEBOOK_ROWS)
+            for name, table in self.tables().items()
+        ]
+        return "".join(parts) or None
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """For JSON, with null where a number is missing."""
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Output):
     infeasible: pd.DataFrame  # person, cause, and the kind of cause
     unit: str  # what `persons` and `dropped` count: "days" or "persons"
     widened: int | None = None  # for rounded diaries, the days whose intervals had to grow to admit a plan
-    model_files: tuple[Path, ...] = field(default=())
 
     @property
     def dropped(self) -> int:
@@ -26,26 +70,28 @@ class Result:
     def dropped_by_cause(self) -> dict[str, int]:
         return {str(kind): int(count) for kind, count in self.infeasible["kind"].value_counts().items()}
 
-    def files(self) -> dict[str, Any]:
-        """What `save` writes, by file name."""
-        return {"infeasible.csv": self.infeasible[["person", "cause"]]}
+    def tables(self) -> dict[str, pd.DataFrame]:
+        if not self.dropped:
+            return {}
+        kinds = self.infeasible["kind"].value_counts()
+        first = self.infeasible.drop_duplicates("kind").set_index("kind").loc[kinds.index]
+        examples = [f"person {row.person}: {row.cause}" for row in first.itertuples()]
+        return {"dropped": pd.DataFrame({"cause": kinds.index, self.unit: kinds.to_numpy(), "example": examples})}
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write the files that the command writes."""
-        write_files(Path(folder), self.files(), self.model_files)
+    def files(self) -> dict[str, Any]:
+        return {"infeasible.csv": self.infeasible[["person", "cause"]]}
 
     def _counts(self, kept: int) -> dict[str, Any]:
         counts = {"persons": kept, "dropped": self.dropped, "dropped_by_cause": self.dropped_by_cause}
         return counts if self.widened is None else counts | {"widened": self.widened}
 
-    def _headcount(self, kept: int) -> str:
+    def _headcount(self, kept: int, causes: bool = True) -> str:
         line = f"{kept:,} {self.unit}, none infeasible."
         if self.dropped:
-            line = (
-                f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible:{list_causes(self.infeasible)}"
-            )
-        return (
-            line + f"\nFor {self.widened:,} days, the intervals were widened to admit a plan." if self.widened else line
+            listed = f":{list_causes(self.infeasible)}" if causes else "."
+            line = f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible{listed}"
+        return line + f"\nFor {self.widened or 0:,} days, the intervals were widened to admit a plan." * bool(
+            self.widened
         )
 
 
@@ -62,6 +108,9 @@ def list_causes(infeasible: pd.DataFrame) -> str:
 class Check(Result):
     plans: pd.DataFrame  # the diaries or observations as they are scored, in the layout they came in
     persons: int  # days kept
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return super().tables() | {"plans": self.plans}
 
     def files(self) -> dict[str, Any]:
         return super().files() | {"plans.csv": self.plans}
@@ -81,6 +130,10 @@ class Score(Result):
         scores = {"log_likelihood": self.log_likelihood, "gradient": self.gradient.to_dict()}
         return {"format": FORMAT, **scores, **self._counts(len(self.persons))}
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        fit = pd.DataFrame({"measure": ["log-likelihood"], "value": [fixed(self.log_likelihood, 4)]})
+        return {"fit": fit, **super().tables(), "persons": self.persons}
+
     def files(self) -> dict[str, Any]:
         return super().files() | {"persons.csv": self.persons, "score.json": self.to_dict()}
 
@@ -99,6 +152,9 @@ class Simulation(Result):
         return self.table
 
     observations = trips
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return super().tables() | {self.table_name: self.table}
 
     def files(self) -> dict[str, Any]:
         return (super().files() if self.dropped else {}) | {f"{self.table_name}.csv": self.table}

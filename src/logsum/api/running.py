@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
-from logsum.api.loading import ModelInput, ParamsInput, read_model
-from logsum.core.errors import InfeasibleError, suggestion
+from logsum.api.loading import ModelFile, ModelInput, ParamsInput, read_model
+from logsum.core.errors import InfeasibleError, InputError, suggestion
 from logsum.dayplan.spec import Spec
 from logsum.io.output import prepare_folder
 from logsum.markov.spec import MarkovSpec
@@ -58,7 +59,7 @@ class Run:
 
     def population(self) -> Population:
         if isinstance(self.spec, Spec):
-            from logsum.dayplan.problem import Residents
+            from logsum.dayplan.residents import Residents
 
             return Residents(self.spec, self.options)
         from logsum.markov.problem import Starters
@@ -91,13 +92,34 @@ class Run:
 def running(
     name: str, model: ModelInput, params: ParamsInput, out: Folder | None, writes: list[str], options: Options
 ) -> Iterator[Run]:
-    file = read_model(model, params)
+    run = prepare(name, read_model(model, params), options)
+    with working(name, out, writes, run.files, options):
+        yield run
+
+
+def prepare(name: str, file: ModelFile, options: Options) -> Run:
     known = [*file.spec.sources, "threads", "progress"]
     for key in options.keys() - known:
         raise TypeError(f"{name}() takes no argument '{key}' for this model.{suggestion(key, known)}")
     given = [item for value in options.values() for item in (value if isinstance(value, list | tuple) else [value])]
     files = file.files + tuple(Path(item).absolute() for item in given if isinstance(item, str | PathLike))
+    return Run(file.spec, options, files)
+
+
+@contextmanager
+def working(
+    name: str, out: Folder | None, writes: list[str], files: Sequence[Path], options: Options
+) -> Iterator[None]:
     if out is not None:
         prepare_folder(Path(out), writes, files)
     with using_threads(options.get("threads")), showing_progress(name, options.get("progress")):
-        yield Run(file.spec, options, files)
+        yield
+
+
+def check_seed(seed: int) -> None:
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
+        raise InputError(f"the seed must be a whole number from 0 to 2**64 - 1, not {seed}.")
+
+
+def as_list(names: str | Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([names] if isinstance(names, str) else names))

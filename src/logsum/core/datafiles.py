@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from logsum.core.formula.parse import ANY_NAME, Formulas
@@ -26,7 +26,6 @@ class Source:
 def read_sources(
     data: Section,
     names: Sequence[str],
-    folder: Path,
     several: Sequence[str] = (),
     joined: Sequence[str] = (),
     derivable: Mapping[str, Sequence[str]] | None = None,
@@ -46,7 +45,7 @@ def read_sources(
         reader = Formulas(Parameters({}, {}), Section({}, "", data.faults), readable)
         sources[name] = Source(
             name,
-            tuple(folder / PureWindowsPath(str(path)).as_posix() for path in written if path is not None),
+            tuple(Path(str(path)) for path in written if path is not None),
             {ours: theirs for ours in renames if (theirs := renames.text(ours))},
             {column: markers.values(column) for column in markers},
             on,

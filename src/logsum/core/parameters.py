@@ -1,7 +1,7 @@
 """The [parameters] table: single parameters and curves."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -27,6 +27,7 @@ class Parameter:
 class Curve:
     knots: tuple[float, ...]
     names: tuple[str, ...]
+    clock: bool = False  # its knots are clock times
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Parameters:
         """[lower or upper, free parameter]"""
         return np.array([(parameter.lower, parameter.upper) for parameter in self.free], float).reshape(-1, 2).T
 
-    def with_values(self, values: Mapping[str, object], faults: Faults) -> "Parameters":
-        changed = dict(self.by_name)
+    def with_values(self, values: Mapping[str, object], faults: Faults, freed: Collection[str] = ()) -> "Parameters":
+        changed = {name: replace(p, fixed=False) if name in freed else p for name, p in self.by_name.items()}
         for name, value in values.items():
             if name not in changed:
                 faults.add(f'params: the model has no parameter "{name}".{suggestion(str(name), changed)}')
@@ -107,4 +108,5 @@ def _read_curve(name: str, entry: Section, lower: float, upper: float) -> tuple[
             raise InputError(f"fixed names {strays[0]!r}, which is not one of the knots.")
     names = tuple(f"{name}[{knot}]" for knot in written)
     points = zip(names, values, knots, strict=True)
-    return Curve(knots, names), [Parameter(n, float(value), lower, upper, knot in fixed) for n, value, knot in points]
+    curve = Curve(knots, names, all(isinstance(knot, str) for knot in written))
+    return curve, [Parameter(n, float(value), lower, upper, knot in fixed) for n, value, knot in points]

@@ -1,9 +1,10 @@
 """What the commands need of a kind of model, beyond its likelihood."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from logsum.core.arrays import Array, Floats
+from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.core.identity import Identity
 from logsum.core.likelihood import Likelihood
 from logsum.core.sampling import Sampler
 
@@ -12,12 +13,32 @@ if TYPE_CHECKING:
 
     from logsum.core.causes import Causes
 
+SOURCES = ["diaries", "plans", "model"]  # of a validation
+MEANS = "means"
+
 
 class Scores(NamedTuple):
     log_likelihood: float  # weighted, as is the gradient
     gradient: Floats
     logsums: Floats  # [person kept]
     log_likelihoods: Floats
+
+
+class Measure(NamedTuple):
+    """One thing that a validation counts."""
+
+    categories: list[str]
+    over: str | None = None  # the count that divides it; by default its own sum
+    exact: bool = True  # or the model's side comes from draws
+    mean: bool = False  # or shares
+
+
+class Outlook(NamedTuple):
+    """What a model holds for some persons, with a mass each."""
+
+    logsums: Floats
+    slopes: Floats  # [free parameter] of the sum of mass times logsum
+    counts: "pd.Series"  # expected sums, by ("trips", mode, hour) and ("total", name, "")
 
 
 class People(Protocol):
@@ -31,6 +52,18 @@ class People(Protocol):
 
     @property
     def person_ids(self) -> Array: ...
+
+    @property
+    def persons(self) -> Any:
+        """An `io.tables.Table` with a row for each."""
+
+    @property
+    def id_columns(self) -> Collection[str]:
+        """Those of its columns whose numbers are names."""
+
+    @property
+    def weights(self) -> Floats:
+        """As the user gave them."""
 
     @property
     def causes(self) -> "Causes":
@@ -47,12 +80,29 @@ class Observed(People, Protocol):
     def count(self) -> int:
         """Of the observations kept."""
 
+    @property
+    def clusters(self) -> Ints | None: ...
+
+    def reported(self) -> dict[str, Floats]:
+        """How much each person reported, infeasible ones too."""
+
+    def identity(self) -> Identity: ...
+
+    def count_all(
+        self, theta: Floats, cell: Ints, cells: int, seed: int
+    ) -> tuple[Mapping[str, Measure], Sequence[Mapping[str, Floats]]]:
+        """For each of SOURCES, each measure's counts as [cell, category]. `cell` is [person]."""
+
+    def log_likelihoods(self, theta: Floats) -> Floats:
+        """[person kept]"""
+
     def plans(self) -> "pd.DataFrame":
         """The observations as they are scored."""
 
     def score(self, theta: Floats) -> Scores: ...
 
-    def likelihood(self) -> Likelihood: ...
+    def likelihood(self, among: Bools = None) -> Likelihood:
+        """Of all the persons kept, or of those flagged among them."""
 
     def sampler(self) -> Sampler: ...
 
@@ -65,6 +115,9 @@ class Population(People, Protocol):
         """The table whose layout simulations have."""
 
     def simulate(self, theta: Floats, seed: int) -> "pd.DataFrame": ...
+
+    def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
+        """Unless `slopes`, those may be left at 0."""
 
     def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
         """Simulate `size` persons like these, and return their likelihood and a way to their sampler."""

@@ -15,8 +15,10 @@ from logsum.dayplan.kernels.arguments import (
     BY_ZONE,
     PERSONAL,
     PERSONAL_WEIGHTS,
+    RATE,
     SHARED,
     SLOTS_PER_ACTIVITY,
+    START,
     WANTS_FLOW,
     Flows,
     Gather,
@@ -67,6 +69,12 @@ class Grid:
             key = part.slot, SHARED if part.profile is None else PERSONAL
             self.shapes[key] = np.broadcast_shapes(self.shapes.get(key, ()), self.shape_of(part))
             self.slots[(*key, WANTS_FLOW)] |= any(term.parameter for term in part.terms)
+        if world.spec.tally:
+            stays = SLOTS_PER_ACTIVITY * len(parts.timed)
+            counted = (slot for slot in range(stays) if slot % SLOTS_PER_ACTIVITY in (START, RATE))
+            for slot in (*counted, *range(stays + 1, parts.slot_count)):
+                by_step = (1, 1, world.spec.day.steps, 1, 1)
+                self.shapes[slot, SHARED] = np.broadcast_shapes(self.shapes.get((slot, SHARED), ()), by_step)
         self.sizes = [1, 1]  # the first cell of each holds the weight 1, for slots without a table
         for (slot, side), shape in self.shapes.items():
             self.slots[slot, side, BASE] += self.sizes[side]

@@ -65,7 +65,7 @@ def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> 
 
 
 def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
-    """The diaries of those who break no rule here. The others get their cause."""
+    """Everyone's diaries, with -1 for what the model does not know. Those who break a rule here get their cause."""
     spec, faults = world.spec, Faults()
     person = Lookup(world.person_ids).find(table.cells("person"))
     if (stray := person < 0).any():
@@ -92,10 +92,10 @@ def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
     order = order[_join_ties(diaries.take(order), sequence[order], world.limits.place[HOME])]
     diaries = diaries.take(order)
     _check_cells(world, table, order, diaries, causes)
-    diaries = diaries.take(~causes.infeasible[diaries.person])
-    _check_sequence(world, diaries, causes)
-    _check_counts(world, diaries, causes)
-    return diaries.take(~causes.infeasible[diaries.person])
+    readable = diaries.take(~causes.infeasible[diaries.person])
+    _check_sequence(world, readable, causes)
+    _check_counts(world, readable, causes)
+    return diaries
 
 
 def _named(options: Sequence[Mode | Activity]) -> Lookup:

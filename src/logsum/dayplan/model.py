@@ -7,6 +7,7 @@ import numpy as np
 
 from logsum.core.arrays import Array, Bools, Floats, Ints, Members
 from logsum.core.formula.tree import variable
+from logsum.core.streams import open_stream
 from logsum.dayplan.audit import audit
 from logsum.dayplan.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_of
 from logsum.dayplan.engine import Engine
@@ -43,8 +44,9 @@ class DayPlanModel:
         tasks: list[Task],
         masses: Floats | None = None,
         draws: Draws | None = None,
+        every_flow: bool = False,
     ) -> Iterator[Result]:
-        return Solver(self.engine, self.workspaces, coefficients(theta), masses, draws).map(finish, tasks)
+        return Solver(self.engine, self.workspaces, coefficients(theta), masses, draws, every_flow).map(finish, tasks)
 
     def has_plan(self, persons: Ints) -> Bools:
         """Whether any day at all is feasible."""
@@ -113,9 +115,11 @@ class DayPlanModel:
                 np.add.at(cells, rows + column, scope.value(term.feature, known))
             np.add.at(cells, rows + (self.columns + SLACK), scope.value(variable("slack")))
 
-    def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int) -> Plans:
-        """One day for each of `persons`, who must have one. It depends on the seed and their id alone."""
+    def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int, repeat: Ints | None = None) -> Plans:
+        """One day for each of `persons`, who must have one. It depends on the seed, their id and `repeat` alone."""
         members, keys = Members(self.engine.group_of[persons], self.group_count), stream_keys(ids)
+        if repeat is not None:
+            keys = np.where(repeat > 0, open_stream(keys, repeat.astype(np.uint64)), keys)
 
         def finish(solved: Solved) -> Ints:
             assert solved.plans is not None

@@ -26,7 +26,7 @@ from logsum.core.formula.tree import (
 from logsum.dayplan.kernels.arguments import AGE, END, RATE, SLOTS_PER_ACTIVITY, START
 from logsum.dayplan.layers import States, most_stays
 from logsum.dayplan.scope import Scope, axes_of, axis_of, number_alike
-from logsum.dayplan.spec import HOME, Mode
+from logsum.dayplan.spec import HOME, Mode, period_at
 from logsum.dayplan.world import World
 
 
@@ -218,8 +218,10 @@ class _Splitter:
         return carrier, outer_parts
 
     def phases(self, nodes: list[Node]) -> Ints:
-        steps = np.arange(self.spec.day.steps)
+        steps, tally = np.arange(self.spec.day.steps), self.spec.tally
+        nodes = [*nodes, tally.length] if tally and tally.length else nodes
         clock = [subtree for node in nodes for subtree in largest_subtrees(node, lambda name: name == "t")]
         skims = [name.partition(".")[2] for name in variables(*nodes) if name.startswith("skim.")]
         columns = [Scope(self.world, step=steps).value(subtree) for subtree in clock]
+        columns += [period_at(self.spec.day, tally.periods)] if tally else []
         return number_alike([*columns, *(self.world.skims[name].variant_at for name in skims)], len(steps))[0]

@@ -1,18 +1,19 @@
-"""A day-plan model with its diaries, or with its persons alone, as the commands see it."""
+"""A day-plan model with its diaries, as the commands see it."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats, Ints, evenly
+from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
 from logsum.core.errors import Faults, InputError
+from logsum.core.identity import Identity
 from logsum.core.likelihood import Likelihood
-from logsum.core.problem import Scores
+from logsum.core.problem import Measure, Scores
 from logsum.core.sampling import Sampler
 from logsum.dayplan.chains import Chains
 from logsum.dayplan.columns import coefficients
@@ -20,6 +21,7 @@ from logsum.dayplan.diaries import open_trips, read_diaries
 from logsum.dayplan.edges import Edges, days_at_home
 from logsum.dayplan.feasibility import note_impossible
 from logsum.dayplan.heaping import refuse_heaped
+from logsum.dayplan.identity import identify
 from logsum.dayplan.kernels.arguments import ARRIVE, PLAN
 from logsum.dayplan.likelihood import DayPlanLikelihood
 from logsum.dayplan.matching import Reading, match_diaries
@@ -37,14 +39,16 @@ class ObservedDays:
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
         faults = Faults()
-        persons = open_persons(spec, frames, faults)
+        self.persons = persons = open_persons(spec, frames, faults)
         with faults.catch():
             table = open_trips(spec, frames, persons)
         self.world = world = load_world(spec, frames, persons, faults)
         self.person_ids, self.causes = world.person_ids, Causes(len(world.person_ids))
+        self.weights, self.clusters, self.id_columns = world.weights, world.clusters, spec.id_columns
         self.leads_with_robust = bool(spec.weight or spec.cluster)
         with faults.catch():
-            diaries = read_diaries(world, table, self.causes)
+            self.diaries = read_diaries(world, table, self.causes)
+            diaries = self.diaries.take(~self.causes.infeasible[self.diaries.person])
             found = match_diaries(world, diaries, Reading(spec.max_shift, spec.depart_resolution or 0), self.causes)
             if spec.depart_resolution is None and not _is_own_output(table, found.trips, spec):
                 refuse_heaped(diaries.depart, spec.day.step)
@@ -71,6 +75,7 @@ class ObservedDays:
             self.model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons]
         )
 
+    @cached_property
     def _chains(self) -> Chains | None:
         if not self.world.spec.depart_resolution:
             return None
@@ -82,17 +87,47 @@ class ObservedDays:
         sample = self._sample
         swept, utilities = sample.sweep(theta), sample.features @ coefficients(theta)
         gradient, logsums = swept.gradient, swept.logsums[sample.groups]
-        if chains := self._chains():
+        if chains := self._chains:
             fitting = chains.solve(theta, sample.weights, False)
             utilities, gradient = fitting.logsums, gradient + (fitting.expected - sample.observed)[: len(theta)]
         return Scores(float(sample.weights @ (utilities - logsums)), gradient, logsums, utilities - logsums)
 
-    def likelihood(self) -> Likelihood:
-        nearest, chains = DayPlanLikelihood(self._sample), self._chains()
-        return RoundedLikelihood(nearest, chains) if chains else nearest
+    def log_likelihoods(self, theta: Floats) -> Floats:
+        sample, chains = self._sample, self._chains
+        utilities = (
+            chains.solve(theta, sample.weights, False).logsums if chains else sample.features @ coefficients(theta)
+        )
+        return utilities - sample.sweep(theta, gradient=False).logsums[sample.groups]
+
+    def likelihood(self, among: Bools = None) -> Likelihood:
+        sample = self._sample
+        if among is not None:
+            weights = sample.weights * among / sample.weights[among].mean()
+            sample = Sample(self.model, sample.persons, sample.features, weights, sample.clusters, among)
+        nearest = DayPlanLikelihood(sample)
+        return RoundedLikelihood(nearest, self._chains) if self._chains else nearest
 
     def sampler(self) -> Sampler:
-        return _sampler(self._sample, self.matched)
+        return sampler_of(self._sample, self.matched)
+
+    def reported(self) -> dict[str, Floats]:
+        return {"trips reported": np.bincount(self.diaries.person, minlength=len(self.person_ids)).astype(float)}
+
+    def identity(self) -> Identity:
+        return identify(self.world, self.matched, self._sample, self.diaries, not self.leads_with_robust)
+
+    def count_all(
+        self, theta: Floats, cell: Ints, cells: int, seed: int
+    ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
+        from logsum.dayplan.measures import Measurer, days_of, days_of_plans
+
+        scored = days_of_plans(self.world, self.matched)
+        measurer, reported = (
+            Measurer(self.model, cell, cells, scored),
+            days_of(self.world, np.arange(len(cell)), self.diaries),
+        )
+        expected = measurer.expected(theta, self.matched.persons, seed)
+        return measurer.describe(), [measurer.of_days(reported), measurer.of_days(scored), expected]
 
 
 def _is_own_output(table: Table, trips: Ints, spec: Spec) -> bool:
@@ -104,29 +139,7 @@ def _is_own_output(table: Table, trips: Ints, spec: Spec) -> bool:
     return all(written.get(format_clock(time), 0) >= n for time, n in zip(spec.day.time_at(steps), counts, strict=True))
 
 
-class Residents:
-    unit, table_name = "days", "trips"
-    widened = None
-
-    def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
-        faults = Faults()
-        self.model = DayPlanModel(load_world(spec, frames, open_persons(spec, frames, faults), faults))
-        self.person_ids = self.model.world.person_ids
-        self.causes = Causes(len(self.person_ids))
-        note_impossible(self.model, np.arange(len(self.person_ids)), self.causes)
-
-    def simulate(self, theta: Floats, seed: int) -> pd.DataFrame:
-        persons = np.flatnonzero(~self.causes.infeasible)
-        return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.model.world)
-
-    def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
-        persons = evenly(np.flatnonzero(~self.causes.infeasible), size)
-        plans = self.model.simulate(theta, persons, np.arange(size), seed)
-        sample = Sample(self.model, persons, self.model.features(plans), np.ones(size), None)
-        return DayPlanLikelihood(sample), partial(_sampler, sample, plans)
-
-
-def _sampler(sample: Sample, plans: Plans) -> Sampler:
+def sampler_of(sample: Sample, plans: Plans) -> Sampler:
     from logsum.dayplan.sampler import DayPlanSampler
 
     return DayPlanSampler(sample, plans)

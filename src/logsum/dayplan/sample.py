@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Bools, Floats, Ints
 from logsum.dayplan.columns import EXTRA_COLUMNS, coefficients
 from logsum.dayplan.model import DayPlanModel
 from logsum.dayplan.moments import Drawing, Moments, task_moments
@@ -22,13 +22,20 @@ class Swept:
 
 class Sample:
     def __init__(
-        self, model: DayPlanModel, persons: Ints, features: Floats, weights: Floats, clusters: Ints | None
+        self,
+        model: DayPlanModel,
+        persons: Ints,
+        features: Floats,
+        weights: Floats,
+        clusters: Ints | None,
+        among: Bools = None,
     ) -> None:
+        """Only the days flagged in `among` are swept; the others must have the weight 0."""
         self.model, self.persons, self.features = model, persons, features
         self.weights, self.clusters = weights, clusters
         self.groups = model.engine.group_of[persons]
         self.masses = np.bincount(self.groups, weights, model.group_count)
-        self.tasks = model.tasks_for(persons)
+        self.tasks = model.tasks_for(persons if among is None else persons[among])
         self.observed = weights @ features
         self.seconds = sum(task.seconds + 2e-4 for task in self.tasks)
         day = model.engine.day

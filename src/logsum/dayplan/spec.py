@@ -1,9 +1,8 @@
 """The day-plan model file, read and checked without touching any data."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,10 +23,10 @@ MOST_STEPS = 2880
 LIMITS = ("min_times", "max_times", "min_duration", "max_duration")
 
 _TIME_READS = ("person.*", "skim.*", "origin", "destination", "origin.*", "destination.*", "t", "tour")
-_TRIP_READS = (*_TIME_READS, "time", "slack", "purpose")
+TRIP_READS = (*_TIME_READS, "time", "slack", "purpose")
 _HOME_READS = ("person.*", "zone", "zone.*", "t", "done.*")
 _STAY_READS = (*_HOME_READS, "tour")
-_VOCABULARY = tuple(dict.fromkeys((*_TRIP_READS, *_STAY_READS, "duration")))
+_VOCABULARY = tuple(dict.fromkeys((*TRIP_READS, *_STAY_READS, "duration")))
 _TABLES = ("zones", "skims", "persons", "households", "trips")
 _DERIVABLE = {"zones": ["zone.*"], "persons": ["person.*"], "trips": ["trip.*", "person.*"]}
 _SETTINGS = ("weight", "cluster", "depart_unit", "depart_resolution", "depart_rounding", "max_shift", "on_infeasible")
@@ -80,6 +79,15 @@ class Activity:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """What a run counts beside the logsums. With one, the sweep keeps the flows of each step apart."""
+
+    totals: Mapping[str, Node]  # trip formulas, which may read `mode`
+    length: Node | None
+    periods: Mapping[str, float]  # whose links are kept apart
+
+
+@dataclass(frozen=True)
 class Spec:
     day: Day
     periods: Mapping[str, float]  # in the order of the clock
@@ -94,6 +102,8 @@ class Spec:
     parameters: Parameters
     modes: tuple[Mode, ...]
     activities: tuple[Activity, ...]
+    reader: Formulas  # for further formulas in the file's own names
+    tally: Tally | None = None
 
     @property
     def tours(self) -> list[str]:
@@ -109,6 +119,12 @@ class Spec:
         binding, own = np.array([mode.binding for mode in self.modes]), self.tour_of_mode
         free_tours = ~np.isin(np.arange(len(self.tours)), own[binding])
         return (own[:, None] == np.arange(len(self.tours))) | (~binding[:, None] & free_tours)
+
+    @property
+    def id_columns(self) -> list[str]:
+        """The columns of persons whose numbers are names."""
+        places = [activity.at.value for activity in self.activities if activity.at and activity.at.op == "variable"]
+        return ["person", *(name.partition(".")[2] for name in places), *filter(None, [self.cluster])]
 
     def describe(self) -> dict[str, Any]:
         day = self.day
@@ -127,11 +143,15 @@ class Spec:
             yield from ((f"{where}.{key}", node) for key, node in (nodes | dict(activity.limits)).items() if node)
             yield from ((f"{where}.on_start", term.feature) for term in activity.on_start)
             yield from ((f"{where}.per_minute", term.feature) for term in activity.per_minute)
+        if self.tally:
+            yield from ((f"total.{name}", node) for name, node in self.tally.totals.items())
+            yield from [("length", self.tally.length)] if self.tally.length else []
 
     def check_kinds(self, columns: Mapping[str, Text], faults: Faults) -> None:
         """Refuse formulas that mix text and numbers. `columns` holds the variables that the data makes text."""
         purposes = [activity.name for activity in self.activities]
         texts = {"tour": Text("tour is text", self.tours), "purpose": Text("purpose is text", purposes), **columns}
+        texts["mode"] = Text("mode is text", [mode.name for mode in self.modes])
 
         def text_of(name: str) -> Text | None:
             return texts.get(name)
@@ -141,14 +161,14 @@ class Spec:
                 (require_any if where.endswith(".at") else require_number)(node, text_of)
 
 
-def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, object]) -> Spec:
+def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: Collection[str]) -> Spec:
     """Check a parsed model file, with `values` in place of its own parameter values."""
     faults = Faults()
     top = Section(document, "", faults)
     top.expect(["periods", "data", "parameters", "define", "activities"], required=["day", "modes"])
-    day, periods = _read_day(top), _read_periods(top.section("periods"))
+    day, periods = _read_day(top), read_periods(top.section("periods"))
     data = top.section("data").expect([*_TABLES, *_SETTINGS, "columns", "missing", "derive"])
-    parameters = read_parameters(top.section("parameters")).with_values(values, faults)
+    parameters = read_parameters(top.section("parameters")).with_values(values, faults, freed)
     formulas = Formulas(parameters, top.section("define"), _VOCABULARY)
     modes, activities = top.section("modes"), top.section("activities")
     if "modes" in top and not modes.content:
@@ -156,7 +176,7 @@ def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, ob
     spec = Spec(
         day=day,
         periods=periods,
-        sources=read_sources(data, _TABLES, folder, several=["skims"], joined=["households"], derivable=_DERIVABLE),
+        sources=read_sources(data, _TABLES, several=["skims"], joined=["households"], derivable=_DERIVABLE),
         weight=data.text("weight"),
         cluster=data.text("cluster"),
         depart_unit=data.choice("depart_unit", ("hours", "minutes", "hhmm"), None),
@@ -165,6 +185,7 @@ def read_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, ob
         max_shift=data.number("max_shift", 60, least=0),
         drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
         parameters=parameters,
+        reader=formulas,
         modes=tuple(_read_mode(name, modes.section(name), formulas) for name in modes),
         activities=(
             _read_home(activities.section("home"), formulas),
@@ -194,12 +215,18 @@ def _read_day(top: Section) -> Day:
     return Day(start, end, step)
 
 
-def _read_periods(table: Section) -> dict[str, float]:
+def read_periods(table: Section) -> dict[str, float]:
     names: dict[float, str] = {}
     for name in table:
         if (begins := table.clock(name)) is not None and names.setdefault(begins, name) != name:
             table.fault(name, f"begins at the same time as {names[begins]}.")
     return {names[begins]: begins for begins in sorted(names)}
+
+
+def period_at(day: Day, periods: Mapping[str, float]) -> Ints:
+    """[step] The last period also covers the time before the first."""
+    later = np.searchsorted(list(periods.values()), day.time_at(np.arange(day.steps)), side="right")
+    return (later - 1) % max(len(periods), 1)
 
 
 def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:
@@ -212,8 +239,8 @@ def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:
     return Mode(
         name,
         time=formulas.value(table, "time", _TIME_READS) or ONE,
-        available=formulas.value(table, "available", _TRIP_READS) or ONE,
-        utility=formulas.terms(table, "utility", _TRIP_READS),
+        available=formulas.value(table, "available", TRIP_READS) or ONE,
+        utility=formulas.terms(table, "utility", TRIP_READS),
         vehicle=bool(vehicle),
         binding=vehicle is True,
         codes=table.values("codes"),

@@ -11,7 +11,7 @@ from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.kinds import Text
 from logsum.core.formula.tree import TEXT_RANGE, Node, evaluate, variables
-from logsum.dayplan.spec import HOME, LIMITS, Spec
+from logsum.dayplan.spec import HOME, LIMITS, Spec, period_at
 from logsum.io.derive import open_extended
 from logsum.io.ids import as_labels, canonical
 from logsum.io.skims import Skims
@@ -48,6 +48,7 @@ class World:
     limits: Limits
     weights: Floats
     clusters: Ints | None
+    zones: Table
 
 
 def open_persons(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> Table | None:
@@ -95,7 +96,7 @@ def load_world(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fau
     faults.raise_any()
     limits = _limits(spec, persons, person_ids, person_columns, zone_columns[""], faults)
     faults.raise_any()
-    return World(spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters)
+    return World(spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones)
 
 
 def _ids(table: Table, name: str, cells: Array) -> Array:
@@ -130,20 +131,18 @@ def _weights(persons: Table, name: str) -> Floats:
 
 
 def _skims(spec: Spec, offered: Skims, readers: Mapping[str, str], faults: Faults) -> dict[str, Skim]:
-    times = spec.day.time_at(np.arange(spec.day.steps))
-    periods = list(spec.periods) or [""]
-    period_at = (np.searchsorted(list(spec.periods.values()), times, side="right") - 1) % len(periods)
+    periods, period = list(spec.periods) or [""], period_at(spec.day, spec.periods)
     skims = {}
     for name, where in readers.items():
         prefix, _, matrix = name.partition(".")
         if prefix != "skim":
             continue
         with faults.catch(where):
-            stored = {i: offered.find(matrix, periods[i]) or offered.find(matrix) for i in np.unique(period_at)}
+            stored = {i: offered.find(matrix, periods[i]) or offered.find(matrix) for i in np.unique(period)}
             if lacking := [periods[i] for i, found in stored.items() if found is None]:
                 raise InputError(_no_matrix(matrix, lacking, len(lacking) < len(stored), offered.names))
             distinct = [found for found in dict.fromkeys(stored.values()) if found]
-            variant_at = np.array([distinct.index(stored[i]) for i in period_at])  # type: ignore[arg-type]
+            variant_at = np.array([distinct.index(stored[i]) for i in period])  # type: ignore[arg-type]
             skims[matrix] = Skim(np.stack([offered.read(found) for found in distinct]), variant_at)
     return skims
 

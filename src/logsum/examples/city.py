@@ -1,16 +1,15 @@
 """Synthetic cities. The presets have the sizes of published day-plan studies; the numbers in them are invented."""
 
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Array, Floats
+from logsum.io.omx import omx_bytes
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def city_files(city: City, seed: int) -> dict[str, Any]:
     return {
         "model.toml": _model(city).encode(),
         "zones.csv": pd.DataFrame(zones),
-        "skims.omx": _omx(ids, _skims(rng, xy)),
+        "skims.omx": omx_bytes(ids, {name: matrix.round(2) for name, matrix in _skims(rng, xy).items()}),
         "persons.csv": _persons(rng, city, ids, central),
     }
 
@@ -96,16 +95,6 @@ def _skims(rng: np.random.Generator, xy: Floats) -> dict[str, Floats]:
     }
     speeds = {"AM": 27, "MD": 36, "PM": 29, "EV": 42}
     return skims | {f"car_time__{period}": 3 + km / speed * 60 * noise(0.08) for period, speed in speeds.items()}
-
-
-def _omx(ids: Array, skims: dict[str, Floats]) -> bytes:
-    content = io.BytesIO()
-    with h5py.File(content, "w") as omx:
-        omx.attrs.update(OMX_VERSION=np.bytes_("0.2"), SHAPE=np.array([len(ids)] * 2, np.int32))
-        omx["lookup/zone"] = ids.astype(np.int32)
-        for name, matrix in skims.items():
-            omx.create_dataset(f"data/{name}", data=matrix.round(2), compression="gzip", compression_opts=1)
-    return content.getvalue()
 
 
 def _persons(rng: np.random.Generator, city: City, zones: Array, central: Floats) -> pd.DataFrame:

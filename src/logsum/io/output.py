@@ -32,7 +32,10 @@ def _refuse_overwriting(target: Path, protected: Collection[Path]) -> None:
 
 
 def write_files(folder: Path, files: Mapping[str, Any], protected: Collection[Path] = ()) -> None:
-    """Write data frames as CSV, dicts as JSON and bytes as they are. Old files go only once all new ones are whole."""
+    """Write data frames as CSV, dicts as JSON and bytes as they are; a function gets the open file.
+
+    Old files go only once all new ones are whole.
+    """
     prepare_folder(folder, (), ())
     drafts = {folder / name: folder / f".{name}.{uuid.uuid4().hex}.part" for name in files}
     try:
@@ -40,6 +43,8 @@ def write_files(folder: Path, files: Mapping[str, Any], protected: Collection[Pa
             with draft.open("wb") as file:
                 if isinstance(content, bytes):
                     file.write(content)
+                elif callable(content):
+                    content(file)
                 elif isinstance(content, dict):
                     file.write(json.dumps(content, indent=1, allow_nan=False, ensure_ascii=False).encode() + b"\n")
                 else:
@@ -69,4 +74,5 @@ def _inert(frame: "pd.DataFrame") -> "pd.DataFrame":
             risky = {text: f"'{text}" for text in column.unique() if str(text).startswith(SPREADSHEET_FORMULA)}
             if risky:
                 changed[name] = column.astype(object).replace(risky)
-    return frame.assign(**changed)
+    headings = {name: f"'{name}" for name in frame.columns if name.startswith(SPREADSHEET_FORMULA)}
+    return frame.assign(**changed).rename(columns=headings)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints, rows_by
+from logsum.core.arrays import Bools, Floats, Ints, ranges, rows_by
 from logsum.core.errors import BEYOND_PRECISION, LARGEST_LOGSUM, InputError, RangeError
 from logsum.markov.existence import explain_divergence
 from logsum.markov.linear import Chooser, Diverges
@@ -109,6 +109,34 @@ class MarkovModel:
                 yield chunk, np.array(values).reshape(len(chunk), -1, self.process.size)
         except Diverges:
             raise self._explained(utilities) from None
+
+    def _by_goal(self, theta: Floats, goal: Ints) -> Iterator[tuple[Ints, Floats]]:
+        """For each goal, the rows that have it and V as [period, state]."""
+        rows = rows_by(goal, len(self.goals))
+        for chunk, values in self.values(theta):
+            yield from zip((rows[index] for index in chunk), values, strict=True)
+
+    def values_at(self, theta: Floats, states: Ints, goal: Ints, periods: Ints) -> Floats:
+        found = np.empty(len(states))
+        for rows, values in self._by_goal(theta, goal):
+            found[rows] = values[periods[rows], states[rows]]
+        if not np.abs(found).max() <= LARGEST_LOGSUM:
+            raise RangeError(BEYOND_PRECISION)
+        return found
+
+    def expected_actions(
+        self, theta: Floats, states: Ints, goal: Ints, periods: Ints, cell: Ints, cells: int
+    ) -> Floats:
+        """[cell, action] summed over these visits to states."""
+        process, utilities = self.process, self.process.utilities(theta)
+        expected, sizes = np.zeros((cells, len(process.action_ids))), np.diff(process.first_choice)
+        for rows, values in self._by_goal(theta, goal):
+            for period in np.unique(periods[rows]).tolist():
+                own = rows[periods[rows] == period]
+                shares = process.backup(utilities, values[period + bool(process.horizon)]).shares
+                choices = ranges(process.first_choice[states[own]], sizes[states[own]])
+                np.add.at(expected, (cell[own].repeat(sizes[states[own]]), process.action[choices]), shares[choices])
+        return expected
 
     def terms(self, theta: Floats, choices: Ints, goal: Ints, periods: Ints) -> Terms:
         utilities, size = self.process.utilities(theta), len(theta)

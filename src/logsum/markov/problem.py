@@ -1,6 +1,7 @@
 """A table model with its observations, as the commands see it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,12 @@ import pandas as pd
 from logsum.core.arrays import Array, Bools, Floats, Ints, evenly
 from logsum.core.causes import Causes
 from logsum.core.errors import Faults, InputError, suggestion
-from logsum.core.problem import Scores
+from logsum.core.identity import Identity
+from logsum.core.problem import Measure, Outlook, Scores
 from logsum.io.ids import Lookup, as_labels, canonical, stream_keys
 from logsum.io.tables import open_source
 from logsum.markov.draws import Walkers, draw_paths
+from logsum.markov.identity import identify
 from logsum.markov.likelihood import MarkovLikelihood
 from logsum.markov.model import MarkovModel
 from logsum.markov.process import ANY_END
@@ -25,7 +28,8 @@ from logsum.markov.tables import find_choices, load_process
 class _Observations:
     """What scoring and simulation both read. Arrays run over the rows of the observations."""
 
-    unit, widened = "persons", None
+    unit, widened, clusters = "persons", None, None
+    id_columns = ("person", "state", "action", "goal")
 
     def __init__(self, spec: MarkovSpec, frames: Mapping[str, Any], required: list[str]) -> None:
         faults = Faults()
@@ -40,6 +44,7 @@ class _Observations:
         self.process = process = load_process(spec, frames, faults)
         self.causes, states = Causes(len(self.person_ids)), Lookup(process.state_ids)
         self.first = np.unique(self.person, return_index=True)[1]
+        self.persons, self.weights = replace(table, frame=table.frame.iloc[self.first]), np.ones(len(self.first))
         self.state, self.goal = states.find(table.cells("state")), np.full(len(table), ANY_END)
         self.period = np.zeros(len(table), np.int64)
         if table.heading("goal"):
@@ -136,9 +141,32 @@ class ObservedChoices(_Observations):
     def plans(self) -> pd.DataFrame:
         return self.frame(self.rows, self.choice[self.rows], self.period[self.rows])
 
-    def likelihood(self) -> MarkovLikelihood:
-        rows = self.rows
-        return MarkovLikelihood(self.model, self.person[rows], self.choice[rows], self.goal_index, self.period[rows])
+    def likelihood(self, among: Bools = None) -> MarkovLikelihood:
+        own = slice(None) if among is None else among[np.unique(self.person[self.rows], return_inverse=True)[1]]
+        rows, goal = self.rows[own], self.goal_index[own]
+        return MarkovLikelihood(self.model, self.person[rows], self.choice[rows], goal, self.period[rows])
+
+    def log_likelihoods(self, theta: Floats) -> Floats:
+        return self.score(theta).log_likelihoods
+
+    def reported(self) -> dict[str, Floats]:
+        return {"observations": np.bincount(self.person).astype(float)}
+
+    def identity(self) -> Identity:
+        return identify(self.process, self.plans())
+
+    def count_all(
+        self, theta: Floats, cell: Ints, cells: int, seed: int
+    ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
+        rows, names = self.rows, [*map(str, self.process.action_ids.tolist()), "(other)"]
+        action, of_row = (
+            Lookup(self.process.action_ids).find(self.table.cells("action")) % len(names),
+            cell[self.person],
+        )
+        counts = [np.bincount(of_row[own] * len(names) + action[own], None, cells * len(names)) for own in (..., rows)]
+        visits = self.state[rows], self.goal_index, self.period[rows]
+        counts.append(np.pad(self.model.expected_actions(theta, *visits, of_row[rows], cells), ((0, 0), (0, 1))))
+        return {"action": Measure(names)}, [{"action": own.reshape(cells, -1).astype(float)} for own in counts]
 
     def sampler(self) -> PathSampler:
         return PathSampler(self.likelihood(), self.person_ids)
@@ -169,6 +197,18 @@ class Starters(_Observations):
         rows = self.kept(self.first)
         _, _, (walker, choices, periods) = self._walk(theta, rows, self.person_ids[self.person[rows]], seed)
         return self.frame(rows[walker], choices, periods)
+
+    def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
+        rows = self.first[persons]
+        model, goal = self.model_for(rows)
+
+        def logsums(theta: Floats) -> Floats:
+            return model.values_at(theta, self.state[rows], goal, self.period[rows])
+
+        # They serve an interval only, so differences are near enough.
+        steps = np.diag(1e-5 / np.maximum(np.abs(self.process.features).max(axis=0), 1e-100))[: len(theta) * slopes]
+        found = [masses @ (logsums(theta + step) - logsums(theta - step)) / (2 * step.sum()) for step in steps]
+        return Outlook(logsums(theta), np.array(found) if slopes else 0 * theta, pd.Series(dtype=float))
 
     def experiment(self, theta: Floats, size: int, seed: int) -> tuple[MarkovLikelihood, Callable[[], PathSampler]]:
         model, goal, (walker, choices, periods) = self._walk(

@@ -1,8 +1,7 @@
 """The model file of a table model, read and checked without touching any data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from logsum.core.datafiles import Source, read_sources
@@ -24,12 +23,13 @@ class MarkovSpec:
     sources: Mapping[str, Source]
     drop_infeasible: bool
     parameters: Parameters
+    reader: Formulas  # for further formulas in the file's own names
 
     def describe(self) -> dict[str, Any]:
         return {"markov": {"discount": self.discount, "horizon": self.horizon}}
 
 
-def read_markov_spec(document: Mapping[str, Any], folder: Path, values: Mapping[str, object]) -> MarkovSpec:
+def read_markov_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: Collection[str]) -> MarkovSpec:
     faults = Faults()
     top = Section(document, "", faults).expect(["data", "parameters", "define"], required=["markov"])
     markov = top.section("markov").expect(["discount", "horizon"], required=["utility"])
@@ -39,14 +39,16 @@ def read_markov_spec(document: Mapping[str, Any], folder: Path, values: Mapping[
         markov.fault("discount", f"must be 1 or less, not {discount:g}.")
     if not horizon.is_integer():
         markov.fault("horizon", f"must be a whole number of decisions, not {horizon:g}.")
-    parameters = read_parameters(top.section("parameters")).with_values(values, faults)
+    parameters = read_parameters(top.section("parameters")).with_values(values, faults, freed)
+    reader = Formulas(parameters, top.section("define"), _READS)
     spec = MarkovSpec(
         discount=discount,
         horizon=int(horizon) if "horizon" in markov else None,
-        utility=Formulas(parameters, top.section("define"), _READS).terms(markov, "utility", _READS),
-        sources=read_sources(data, _TABLES, folder),
+        utility=reader.terms(markov, "utility", _READS),
+        sources=read_sources(data, _TABLES),
         drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
         parameters=parameters,
+        reader=reader,
     )
     faults.raise_any()
     return spec

@@ -1,20 +1,35 @@
-"""The page that every report is built on."""
+"""The page that every report is built on: one file, with no request to any other."""
 
 import base64
 import io
+import warnings
+from collections.abc import Iterable, Mapping
 from html import escape
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib import rc_context
-from matplotlib.figure import Figure
+
+from logsum.report.tables import headed, render
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2026; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin-top: 2.2rem; break-after: avoid } img { max-width: 100%; height: auto; break-inside: avoid }
-.table { overflow-x: auto } table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #dde1e6; white-space: nowrap }
-summary { cursor: pointer; margin: .5rem 0 } @media print { .table { overflow: visible } }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2026; background: #fff; max-width: 62rem; margin: 2rem auto;
+  padding: 0 1rem; overflow-wrap: anywhere }
+h1 { line-height: 1.2 } h2 { margin-top: 2.2rem; break-after: avoid } img { max-width: 100%; height: auto }
+.table { overflow-x: auto; margin: .8rem 0 } summary { cursor: pointer; margin: .5rem 0 }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .6rem; text-align: left; border-bottom: 1px solid #dde1e6; white-space: nowrap }
+th { white-space: normal; overflow-wrap: normal; vertical-align: bottom } .prose td { white-space: normal }
+.prose { overflow-wrap: normal } img, tr { break-inside: avoid }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); gap: .8rem }
+.charts img { width: 100% } dl { display: grid; grid-template-columns: fit-content(55%) 1fr; gap: .1rem 1.2rem }
+dt { color: #555d68 } dd { margin: 0; font-variant-numeric: tabular-nums }
+@media print { body { margin: 0; font-size: 12px } .table { overflow: visible } table { font-size: 10px }
+  td { white-space: normal } details::details-content { content-visibility: visible } }
 """
+_LONG_CELL = 45  # characters; a table with a longer one wraps its lines
 
 
 class Page:
@@ -27,24 +42,41 @@ class Page:
     def text(self, text: str) -> None:
         self.parts.append(f"<p>{escape(text)}</p>")
 
-    def table(self, frame: pd.DataFrame, folded_under: str | None = None) -> None:
-        headed = frame.rename(columns=lambda name: name.replace("_", " "))
-        html = (
-            f'<div class="table">{headed.to_html(index=False, border=0, na_rep="", float_format="{:.3g}".format)}</div>'
-        )
+    def facts(self, facts: Mapping[str, str]) -> None:
+        """Those without a value are left out."""
+        rows = (f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>" for name, value in facts.items() if value)
+        self.parts.append(f"<dl>{''.join(rows)}</dl>")
+
+    def table(self, frame: pd.DataFrame, folded_under: str | None = None, verbatim: bool = False) -> None:
+        """With `verbatim`, the headings are the user's own names."""
+        prose = any(isinstance(cell, str) and len(cell) > _LONG_CELL for cell in frame.to_numpy(object).ravel())
+        html = f'<div class="table{" prose" * prose}">{render(frame if verbatim else headed(frame), "html")}</div>'
         self.parts.append(
             f"<details><summary>{escape(folded_under)}</summary>{html}</details>" if folded_under else html
         )
 
-    def figure(self, figure: Figure, description: str) -> None:
-        image = io.BytesIO()
-        with rc_context({"svg.hashsalt": "logsum"}):  # the same bytes on every run
-            figure.savefig(image, format="svg", metadata={"Date": None})
-        source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-        self.parts.append(f'<img alt="{escape(description)}" src="{source}">')
+    def figure(self, figure: "Figure", description: str) -> None:
+        self.parts.append(_image(figure, description))
+
+    def charts(self, figures: Iterable["Figure"]) -> None:
+        """Small figures with one title each, as many abreast as the screen holds."""
+        images = (_image(figure, figure.axes[0].get_title(loc="left")) for figure in figures)
+        self.parts.append(f'<div class="charts">{"".join(images)}</div>')
 
     def render(self) -> bytes:
         head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         head += f'<link rel="icon" href="data:,"><title>{escape(self.title)}</title><style>{_STYLE}</style>'
         body = "\n".join(self.parts)
         return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'.encode()
+
+
+def _image(figure: "Figure", description: str) -> str:
+    from matplotlib import rc_context
+
+    image = io.BytesIO()
+    # The salt gives the same bytes on every run. The browser sets the text, so glyphs that Matplotlib lacks are fine.
+    with rc_context({"svg.hashsalt": "logsum", "svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(image, format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return f'<img alt="{escape(description)}" src="{source}">'

@@ -1,9 +1,11 @@
 """From a formula's text to terms that are linear in the free parameters."""
 
 import ast
+import copy
 import keyword
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 from logsum.core.clock import parse_clock
@@ -37,7 +39,7 @@ class Formulas:
             for name in names:
                 if name in reserved or keyword.iskeyword(name):
                     define.faults.add(f'{table}.{name}: formulas already use the name "{name}". Choose another.')
-                elif not name.isidentifier():
+                elif not name.isidentifier() and not (name in parameters.by_name and parameters.by_name[name].fixed):
                     define.faults.add(f"{table}.{name}: a name takes letters, digits and _, and no digit first.")
         for name in self.definitions:
             if name in self.own_names:
@@ -52,6 +54,21 @@ class Formulas:
         """A formula without parameters; None if it is absent."""
         terms = self._read(table, key, readable, False)
         return None if terms is None else _total(terms)
+
+    def with_values(self, values: Mapping[str, float]) -> "Formulas":
+        """With every parameter fixed: at its own value, or at that in `values`."""
+        reader, known = copy.copy(self), self.parameters.by_name
+        held = {name: replace(p, fixed=True, value=values.get(name, p.value)) for name, p in known.items()}
+        reader.parameters = replace(self.parameters, by_name=held)
+        return reader
+
+    def number(
+        self, table: Section, key: str, readable: Collection[str], values: Mapping[str, float] | None = None
+    ) -> Node:
+        """A formula in which every parameter is a plain number: its own value, or that in `values`."""
+        reader = self.with_values(values or {})
+        reader.vocabulary = (*self.vocabulary, *readable)
+        return _total(reader._read(table, key, readable, True) or [])
 
     def _read(self, table: Section, key: str, readable: Collection[str], parameters: bool) -> list[Term] | None:
         if key not in table:

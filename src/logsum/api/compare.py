@@ -1,0 +1,101 @@
+"""The function behind `logsum compare`, and what it returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from logsum.api.loading import FORMAT, ParamsInput, read_params
+from logsum.api.results import Output, records
+from logsum.api.stored import Stored
+from logsum.core.errors import InputError
+from logsum.policy.nesting import Verdict, judge
+from logsum.report.tables import render, shown
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Output):
+    fit: pd.DataFrame  # a column for each estimate
+    parameters: pd.DataFrame  # parameter, estimate, value, fixed, std_error
+    tests: pd.DataFrame  # for each pair: smaller, larger, test, statistic, degrees, p, reason
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        rows = self.parameters
+        cells = [f"{shown(r.value)} ({'fixed' if r.fixed else shown(r.std_error, 3)})" for r in rows.itertuples()]
+        wide = rows.assign(cell=cells).pivot(index="parameter", columns="estimate", values="cell")
+        wide = wide.reindex(rows["parameter"].unique(), columns=rows["estimate"].unique())
+        return {"fit": self.fit, "parameters": wide.reset_index(allow_duplicates=True), "tests": self.tests}
+
+    def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table
+
+    def _verdicts(self) -> list[str]:
+        lines = []
+        for row in self.tests.itertuples():
+            refusal = f"No likelihood-ratio test: {row.reason}." * bool(row.reason)
+            test = f"By {row.test}: {row.statistic:,.2f} on {row.degrees:g} degrees of freedom, p = {row.p:.3g}."
+            lines.append(
+                f"{row.smaller} against {row.larger}. {refusal} {test * (row.test != 'none')}".replace(
+                    "  ", " "
+                ).strip()
+            )
+        return lines
+
+    def files(self) -> dict[str, Any]:
+        from logsum.report.comparison import comparison_page
+
+        tables = {"parameters": records(self.parameters), "tests": records(self.tests)}
+        return {
+            "comparison.json": {"format": FORMAT, **tables},
+            "comparison.csv": self.parameters,
+            "tests.csv": self.tests,
+            "tables.tex": self.to_latex().encode(),
+            "report.html": comparison_page(self.tables(), self._verdicts()),
+        }
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            [render(self.tables()["parameters"], "plain"), render(self.fit, "plain"), "\n".join(self._verdicts())]
+        )
+
+
+def compare(
+    *estimates: ParamsInput, names: Sequence[str] | None = None, out: str | PathLike[str] | None = None
+) -> Comparison:
+    """Estimates, results.json files or their folders side by side, with each pair's test where one is valid."""
+    if len(estimates) < 2:
+        raise InputError("give two or more estimates to compare.")
+    given = [read_params(estimate) for estimate in estimates]
+    names = _names([own.files for own in given]) if names is None else list(map(str, names))
+    if len(set(names)) != len(names) or len(names) != len(given):
+        raise InputError(f"names: give {len(given)} different ones, one for each estimate.")
+    stored = [Stored(name, own) for name, own in zip(names, given, strict=True)]
+    parameters = [
+        own.parameters[["value", "fixed"]].assign(std_error=own.parameters[own.leading_error()].astype(float))
+        for own in stored
+    ]
+    table = pd.concat(parameters, keys=names, names=["estimate", "parameter"]).swaplevel().reset_index()
+    result = Comparison(
+        fit=pd.DataFrame({own.name: own.facts for own in stored}).reset_index(names="measure", allow_duplicates=True),
+        parameters=table,
+        tests=pd.DataFrame([judge(a.fitted, b.fitted) for a, b in combinations(stored, 2)], columns=Verdict._fields),
+        model_files=tuple(
+            path for own in given for path in (*own.files, *(p.with_name("report.html") for p in own.files))
+        ),
+    )
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def _names(files: list[tuple[Path, ...]]) -> list[str]:
+    """The shortest ends of the paths that tell them apart, or else letters."""
+    parts = [[part for part in own[0].absolute().parts if part != "results.json"] for own in files if own]
+    for length in range(1, max(map(len, parts), default=0) + 1):
+        if len(set(names := ["/".join(own[-length:]).removesuffix(".json") for own in parts])) == len(files):
+            return names
+    return [chr(ord("A") + index % 26) * (1 + index // 26) for index in range(len(files))]

@@ -1,0 +1,98 @@
+"""The functions behind `logsum export`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Unpack
+
+from logsum.api.loading import ModelInput, ParamsInput
+from logsum.api.running import Folder, Options, Run, check_seed, running
+from logsum.core.clock import format_clock
+from logsum.core.errors import InputError
+from logsum.dayplan.spec import Spec
+from logsum.dayplan.tally import tallied
+
+if TYPE_CHECKING:
+    from logsum.api.export_result import Agents, Matrices
+
+
+def _day_plans(run: Run) -> Spec:
+    if not isinstance(run.spec, Spec):
+        raise InputError("a table model has no trips between zones to export. Use `logsum simulate`.")
+    return run.spec
+
+
+def export_omx(
+    model: ModelInput,
+    *,
+    params: ParamsInput = None,
+    periods: Mapping[str, str] | None = None,
+    out: Folder | None = None,
+    **options: Unpack[Options],
+) -> Matrices:
+    """The exact expected trips between zones, expanded by the weights, for each mode and period of departure.
+
+    `periods` maps names to the clock times at which they begin. By default they are the model's.
+    """
+    with running("export", model, params, out, ["trips.omx", "infeasible.csv"], options) as run:
+        spec = _day_plans(run)
+        spec = tallied(spec, periods=periods or {name: format_clock(begins) for name, begins in spec.periods.items()})
+        import numpy as np
+
+        from logsum.api.export_result import Matrices
+        from logsum.dayplan.residents import Residents
+        from logsum.dayplan.travel import by_pair, expect
+
+        people = Residents(spec, options)
+        replace(run, spec=spec).stop_if_infeasible(people)
+        kept = np.flatnonzero(~people.causes.infeasible)
+        trips = expect(people.model, spec.parameters.theta, kept, people.weights[kept], by_pair).on_links
+        assert spec.tally is not None
+        suffixes = [f"__{name}" for name in spec.tally.periods] or [""]
+        matrices = {m.name + s: trips[i, j] for i, m in enumerate(spec.modes) for j, s in enumerate(suffixes)}
+        result = Matrices(matrices=matrices, zones=people.world.zone_ids, persons=len(kept), **run.facts(people))
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def export_matsim(
+    model: ModelInput,
+    *,
+    params: ParamsInput = None,
+    repeats: int = 1,
+    scale: float | None = None,
+    crs: str | None = None,
+    seed: int = 0,
+    out: Folder | None = None,
+    **options: Unpack[Options],
+) -> Agents:
+    """Simulated days as MATSim agents: `repeats` for each person, who share the person's weight.
+
+    With `scale`, a person has about weight * scale agents instead, so that all stand for equally many people.
+    `crs` names the coordinate system of the zones' columns x and y.
+    """
+    check_seed(seed)
+    if not isinstance(repeats, Integral) or repeats < 1:
+        raise InputError(f"repeats must be a whole number of 1 or more, not {repeats}.")
+    if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf and repeats == 1):
+        raise InputError("scale must be a number above 0, and takes the place of repeats.")
+    with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options) as run:
+        spec = _day_plans(run)
+        from logsum.api.export_result import Agents
+        from logsum.dayplan.agents import draw_agents, zone_places
+        from logsum.dayplan.residents import Residents
+
+        people = Residents(spec, options)
+        run.stop_if_infeasible(people)
+        zones = zone_places(people.world)
+        agents, trips = draw_agents(people, spec.parameters.theta, int(repeats), scale, seed)
+        result = Agents(
+            agents=agents, trips=trips, zones=zones, crs=crs, persons=people.causes.kept, **run.facts(people)
+        )
+    if out is not None:
+        result.save(out)
+    return result

@@ -1,0 +1,51 @@
+"""A model file that says only how it differs from another."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from logsum.core.errors import InputError
+
+_INHERITED = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])inherited\b""")
+_DEFAULTS = {"available": 1, "can_start": 1, "utility": 0, "on_start": 0, "per_minute": 0, "min_times": 0}
+_FILES = ("zones", "skims", "persons", "households", "trips", "choices", "transitions", "observations", "file")
+
+
+def anchored(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """With the paths of its tables made absolute, so that they hold from any folder."""
+
+    def moved(key: str, value: Any) -> Any:
+        if key in _FILES and isinstance(value, str):
+            return str(folder.absolute() / PureWindowsPath(value).as_posix())
+        if key in _FILES and isinstance(value, list):
+            return [moved(key, item) for item in value]
+        if key in ("data", "households") and isinstance(value, Mapping):
+            return {inner: moved(inner, item) for inner, item in value.items()}
+        return value
+
+    return {key: moved(key, value) if key == "data" else value for key, value in document.items()}
+
+
+def extended(base: Mapping[str, Any], changes: Mapping[str, Any], path: str = "") -> dict[str, Any]:
+    """Tables merge key by key. Anything else is replaced, and a formula may use the one it replaces as `inherited`."""
+    merged = dict(base)
+    for key, value in changes.items():
+        old = base.get(key, _DEFAULTS.get(key))
+        if path == "parameters." and isinstance(old, Mapping) != isinstance(value, Mapping) and key in base:
+            old, value = (entry if isinstance(entry, Mapping) else {"value": entry} for entry in (old, value))
+        if isinstance(value, Mapping):
+            value = extended(old if isinstance(old, Mapping) else {}, value, f"{path}{key}.")
+        elif isinstance(value, str) and (not path.startswith("data.") or path.startswith("data.derive.")):
+            value = _with_inherited(value, old, f"{path}{key}")
+        merged[key] = value
+    return merged
+
+
+def _with_inherited(formula: str, old: Any, where: str) -> str:
+    def replacement(match: re.Match[str]) -> str:
+        if not match[1] and old is None:
+            raise InputError(f"{where}: uses inherited, but the model that it extends has no such formula.")
+        return match[1] or f"({old})"
+
+    return _INHERITED.sub(replacement, formula)

@@ -1,0 +1,51 @@
+"""A results.json, read back and checked."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logsum.api.loading import Params
+from logsum.core.errors import InputError
+from logsum.core.identity import Identity
+from logsum.policy.nesting import Fitted
+from logsum.policy.summaries import fit_facts
+
+
+class Stored:
+    def __init__(self, name: str, given: Params) -> None:
+        self.name, self.results = name, given.results or {}
+        try:
+            results, matrices = self.results, self.results["covariance"]
+            names = list(matrices["names"])
+            self.covariances = {
+                k: pd.DataFrame(np.array(matrices[k], float), names, names) for k in ("hessian", "robust")
+            }
+            self.parameters = pd.DataFrame.from_dict(results["parameters"], orient="index").astype({"value": float})
+            self.facts = fit_facts(results)
+            self.fitted = Fitted(
+                name,
+                results["method"],
+                np.nan if results["log_likelihood"] is None else float(results["log_likelihood"]),
+                self.parameters.loc[names, "value"],
+                self.parameters.index[self.parameters["at_bound"]].tolist(),
+                self.covariances["robust"].to_numpy(),
+                results.get("day") or results["markov"],
+                _identity(results["identity"], len(names)) if "identity" in results else None,
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError):
+            raise InputError(f"{name}: this is not a whole results.json, as `logsum estimate` writes it.") from None
+
+    def leading_error(self, weighted: bool = False) -> str:
+        """Results that do not name it go by their method, and by whether the model has weights or clusters."""
+        robust = weighted or self.results["method"] != "exact"
+        named = self.results.get("leading_error", "robust_std_error" if robust else "std_error")
+        return "robust_std_error" if named == "robust_std_error" else "std_error"
+
+    def leading_covariance(self, weighted: bool) -> pd.DataFrame:
+        return self.covariances["hessian" if self.leading_error(weighted) == "std_error" else "robust"]
+
+
+def _identity(stored: dict[str, Any], free: int) -> Identity:
+    sketch = np.array([row.split() for row in stored["sketch"]], float).reshape(-1, free + 1)
+    return Identity(stored["sample"], stored["choices"], stored["independent"], np.asarray_chkfinite(sketch))

@@ -1,0 +1,60 @@
+"""What `validate` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from logsum.api.loading import FORMAT
+from logsum.api.results import Result, records
+from logsum.core.problem import MEANS, SOURCES
+from logsum.io.segments import EVERYONE
+from logsum.report.tables import headed, render
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Validation(Result):
+    measures: pd.DataFrame  # by, segment, measure, category, diaries, plans, model, exact
+    held_out: pd.DataFrame | None  # a row for the persons fitted on, and one for the others
+    held_out_note: str  # how it was done, or why there is no such table
+    length: str | None
+    persons: int
+    kept_and_dropped: pd.DataFrame | None
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        whole = self.measures[self.measures["by"] == EVERYONE]
+        means = whole[whole["measure"] == MEANS].replace({"category": {"trip length": f"trip length: {self.length}"}})
+        tables = {
+            "means": means[["category", *SOURCES]].rename(columns={"category": "mean"}),
+            "shares": whole.loc[
+                whole["measure"].isin(["mode", "purpose", "action"]), ["measure", "category", *SOURCES]
+            ],
+            "held_out": self.held_out,
+            **super().tables(),
+            "kept_and_dropped": self.kept_and_dropped,
+        }
+        return {name: table for name, table in tables.items() if table is not None and len(table)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of validation.json."""
+        tables = self.tables()
+        found = {name: records(tables[name]) if name in tables else None for name in ("means", "shares", "held_out")}
+        return {"format": FORMAT, **self._counts(self.persons), **found, "held_out_note": self.held_out_note}
+
+    def files(self) -> dict[str, Any]:
+        from logsum.report.validation import validation_page
+
+        page = validation_page(self.measures, self.tables(), self.held_out_note, self._headcount(self.persons, False))
+        written = {
+            "validation.csv": self.measures,
+            "validation.json": self.to_dict(),
+            "tables.tex": self.to_latex().encode(),
+        }
+        return super().files() | written | {"report.html": page}
+
+    def __repr__(self) -> str:
+        tables = self.tables()
+        parts = [
+            render(headed(tables[name].head(40)), "plain") for name in ("means", "shares", "held_out") if name in tables
+        ]
+        return "\n\n".join([self._headcount(self.persons), *parts, self.held_out_note])

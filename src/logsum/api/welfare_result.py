@@ -1,0 +1,122 @@
+"""What `welfare` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logsum.api.loading import FORMAT
+from logsum.api.results import Result, records
+from logsum.io.segments import EVERYONE
+from logsum.policy.welfare import Appraisal
+from logsum.report.tables import headed, render, shown
+
+_SIDES = ["base", "scenario", "change"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Welfare(Result):
+    """Sums use the base's weights as they were given. Each table has rows for everyone first, then for each segment."""
+
+    persons: pd.DataFrame  # person, base and scenario (logsums), change (in money)
+    segments: pd.DataFrame  # by, segment, persons, weight, total, std_error, low, high, mean, mean_low, mean_high
+    travel: pd.DataFrame  # by, segment, mode, hour, and the expected trips: base, scenario, change
+    totals: pd.DataFrame  # by, segment, name, base, scenario, change
+    ratios: pd.DataFrame  # name, by, segment, value, std_error, low, high
+    weights: pd.Series
+    money: str
+    has_covariance: bool
+
+    @classmethod
+    def of(cls, appraisal: Appraisal, prices: Any, ratios: dict[str, pd.DataFrame], **facts: Any) -> "Welfare":
+        persons, segments, sides = appraisal.changes(prices)
+        labels, counted = appraisal.segments.labels, list(dict.fromkeys([*sides[1].columns, *sides[0].columns]))
+        what = pd.DataFrame(counted, columns=["kind", "name", "hour"])
+        absent = np.where(what["kind"] == "trips", 0.0, np.nan)  # a mode that a model lacks has no trips in it
+        base, scenario = (
+            np.where((found := side.columns.get_indexer(counted)) >= 0, side.to_numpy()[:, found], absent).ravel()
+            for side in sides
+        )
+        counts = labels.merge(what, "cross").assign(base=base, scenario=scenario, change=scenario - base)
+        trips = counts.pop("kind") == "trips"
+        return cls(
+            persons=persons,
+            segments=segments,
+            travel=counts[trips].rename(columns={"name": "mode"}).reset_index(drop=True),
+            totals=counts[~trips].drop(columns="hour").reset_index(drop=True),
+            ratios=pd.concat(ratios, names=["name"]).reset_index(0).reset_index(drop=True)
+            if ratios
+            else pd.DataFrame(),
+            weights=pd.Series(appraisal.weights),
+            has_covariance=appraisal.has_covariance,
+            **facts,
+        )
+
+    @property
+    def total(self) -> float:
+        return float(self.segments.at[0, "total"])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The total's 95% interval; NaN where there is none."""
+        return float(self.segments.at[0, "low"]), float(self.segments.at[0, "high"])
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        modes = self.travel.groupby(["by", "segment", "mode"], sort=False, as_index=False)[_SIDES].sum()
+        tables = {"segments": self.segments, "totals": self.totals, "ratios": self.ratios, "modes": modes}
+        return {name: table for name, table in tables.items() if len(table)} | super().tables()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of welfare.json."""
+        whole = {key: value for key, value in records(self.segments)[0].items() if key not in ("by", "segment")}
+        tables = {
+            name: records(self.tables().get(name, pd.DataFrame())) for name in ("segments", "totals", "ratios", "modes")
+        }
+        return {"format": FORMAT, "money": self.money, **whole, **self._counts(len(self.persons)), **tables}
+
+    def _facts(self) -> dict[str, str]:
+        whole = self.segments.iloc[0]
+
+        def with_interval(value: str, low: str, high: str) -> str:
+            ends = f" (95% interval: {shown(whole[low])} to {shown(whole[high])})" * bool(np.isfinite(whole[low]))
+            return shown(whole[value]) + ends
+
+        return {
+            "total change": with_interval("total", "low", "high"),
+            "mean change": with_interval("mean", "mean_low", "mean_high"),
+            "sum of the weights": shown(whole["weight"]),
+            "utility of paying one unit": self.money,
+        }
+
+    def _note(self) -> str:
+        if not self.has_covariance:
+            return "There are no intervals: they need an estimate's results.json as --params."
+        if self.segments["std_error"].isna().all():
+            return "There are no intervals: the estimate lacks a standard error that they need."
+        if self.segments["low"].isna().all():
+            return "The intervals have no ends: at 95%, the estimate cannot tell the utility of money from 0."
+        return "Intervals reflect the estimates' covariance alone. There is no simulation noise."
+
+    def files(self) -> dict[str, Any]:
+        from logsum.report.welfare import welfare_page
+
+        hourly = self.travel[self.travel["by"] == EVERYONE].drop(columns=["by", "segment"])
+        headcount = self._headcount(len(self.persons), False)
+        page = welfare_page(
+            self._facts(), self._note(), self.tables(), self.persons["change"], self.weights, hourly, headcount
+        )
+        tables = {"welfare.csv": self.persons, "segments.csv": self.segments, "travel.csv": self.travel}
+        return (
+            super().files()
+            | tables
+            | {"welfare.json": self.to_dict(), "tables.tex": self.to_latex().encode(), "report.html": page}
+        )
+
+    def __repr__(self) -> str:
+        facts = [f"{name.capitalize()}: {value}" for name, value in self._facts().items()]
+        tables = [self.segments[1:].head(40), self.totals.query("by == @EVERYONE"), self.ratios.head(40)]
+        shown_tables = [
+            f"\n{render(headed(table.dropna(axis=1, how='all')), 'plain')}" for table in tables if len(table)
+        ]
+        return "\n".join([self._headcount(len(self.persons)), *facts, self._note(), *shown_tables])

@@ -1,0 +1,134 @@
+"""The commands and their options. An option's name is that of the Python function's argument."""
+
+import argparse
+from typing import Any
+
+import logsum
+from logsum.cli import drop7
+from logsum.examples import EXAMPLES
+
+
+class _Named(argparse.Action):
+    """Gathers NAME=TEXT pairs into a dict."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        name, _, text = values.partition("=")
+        gathered = getattr(namespace, self.dest) or {}
+        if (
+            not name.strip()
+            or not text.strip()
+            or text.startswith("=")
+            or name[-1] in "<>!"
+            or name.strip() in gathered
+        ):
+            parser.error(f'{option_string} takes {self.metavar}, with a new name each time, not "{values}"')
+        setattr(namespace, self.dest, gathered | {name.strip(): text.strip()})
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="logsum",
+        description="Dynamic discrete choice models, of whole day plans or given as tables, estimated exactly.",
+        epilog="Exit status: 0 done, 2 bad input, 3 no estimate.",
+    )
+    parser.add_argument("--version", action="version", version=f"logsum {logsum.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    _add_example(commands)
+    _on_model(commands, "check", "check the model and its data, and match diaries to plans").set_defaults(strict=True)
+    _on_model(commands, "score", "compute the exact log-likelihood, its gradient and each person's logsum")
+    _add_estimate(_on_model(commands, "estimate", "find maximum-likelihood estimates and their standard errors"))
+    _add_seed(_on_model(commands, "simulate", "draw a day, or a path, for each person"))
+    _add_validate(_on_model(commands, "validate", "set the diaries beside what the model expects", "validation"))
+    compare = _command(commands, "compare", "set estimates side by side, and test one against another", "comparison")
+    compare.add_argument("estimates", nargs="+", metavar="RESULTS", help="results.json files, or their folders")
+    compare.add_argument("--names", nargs="+", metavar="NAME", help="default: from their paths")
+    _add_welfare(_command(commands, "welfare", "put a scenario's effect on everyone in money", "welfare"))
+    _add_exports(commands.add_parser("export", help="write demand for a traffic model"))
+    study = _command(commands, "study", "measure the estimators' errors on simulated data")
+    study.add_argument("design", metavar="STUDY", help="a study file, or a folder with a study.toml")
+    study.add_argument("--threads", type=int, metavar="N", help="worker processes (default: one a core)")
+    drop7.add_commands(commands)
+    return parser
+
+
+def _command(commands: Any, name: str, summary: str, out: str = "results") -> argparse.ArgumentParser:
+    command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    command.add_argument("--out", default=out, metavar="DIR", help=f"where to write (default: {out})")
+    return command
+
+
+def _on_model(commands: Any, name: str, summary: str, out: str = "results") -> argparse.ArgumentParser:
+    command = _command(commands, name, summary, out)
+    command.add_argument("model", metavar="MODEL", help="a model file, or a folder with a model.toml")
+    _add_params(command)
+    return command
+
+
+def _add_params(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--params", metavar="FILE", help="a results.json, or a JSON object of name to value")
+    command.add_argument("--threads", type=int, metavar="N", help="default: every core")
+
+
+def _add_seed(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--seed", type=int, default=0, metavar="S", help="of the draws (default: 0)")
+
+
+def _add_by(command: argparse.ArgumentParser) -> None:
+    about = "also by this person column; income:4 cuts one into 4 classes. May be repeated"
+    command.add_argument("--by", action="append", default=[], metavar="COLUMN", help=about)
+
+
+def _add_example(commands: Any) -> None:
+    example = commands.add_parser("example", help="write a ready model folder, with observations")
+    example.add_argument("name", metavar="NAME", help="; ".join(f"{name}: {about}" for name, about in EXAMPLES.items()))
+    example.add_argument("folder", metavar="DIR")
+    example.add_argument("--persons", type=int, metavar="N", help="for any but smallnet and town")
+    example.add_argument("--zones", type=int, metavar="Z", help="for a synthetic city")
+    example.add_argument("--step", type=int, metavar="MINUTES", help="for a synthetic city")
+    example.add_argument("--seed", type=int, default=1, metavar="S", help="default: 1")
+
+
+def _add_estimate(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--method", choices=["exact", "sa", "rl"], default="exact", help="sa and rl sample plans")
+    add("--draws", type=int, default=50, metavar="N", help="plans a person, for sa and rl (default: 50)")
+    add("--temperature", type=float, default=1.0, metavar="T", help="of those draws (default: 1)")
+    add("--proposal", choices=["adaptive", "fixed", "fitted"], default="adaptive", help="default: adaptive")
+    add("--floor", type=float, metavar="GAMMA", help="for the fitted proposal: exploring decisions expected in a plan")
+    _add_seed(command)
+    about = "auto takes standard errors from drawn plans, to within 2%%, where exact ones would be slow"
+    add("--hessian", choices=["auto", "exact"], default="auto", help=about)
+    add("--max-steps", type=int, default=200, metavar="N", help="Newton steps (default: 200)")
+    add("--profile", action="append", default=[], metavar="NAME", help="add this parameter's profile log-likelihood")
+
+
+def _add_validate(command: argparse.ArgumentParser) -> None:
+    _add_by(command)
+    add = command.add_argument
+    add("--length", default="time", metavar="FORMULA", help="a trip's length, such as skim.km (default: time)")
+    add("--holdout", type=float, default=0.2, metavar="SHARE", help="to score at a fit without them (default: 0.2)")
+    _add_seed(command)
+
+
+def _add_welfare(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("base", metavar="BASE", help="a model file, or a folder with a model.toml")
+    add("scenario", metavar="SCENARIO", help="another, or a file with only what differs")
+    add("--money", required=True, metavar="FORMULA", help="the utility of paying one unit, such as b_cost")
+    _add_params(command)
+    _add_by(command)
+    add("--total", dest="totals", action=_Named, metavar="NAME=FORMULA", help="the expected sum of a trip formula")
+    add("--ratio", dest="ratios", action=_Named, metavar="NAME=FORMULA", help="a formula of the parameters")
+
+
+def _add_exports(export: argparse.ArgumentParser) -> None:
+    formats = export.add_subparsers(dest="format", required=True, metavar="FORMAT")
+    omx = _on_model(formats, "omx", "exact expected trips between zones, by mode and period", "export")
+    about = "a period and when it begins (default: the model's). May be repeated"
+    omx.add_argument("--period", dest="periods", action=_Named, metavar="NAME=HH:MM", help=about)
+    matsim = _on_model(formats, "matsim", "simulated days as MATSim plans", "export")
+    add = matsim.add_argument
+    add("--repeats", type=int, default=1, metavar="N", help="agents a person, who share the weight (default: 1)")
+    add("--scale", type=float, metavar="SHARE", help="instead, about weight times SHARE agents a person")
+    add("--crs", metavar="NAME", help="the coordinate system of the zones' x and y, such as EPSG:3006")
+    _add_seed(matsim)

@@ -1,0 +1,70 @@
+"""Formulas of the parameters and the person, such as the utility of money or a value of time. Any shape will do."""
+
+import ast
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Floats
+from logsum.core.errors import Faults
+from logsum.core.formula.kinds import Text, require_number
+from logsum.core.formula.parse import Formulas
+from logsum.core.formula.tree import Node, evaluate, variables
+from logsum.core.section import Section
+
+_READS = ("person.*",)
+Columns = Callable[[str], tuple[Floats, str | None]]  # a person column's values, and its first text if it has any
+
+
+class Quantity:
+    def __init__(self, where: str, source: Any, formulas: Formulas) -> None:
+        self.where, self.source, self.formulas = where, source, formulas
+        self.node = self._node({})
+
+    def _node(self, values: Mapping[str, float]) -> Node:
+        faults = Faults()
+        node = self.formulas.number(Section({self.where: self.source}, "", faults), self.where, _READS, values)
+        faults.raise_any()
+        return node
+
+    def divisor(self) -> "Quantity":
+        """The product of what the formula divides by, at its outermost level."""
+
+        def below(syntax: ast.expr) -> list[ast.expr]:
+            match syntax:
+                case ast.BinOp(op=ast.Div(), left=left, right=right):
+                    return [*below(left), right]
+                case ast.BinOp(op=ast.Mult(), left=left, right=right):
+                    return below(left) + below(right)
+                case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=operand):
+                    return below(operand)
+                case ast.Name(id=name) if name in self.formulas.definitions:
+                    return below(_syntax(self.formulas.definitions[name]))
+            return []
+
+        factors = [f"({ast.unparse(factor)})" for factor in below(_syntax(self.source))]
+        return Quantity(self.where, " * ".join(factors) or 1, self.formulas)
+
+    def at(self, columns: Columns, steps: Mapping[str, float]) -> tuple[Floats, dict[str, Floats]]:
+        """The value for each person, and its slopes in those parameters of `steps` that it reads."""
+        faults, read = Faults(), {}
+        texts: dict[str, Text] = {}
+        with faults.catch(self.where):
+            for name in variables(self.node):
+                read[name], text = columns(name.partition(".")[2])
+                texts |= {name: Text(f"{name} holds text ({text})")} if text else {}
+            require_number(self.node, texts.get)
+        faults.raise_any()
+        slopes = {}
+        for name, step in steps.items():
+            value = self.formulas.parameters.by_name[name].value
+            if (above := self._node({name: value + step})) != self.node:
+                ends = [evaluate(node, read.__getitem__) for node in (above, self._node({name: value - step}))]
+                with np.errstate(all="ignore"):
+                    slopes[name] = (ends[0] - ends[1]) / (2 * step)
+        return evaluate(self.node, read.__getitem__), slopes
+
+
+def _syntax(source: Any) -> ast.expr:
+    return ast.parse(" ".join(str(source).split()), mode="eval").body

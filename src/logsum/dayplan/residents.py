@@ -1,0 +1,72 @@
+"""A day-plan model with its persons alone, as the commands see it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.arrays import Floats, Ints, evenly
+from logsum.core.causes import Causes
+from logsum.core.clock import format_clock
+from logsum.core.errors import Faults, InputError
+from logsum.core.likelihood import Likelihood
+from logsum.core.problem import Outlook
+from logsum.core.sampling import Sampler
+from logsum.dayplan.columns import EXTRA_COLUMNS
+from logsum.dayplan.feasibility import note_impossible
+from logsum.dayplan.likelihood import DayPlanLikelihood
+from logsum.dayplan.model import DayPlanModel
+from logsum.dayplan.problem import sampler_of
+from logsum.dayplan.sample import Sample
+from logsum.dayplan.spec import Spec
+from logsum.dayplan.tally import with_totals
+from logsum.dayplan.travel import expect
+from logsum.dayplan.world import World, load_world, open_persons
+
+
+class Residents:
+    unit, table_name = "days", "trips"
+    widened = None
+
+    def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
+        faults = Faults()
+        self.persons = open_persons(spec, frames, faults)
+        self.world = world = load_world(spec, frames, self.persons, faults)
+        self.totals = list(spec.tally.totals) if spec.tally else []
+        self.model = _counting_totals(world) if self.totals else DayPlanModel(world)
+        self.person_ids, self.weights, self.id_columns = world.person_ids, world.weights, spec.id_columns
+        self.causes = Causes(len(self.person_ids))
+        note_impossible(self.model, np.arange(len(self.person_ids)), self.causes)
+
+    def simulate(self, theta: Floats, seed: int) -> pd.DataFrame:
+        persons = np.flatnonzero(~self.causes.infeasible)
+        return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.world)
+
+    def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
+        spec, travel = self.world.spec, expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
+        hours, starts = np.unique(spec.day.time_at(np.arange(spec.day.steps)) // 60, return_index=True)
+        names = [("trips", mode.name, format_clock(60 * hour)) for mode in spec.modes for hour in hours]
+        names += [("total", name, "") for name in self.totals]
+        counts = np.append(np.add.reduceat(travel.trips, starts, axis=1), travel.features[len(theta) : -EXTRA_COLUMNS])
+        return Outlook(
+            travel.logsums, travel.features[: len(theta)], pd.Series(counts, pd.MultiIndex.from_tuples(names))
+        )
+
+    def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
+        persons = evenly(np.flatnonzero(~self.causes.infeasible), size)
+        plans = self.model.simulate(theta, persons, np.arange(size), seed)
+        sample = Sample(self.model, persons, self.model.features(plans), np.ones(size), None)
+        return DayPlanLikelihood(sample), partial(sampler_of, sample, plans)
+
+
+def _counting_totals(world: World) -> DayPlanModel:
+    try:
+        return DayPlanModel(replace(world, spec=with_totals(world.spec)))
+    except InputError as error:
+        DayPlanModel(world)  # raises, if the fault is the model's own
+        faults = (re.sub(r"^modes\.(.*)\.utility:", r"total: for trips by \1, one", fault) for fault in error.faults)
+        raise InputError(*faults) from None

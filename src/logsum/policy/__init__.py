@@ -1,0 +1,1 @@
+"""From estimates to decisions: welfare, intervals, and tests between models."""

@@ -1,0 +1,95 @@
+"""The tables that describe a finished estimate. They compute nothing on the model."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.parameters import Curve
+from logsum.policy.intervals import Z, interval
+
+_MOST_PAIRS = 20
+
+
+def _number(value: float | None, form: str) -> str:
+    return "" if value is None or not math.isfinite(value) else f"{value:{form}}"
+
+
+def fit_facts(results: Mapping[str, Any]) -> dict[str, str]:
+    """From the content of a results.json."""
+    free = sum(not entry["fixed"] for entry in results["parameters"].values())
+    top, null = (
+        math.nan if (v := results.get(key)) is None else v for key in ("log_likelihood", "log_likelihood_at_zero")
+    )
+    return {
+        "method": results["method"],
+        "persons kept": f"{results['persons']:,}",
+        "persons dropped": f"{results['dropped']:,}",
+        "observations": f"{results['observations']:,}",
+        "free parameters": f"{free:,}",
+        "log-likelihood at zero": _number(null, ",.2f"),
+        "log-likelihood": _number(top, ",.2f"),
+        "rho-squared": _number(1 - top / (null or math.nan), ".4f"),
+        "adjusted rho-squared": _number(1 - (top - free) / (null or math.nan), ".4f"),
+        "AIC": _number(2 * free - 2 * top, ",.2f"),
+        "BIC": _number(math.log(results["observations"]) * free - 2 * top, ",.2f"),
+    }
+
+
+def convergence_facts(results: Mapping[str, Any]) -> dict[str, str]:
+    hessian, sampling = results["hessian"], results.get("sampling") or {}
+    source = {"exact": "the exact Hessian", "objective": "the sampled objective"}.get(hessian["source"])
+    return {
+        "converged": "yes, to a strict and finite maximum",
+        "evaluations": f"{results['evaluations']:,}",
+        "distance to the maximum before the last step": f"{results['newton_decrement'] ** 0.5:.1g} standard errors",
+        "standard errors from": source
+        or f"{hessian['draws']:,} drawn plans, good to {3 * hessian['relative_error']:.1%}",
+        "objective": _number(results.get("objective"), ",.2f"),
+        "proposal": sampling.get("proposal", ""),
+        "draws a person": _number(sampling.get("draws"), ","),
+        "effective sample size": _number(sampling.get("effective_sample_size"), ".1f"),
+    }
+
+
+def parameter_table(parameters: pd.DataFrame, leading: str) -> pd.DataFrame:
+    t = (parameters["value"] / parameters[leading]).where(~parameters["at_bound"] & (parameters[leading] > 0))
+    others = [name for name in parameters.columns if name.endswith("std_error") and name != leading]
+    table = (
+        parameters[["value", leading]].assign(t=t, p=(t.abs() / math.sqrt(2)).map(math.erfc)).join(parameters[others])
+    )
+    note = np.select([parameters["fixed"], parameters["at_bound"]], ["fixed", "at its bound"], "")
+    return table.assign(note=note).reset_index()
+
+
+def correlations(covariance: pd.DataFrame) -> pd.DataFrame:
+    matrix, names = covariance.to_numpy(), covariance.index.to_numpy()
+    one, other = np.triu_indices(len(matrix), 1)
+    with np.errstate(all="ignore"):
+        values = matrix[one, other] / np.sqrt(matrix[one, one] * matrix[other, other])
+    order = np.argsort(-np.abs(values), kind="stable")[:_MOST_PAIRS]
+    return pd.DataFrame(
+        {"parameter": names[one[order]], "with": names[other[order]], "correlation": values[order]}
+    ).dropna()
+
+
+def curve_bands(curves: Mapping[str, Curve], values: pd.Series, covariance: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    bands = {}
+    for name, curve in curves.items():
+        if len(curve.knots) < 2:
+            continue
+        names, places = list(curve.names), np.arange(4 * len(curve.knots) - 3) / 4
+        weights = np.maximum(1 - np.abs(places[:, None] - np.arange(len(names))), 0)
+        own, heights = covariance.reindex(names, columns=names, fill_value=0.0).to_numpy(), weights @ values[names]
+        error = interval(heights, weights, 0 * weights, own).std_error
+        points = {
+            "at": weights @ curve.knots,
+            "value": heights,
+            "low": heights - Z * error,
+            "high": heights + Z * error,
+        }
+        bands[name] = pd.DataFrame(points | {"knot": places % 1 == 0})
+        bands[name].attrs["clock"] = curve.clock
+    return bands

@@ -1,0 +1,45 @@
+"""Data frames as text, HTML and LaTeX, with the same digits in each."""
+
+import math
+from typing import Any, Literal
+
+import pandas as pd
+
+Form = Literal["plain", "html", "latex_booktabs"]
+
+
+def shown(value: Any, digits: int = 4) -> str:
+    if pd.isna(value):
+        return ""
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    if pd.api.types.is_integer(value):
+        return f"{value:,}"
+    if pd.api.types.is_float(value):
+        return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
+    return " ".join(str(value).split())
+
+
+def fixed(value: float, decimals: int = 2) -> str:
+    """For log-likelihoods, whose differences matter whatever their size."""
+    return f"{value:,.{decimals}f}" if math.isfinite(value) else ""
+
+
+def render(frame: pd.DataFrame, form: Form, digits: int = 4) -> str:
+    """Users' text is escaped as the form needs."""
+    from tabulate import tabulate
+
+    columns = [[shown(value, digits) for value in column] for _, column in frame.items()]
+    numeric = [all(cell[:1] in "-0123456789" and ":" not in cell for cell in column) for column in columns]
+    return tabulate(
+        list(zip(*columns, strict=True)),
+        list(map(str, frame.columns)),
+        form,
+        disable_numparse=True,
+        colalign=["right" if flag else "left" for flag in numeric] if len(frame) else None,
+    )
+
+
+def headed(frame: pd.DataFrame) -> pd.DataFrame:
+    """With our own column names as words."""
+    return frame.rename(columns=lambda name: name.replace("_", " "))

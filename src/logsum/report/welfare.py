@@ -1,0 +1,50 @@
+"""The report of a change in welfare."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from logsum.core.clock import parse_clock
+from logsum.io.segments import EVERYONE
+from logsum.report.charts import COLOURS, chart, intervals, lines
+from logsum.report.estimate import add_dropped
+from logsum.report.page import Page
+
+_MOST_SEGMENTS = 16
+
+
+def welfare_page(
+    facts: Mapping[str, str],
+    note: str,
+    tables: Mapping[str, pd.DataFrame],
+    changes: pd.Series,
+    weights: pd.Series,
+    hourly: pd.DataFrame,
+    headcount: str,
+) -> bytes:
+    page = Page("The change in welfare")
+    page.facts(facts)
+    page.text(f"A gain is positive. Income effects are ignored. {note}")
+    segments = tables["segments"]
+    page.heading("Who gains and who loses")
+    figure, axes = chart("persons, by their change", 0.19)
+    axes.hist(changes, 30, weights=weights, color=COLOURS[0], histtype="stepfilled")
+    by_column = [
+        intervals(f"mean change, by {by}", *(rows[name] for name in ("segment", "mean", "mean_low", "mean_high")))
+        for by, rows in segments[segments["by"] != EVERYONE].groupby("by", sort=False)
+        if len(rows) <= _MOST_SEGMENTS
+    ]
+    page.charts([figure, *by_column])
+    page.table(segments.dropna(axis=1, how="all"))
+    for name, title in (("totals", "Expected totals"), ("ratios", "Ratios"), ("modes", "Expected trips")):
+        if name in tables:
+            page.heading(title)
+            page.table(tables[name].dropna(axis=1, how="all"))
+    if len(hourly):
+        by_mode = hourly.pivot_table("change", "hour", "mode", "sum", sort=False)
+        in_all = hourly.groupby("hour", sort=False)[["base", "scenario"]].sum()
+        titled = {"trips, by hour of departure": in_all, "change in trips, by mode": by_mode}
+        page.charts(lines(title, frame.set_axis(frame.index.map(parse_clock))) for title, frame in titled.items())
+        page.table(hourly, "By mode and hour")
+    add_dropped(page, tables, headcount)
+    return page.render()
