@@ -14,7 +14,7 @@ _BUCKETS = 2048
 class Identity(NamedTuple):
     sample: str  # a digest of the observations as scored, and their weights
     choices: str  # a digest of all that decides what can be chosen
-    independent: bool  # neither weights nor clusters, so likelihood ratios have their usual distribution
+    independent: bool  # neither unequal weights nor clusters, so likelihood ratios have their usual distribution
     sketch: Any  # [row, free parameter, then the rest of the utility] random sums of the features
 
 

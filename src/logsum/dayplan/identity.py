@@ -14,13 +14,13 @@ from logsum.dayplan.world import ZONE_TABLES, World
 from logsum.io.ids import stream_keys
 
 
-def _ranks(labels: Array | list[str]) -> Ints:
-    return np.argsort(np.argsort(np.array(labels, str)))
+def _codes(labels: Array | list[str]) -> Ints:
+    return stream_keys(np.array(labels, str).astype(object)) % 2**52
 
 
-def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries, independent: bool) -> Identity:
+def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries) -> Identity:
     spec, keys = world.spec, stream_keys(world.person_ids[plans.persons])
-    order, zones = np.argsort(keys), np.argsort(_ranks(world.zone_ids))
+    order, zones = np.argsort(keys), np.argsort(_codes(world.zone_ids))
     persons, trips = plans.persons[order], plans.take(order).trips
     modes, activities = sorted(spec.modes, key=lambda m: m.name), sorted(spec.activities, key=lambda a: a.name)
     names: dict[int, Array | list[str]] = {
@@ -31,7 +31,7 @@ def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries, indep
     observed = [
         trips[:, PLAN],
         trips[:, DEPART],
-        *(_ranks(labels)[trips[:, column]] for column, labels in names.items()),
+        *(_codes(labels)[trips[:, column]] for column, labels in names.items()),
     ]
     if spec.depart_resolution:
         reported = np.bincount(diaries.person, np.nan_to_num(diaries.depart), len(world.person_ids))
@@ -52,6 +52,6 @@ def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries, indep
     return Identity(
         sample=digest(keys[order].astype(object), sample.weights[order].astype(np.float32), *observed),
         choices=digest(rules, stays, len(zones), *data),
-        independent=independent,
+        independent=sample.clusters is None and not np.ptp(sample.weights),
         sketch=sketch(keys, sample.features[:, :SLACK]),
     )

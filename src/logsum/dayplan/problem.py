@@ -114,7 +114,7 @@ class ObservedDays:
         return {"trips reported": np.bincount(self.diaries.person, minlength=len(self.person_ids)).astype(float)}
 
     def identity(self) -> Identity:
-        return identify(self.world, self.matched, self._sample, self.diaries, not self.leads_with_robust)
+        return identify(self.world, self.matched, self._sample, self.diaries)
 
     def count_all(
         self, theta: Floats, cell: Ints, cells: int, seed: int

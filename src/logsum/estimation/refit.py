@@ -6,8 +6,9 @@ import numpy as np
 
 from logsum.core.arrays import Floats
 from logsum.core.errors import NoEstimateError, RangeError
-from logsum.core.likelihood import Evaluation, Likelihood
+from logsum.core.likelihood import Evaluation, Information, Likelihood
 from logsum.core.parameters import Parameters
+from logsum.estimation.diagnosis import diagnose, involved_in
 from logsum.estimation.fit import best_start
 from logsum.estimation.newton import Point, Search
 from logsum.run.progress import describe
@@ -23,17 +24,22 @@ def _climb(likelihood: Likelihood, bounds: Floats, theta: Floats, tolerance: flo
 
 
 def refit(likelihood: Likelihood, parameters: Parameters) -> Floats:
-    """The maximum, without its standard errors. Flat directions do no harm to a prediction, so they may stay."""
+    """The maximum, without the standard errors that take most of a fit's time."""
     start = best_start(likelihood, [*likelihood.warm_ups(), likelihood][0], parameters)
-    point, theta, converged = _climb(likelihood, parameters.bounds, start, 0.02)
-    for tolerance in (1e-4, 1e-7):
-        # Towards a maximum at infinity, Newton steps stay about one unit of utility long however little they gain.
-        if converged and (moving := np.abs(theta - point.theta) * likelihood.scale > 0.3).any():
-            point, theta, converged = _climb(likelihood, parameters.bounds, theta, tolerance)
+    _, theta, converged = _climb(likelihood, parameters.bounds, start, 1e-5)
     if not converged:
         raise NoEstimateError("not converged", parameters.names, f"It still rises after {_MOST_STEPS} steps.")
-    if (moving := np.abs(theta - point.theta) * likelihood.scale > 0.3).any():
-        raise NoEstimateError("no finite maximum", np.array(parameters.names)[moving].tolist(), "It keeps rising.")
+    found, names = likelihood.evaluate(theta, hessian=True), np.array(parameters.names)
+    assert found.hessian is not None
+    rough, (lower, upper) = (
+        Information(found.log_likelihood, found.hessian, found.hessian, found.hessian),
+        parameters.bounds,
+    )
+    verdict = diagnose(likelihood, theta, rough, (lower < theta) & (theta < upper))
+    if verdict.flat.any():
+        raise NoEstimateError("not identified", names[verdict.flat].tolist(), "")
+    if verdict.rising:
+        raise NoEstimateError("no finite maximum", names[involved_in(likelihood, verdict.rising[0])].tolist(), "")
     return theta
 
 

@@ -5,6 +5,7 @@ EXAMPLES = {
     "town": "five zones, with every part of the model file",
     "grid": "a synthetic city of 16 zones and 3,000 persons",
     "city": "144 zones and 6,243 persons",
+    "tutorial": "36 zones, with income groups and weights",
     "metro": "1,240 zones and 3,300 workers",
     "trellis": "a table model with 32 paths",
     "bus": "bus-engine replacement",

@@ -55,7 +55,7 @@ def hold_out(observed: Observed, parameters: Parameters, share: float, seed: int
     try:
         theta = refit(observed.likelihood(~out), parameters) if parameters.free else parameters.theta
     except NoEstimateError as error:
-        return None, f"Without the {out.sum():,} held-out persons there is no estimate ({str(error).rstrip('.')})."
+        return None, f"Without the {out.sum():,} held-out persons there is no estimate ({str(error).rstrip('. ')})."
     fitted = observed.log_likelihoods(theta)
     try:
         at_zero = observed.log_likelihoods(np.zeros_like(theta))

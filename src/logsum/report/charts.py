@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator
 
 from logsum.core.clock import format_clock
 from logsum.report.tables import shown
@@ -14,6 +14,10 @@ from logsum.report.tables import shown
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#1c2026", "#999999")
 _MOST_BARS = 16
 _LONGEST_LABEL = 20
+
+
+def _percent(share: float, _: object) -> str:
+    return f"{100 * share:.6g}%"
 
 
 def chart(title: str, left: float = 0.17, legend_rows: int = 0) -> tuple[Figure, Any]:
@@ -53,7 +57,8 @@ def lines(title: str, frame: pd.DataFrame, shares: bool = False) -> Figure:
     ]
     by_clock(axes, np.ptp(frame.index))
     if shares:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(_percent)
+        axes.set_ylim(bottom=0)
     _legend(figure, handles, frame.columns)
     return figure
 
@@ -86,7 +91,7 @@ def bars(title: str, frame: pd.DataFrame, shares: bool = False) -> Figure:
         for i, (_, column) in enumerate(frame.items())
     ]
     if shares:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(_percent)
     _legend(figure, handles, frame.columns)
     return figure
 

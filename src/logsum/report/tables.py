@@ -25,12 +25,16 @@ def fixed(value: float, decimals: int = 2) -> str:
     return f"{value:,.{decimals}f}" if math.isfinite(value) else ""
 
 
-def render(frame: pd.DataFrame, form: Form, digits: int = 4) -> str:
+def _p_value(value: Any) -> str:
+    return shown(value) if not pd.api.types.is_float(value) else "<0.0001" if value < 1e-4 else fixed(value, 4)
+
+
+def render(frame: pd.DataFrame, form: Form) -> str:
     """Users' text is escaped as the form needs."""
     from tabulate import tabulate
 
-    columns = [[shown(value, digits) for value in column] for _, column in frame.items()]
-    numeric = [all(cell[:1] in "-0123456789" and ":" not in cell for cell in column) for column in columns]
+    columns = [list(map(_p_value if name == "p" else shown, column)) for name, column in frame.items()]
+    numeric = [all(cell[:1] in "<-0123456789" and ":" not in cell for cell in column) for column in columns]
     return tabulate(
         list(zip(*columns, strict=True)),
         list(map(str, frame.columns)),

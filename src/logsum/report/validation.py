@@ -18,7 +18,8 @@ _MOST_SEGMENTS = 25  # more would bury the page; validation.csv has them all
 def validation_page(measures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], held_out: str, headcount: str) -> bytes:
     page = Page("Validation")
     page.text(
-        "Diaries are everything as reported, infeasible days too. Plans are the kept days as they are scored. "
+        "Diaries are everything as reported, infeasible days too; their trips take the model's times, unrounded. "
+        "Plans are the kept days as they are scored, in whole steps. "
         "Model is the expectation for the kept persons: exact, unless marked as drawn. All are weighted."
     )
     whole = measures[measures["by"] == EVERYONE]

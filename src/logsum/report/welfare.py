@@ -39,7 +39,10 @@ def welfare_page(
     for name, title in (("totals", "Expected totals"), ("ratios", "Ratios"), ("modes", "Expected trips")):
         if name in tables:
             page.heading(title)
-            page.table(tables[name].dropna(axis=1, how="all"))
+            table = tables[name].dropna(axis=1, how="all")
+            page.table(table[table["by"] == EVERYONE].drop(columns=["by", "segment"]))
+            if (table["by"] != EVERYONE).any():
+                page.table(table[table["by"] != EVERYONE], "By segment")
     if len(hourly):
         by_mode = hourly.pivot_table("change", "hour", "mode", "sum", sort=False)
         in_all = hourly.groupby("hour", sort=False)[["base", "scenario"]].sum()

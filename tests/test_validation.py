@@ -1,0 +1,127 @@
+"""The measures of a validation against enumeration and a hand count, and the held-out likelihood."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import logsumexp
+from random_models import diaries, random_case
+
+import logsum
+from logsum.cli.main import main
+
+
+def count(oracle, plan, weight, sums):
+    """Add one plan to sums[measure, category]."""
+    sums["days"] += weight
+    sums["trips a day", str(len(plan))] += weight
+    for t, origin, destination, mode, purpose, _ in plan:
+        sums["trips"] += weight
+        sums["km"] += weight * oracle.skims[origin, destination]["km"]
+        for key in (("mode", mode), ("purpose", purpose), ("departure hour", f"{t // 60:02}:00")):
+            sums[key] += weight
+    for t in range(oracle.start, oracle.end, oracle.step):
+        doing = ["home", *("(travel)" if t < trip[5] else trip[4] for trip in plan if trip[0] <= t)][-1]
+        sums[f"doing: {doing}", f"{t // 60:02}:{t % 60:02}"] += weight
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_plans_and_expectations_equal_enumeration(seed):
+    case = random_case(seed)
+    case.tables["persons"]["expansion"] = [3, 1, 4, 2, 9]
+    case.model["data"] |= {"weight": "expansion", "depart_resolution": 0}
+    oracle, sums, chosen = case.oracle(), {}, {}
+    for person, who in oracle.persons.items():
+        if plans := oracle.plans(person):
+            chosen[person], top = (
+                max(plans, key=lambda plan: (len(plan) == 2, plans[plan])),
+                logsumexp(list(plans.values())),
+            )
+        for segment in ("all", who.sex) if plans else ():
+            count(oracle, chosen[person], who.expansion, sums.setdefault((segment, "plans"), Counter()))
+            for plan, utility in plans.items():
+                count(
+                    oracle,
+                    plan,
+                    who.expansion * math.exp(utility - top),
+                    sums.setdefault((segment, "model"), Counter()),
+                )
+    found = logsum.validate(case.model, trips=diaries(chosen), by="sex", length="skim.km", holdout=0, **case.tables)
+    rows, checked = found.measures.set_index(["segment", "measure", "category"]).sort_index(), 0
+    for (segment, source), own in sums.items():
+        assert rows.at[(segment, "means", "trips a day"), source] == pytest.approx(own["trips"] / own["days"])
+        if own["trips"]:
+            assert rows.at[(segment, "means", "trip length"), source] == pytest.approx(own["km"] / own["trips"])
+            assert rows.loc[(segment, "trip length"), source].sum() == pytest.approx(1)
+        for (measure, category), total in ((key, total) for key, total in own.items() if len(key) == 2 and key != "km"):
+            whole = own["days" if measure.startswith(("doing", "trips")) else "trips"]
+            drawn = (measure, source) == ("trips a day", "model")
+            share = rows[source].get((segment, measure, category), 0)
+            assert share == pytest.approx(total / whole, abs=0.02 if drawn else 1e-9)
+            checked += 1
+    assert checked > 40
+
+
+def test_diaries_count_as_reported_with_the_dropped_days(grid):
+    persons = grid.table("persons").query("worker == 0 and has_car == 1")[:3].assign(person=[1, 2, 3], home=1)
+    trips = pd.DataFrame(
+        [
+            (1, "10:02", 1, 1, "car", "leisure"), (1, "12:07", 1, 1, "car", "home"),
+            (2, "15:00", 1, 2, "rocket", "leisure"), (2, "30:00", 2, 1, "bus", "home"),
+        ],
+        columns=["person", "depart", "origin", "destination", "mode", "activity"],
+    )  # fmt: skip
+    model = grid.document()
+    model["data"]["on_infeasible"] = "drop"
+    found = logsum.validate(model, persons=persons, trips=trips, holdout=0)
+    rows = found.measures.set_index(["measure", "category"]).sort_index()[["diaries", "plans"]]
+    assert rows.loc["means", "trips a day"].tolist() == pytest.approx([4 / 3, 1])
+    assert rows.loc["mode", "(other)"].tolist() == [0.25, 0]
+    assert rows.loc["departure hour", "(other)"].tolist() == [0.25, 0]
+    assert rows.loc["trips a day", "0"].tolist() == pytest.approx([1 / 3, 1 / 2])
+    assert rows.loc["doing: leisure", "11:00"].tolist() == pytest.approx([1 / 3, 1 / 2])
+    assert rows.loc["doing: leisure", "20:00"].tolist() == pytest.approx([1 / 3, 0])
+    assert rows.loc["minutes a stay: leisure", "600 or more"].tolist() == [0.5, 0]
+
+
+def test_the_held_out_likelihood_is_that_of_a_fit_without_them(smallnet):
+    persons, trips = smallnet.table("persons"), smallnet.table("trips")
+    persons["half"] = persons.index % 2
+    model = smallnet.document()
+    model["data"]["cluster"] = "half"
+    table = logsum.validate(model, persons=persons, holdout=0.5).held_out.set_index("part")
+    halves = [
+        {"persons": own, "trips": trips[trips["person"].isin(own["person"])]} for _, own in persons.groupby("half")
+    ]
+    wanted = [
+        logsum.score(smallnet, params=logsum.estimate(smallnet, **one), **other).log_likelihood
+        for one, other in (halves, halves[::-1])
+    ]
+    assert min(abs(table.at["held out", "log_likelihood"] - value) for value in wanted) < 0.05
+    assert table["persons"].tolist() == [100, 100]
+
+
+def test_a_held_out_fit_without_a_maximum_gives_no_number(smallnet):
+    model = smallnet.document()
+    model["parameters"]["asc_kite"] = 0
+    model["modes"]["kite"] = {"time": 30, "utility": "asc_kite"}
+    found = logsum.validate(model)
+    assert found.held_out is None
+    assert "no finite maximum: asc_kite" in found.held_out_note
+
+
+@pytest.mark.parametrize("name", ["bus", "routes", "trellis"])
+def test_a_table_model_at_its_own_values_expects_what_it_draws(example, name):
+    found = logsum.validate(example(name))
+    assert found.measures["model"].sum() == pytest.approx(1)
+    assert found.measures["model"].to_numpy() == pytest.approx(found.measures["plans"].to_numpy(), abs=0.02)
+    assert np.isfinite(found.held_out["log_likelihood"]).all()
+
+
+def test_the_command_writes_a_report(grid, open_page):
+    assert main(["validate", str(grid.path), "--by", "work_start", "--by", "has_car", "--out", str(grid.out)]) == 0
+    page = open_page(grid.out / "report.html")
+    assert {"By has_car", "Held-out persons", "Who is doing what"} <= set(page.locator("h2").all_inner_texts())
+    assert set(pd.read_csv(grid.out / "validation.csv")["by"]) == {"all", "work_start", "has_car"}
