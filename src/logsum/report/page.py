@@ -21,10 +21,10 @@ h1 { line-height: 1.2 } h2 { margin-top: 2.2rem; break-after: avoid } img { max-
 .table { overflow-x: auto; margin: .8rem 0 } summary { cursor: pointer; margin: .5rem 0 }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .6rem; text-align: left; border-bottom: 1px solid #dde1e6; white-space: nowrap }
-th { white-space: normal; overflow-wrap: normal; vertical-align: bottom } .prose td { white-space: normal }
-.prose { overflow-wrap: normal } img, tr { break-inside: avoid }
+th { white-space: normal; overflow-wrap: normal; vertical-align: bottom } .prose td, td:first-child {
+  white-space: normal; overflow-wrap: normal } img, tr { break-inside: avoid }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); gap: .8rem }
-.charts img { width: 100% } dl { display: grid; grid-template-columns: fit-content(55%) 1fr; gap: .1rem 1.2rem }
+.charts img { width: 100% } dl { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .1rem 1.2rem }
 dt { color: #555d68 } dd { margin: 0; font-variant-numeric: tabular-nums }
 @media print { body { margin: 0; font-size: 12px } .table { overflow: visible } table { font-size: 10px }
   td { white-space: normal } details::details-content { content-visibility: visible } }

@@ -1,11 +1,13 @@
 """Data frames as text, HTML and LaTeX, with the same digits in each."""
 
 import math
+import re
 from typing import Any, Literal
 
 import pandas as pd
 
 Form = Literal["plain", "html", "latex_booktabs"]
+_NUMBER = re.compile(r"[<-]?[\d,.]+(e[-+]\d+)?( \(.*\))?")
 
 
 def shown(value: Any, digits: int = 4) -> str:
@@ -34,7 +36,7 @@ def render(frame: pd.DataFrame, form: Form) -> str:
     from tabulate import tabulate
 
     columns = [list(map(_p_value if name == "p" else shown, column)) for name, column in frame.items()]
-    numeric = [all(cell[:1] in "<-0123456789" and ":" not in cell for cell in column) for column in columns]
+    numeric = [2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in column) > sum(map(bool, column)) for column in columns]
     return tabulate(
         list(zip(*columns, strict=True)),
         list(map(str, frame.columns)),

@@ -1,0 +1,43 @@
+"""Runs a page of the docs from top to bottom, as a reader would.
+
+`sh` blocks run their `logsum` commands. `python` blocks run in one namespace. A `toml` block whose first line names a
+file is saved as that file. A `text` block must be part of what the last block printed.
+"""
+
+import contextlib
+import io
+import re
+import shlex
+from pathlib import Path
+
+from logsum.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
+
+
+def follow(page):
+    """In the current folder. Returns the blocks and lines that it could not run."""
+    names, printed, left = {}, io.StringIO(), []
+    for language, text in blocks(page):
+        if language == "text":
+            assert text.strip() in printed.getvalue()
+            continue
+        with contextlib.redirect_stdout(printed := io.StringIO()):
+            if language == "python":
+                exec(text, names)
+            elif language == "toml" and (path := re.match(r"# (\S+\.toml)\n", text)):
+                Path(path[1]).write_text(text)
+            elif language == "sh":
+                for line in text.replace("\\\n", " ").splitlines():
+                    program, *arguments = shlex.split(line, comments=True)
+                    if program == "logsum":
+                        assert main(arguments) == 0, line
+                    else:
+                        left.append((language, line))
+            else:
+                left.append((language, text))
+    return left
