@@ -1,0 +1,44 @@
+"""Checks on the arrays and numbers that users pass to the libraries."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Floats
+from logsum.core.errors import InputError
+
+_SUM_TOLERANCE = 1e-4  # single precision passes
+
+
+def numbers(name: str, given: Any) -> Floats:
+    try:
+        return np.asarray(given, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number or a rectangular array of numbers.") from None
+
+
+def finite_numbers(name: str, given: Any) -> Floats:
+    array = numbers(name, given)
+    if not (finite := np.isfinite(array)).all():
+        where = f" at {np.argwhere(~finite)[0].tolist()}" * (array.ndim > 0)
+        raise InputError(f"{name} must be finite, but has {array[~finite][0]}{where}.")
+    return array
+
+
+def probabilities(name: str, given: Any) -> Floats:
+    """Distributions along the last axis."""
+    array = finite_numbers(name, given)
+    if array.ndim == 0 or array.shape[-1] == 0:
+        raise InputError(f"{name} must be an array of probabilities, not one of shape {array.shape}.")
+    if (array < 0).any():
+        raise InputError(f"{name} has a negative probability, {array.min():g}.")
+    if (wrong := np.abs((sums := array.sum(axis=-1)) - 1) > _SUM_TOLERANCE).any():
+        raise InputError(f"{name} must sum to 1, not to {sums[wrong][0]:g}.")
+    return array
+
+
+def whole_number(name: str, given: Any, least: int = 1) -> int:
+    if not isinstance(given, Integral) or int(given) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {given!r}.")
+    return int(given)
