@@ -1,0 +1,156 @@
+"""Repeating the backup until the values settle, or plainly never will.
+
+A round's *residual* is the largest change that it makes at the sampled states. If residuals shrink by a factor r a
+round, the values are within residual * r / (1 - r) of their limit. With an averager, r is at most the discount, and
+that is a bound. With anything else r is only what the last rounds showed.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from logsum.core.arrays import Floats
+from logsum.fitted.backup import Backup
+from logsum.fitted.regression import Network
+from logsum.fitted.space import Averager, Space
+from logsum.markov.linear import Chooser, Diverges
+
+CONVERGED, DIVERGED, CYCLING, UNFINISHED = "converged", "diverged", "cycling", "out of iterations"
+_ROUNDING = 2e-15
+_BLOWN_UP = 1e6  # times the most that the rewards could add up to
+_TRAININGS = 8
+_SWEEPS = 40  # between looks at the rate
+_SWEEPS_WORTH_A_SOLVE = 600
+
+
+class Run(NamedTuple):
+    space: Space
+    targets: Floats
+    residuals: list[float]
+    status: str
+    error_bound: float | None = None
+
+
+def _memory(discount: float) -> float:
+    """The rounds over which a reward is felt."""
+    return 1 / (1 - discount) if discount < 1 else 500
+
+
+def usual_rounds(discount: float, tolerance: float) -> int:
+    """Several times what a contraction needs."""
+    return 1000 + int(3 * _memory(discount) * math.log(_memory(discount) / min(tolerance, 0.1)))
+
+
+def _size(values: Floats) -> float:
+    return float(np.abs(values).max())
+
+
+def iterate(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run:
+    """Plain rounds, watched."""
+    discount, window = backup.discount, max(50, min(2000, int(2 * _memory(backup.discount))))
+    start = _size(targets)
+    ceiling = _BLOWN_UP * (start + backup.largest_reward * _memory(discount))
+    residuals: list[float] = []
+    sizes: list[float] = []
+
+    def ending(status: str) -> Run:
+        return Run(backup.space, targets, residuals, status)
+
+    for done in range(1, most + 1):
+        with np.errstate(over="ignore", invalid="ignore"):
+            new = backup(targets)
+        if not (size := _size(new)) <= ceiling:
+            return ending(DIVERGED)
+        residuals.append(residual := _size(new - targets))
+        sizes.append(size)
+        targets, span = new, min(done - 1, 10)
+        if residual <= _ROUNDING * size:
+            return ending(CONVERGED)
+        rate = max((residual / residuals[-1 - span]) ** (1 / span), residual / residuals[-2]) if span else 1
+        rate = max(rate, discount if discount < 1 else 0.99)
+        # Values that are bound for 0 have no size of their own.
+        if residual <= tolerance * (1 - rate) * max(size, tolerance * start):
+            return ending(CONVERGED)
+        if done % window == 0 and done > window:
+            before, lately = residuals[-2 * window : -window], residuals[-window:]
+            if max(lately) <= 1e3 * _ROUNDING * size:  # the fit's own rounding
+                return ending(CONVERGED)
+            drift = abs(max(sizes[-window:]) - max(sizes[-2 * window : -window]))
+            if max(before) * (1 - 1e-9) <= max(lately) <= 2 * max(before) and drift <= max(lately):
+                return ending(CYCLING)
+    last = np.array([residuals, sizes])[:, most // 2 :]
+    growing = most >= 10 and last[0, -1] >= last[0, 0] * (1 + 1e-9) and last[1, -1] >= last[1].max() > last[1, 0]
+    return ending(DIVERGED if growing else UNFINISHED)
+
+
+def train(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run:
+    """A network learns its features between runs of rounds, and then keeps them, so that its values can settle."""
+    residuals: list[float] = []
+    length = min(max(2, int(_memory(backup.discount) / 2)), most // (2 * _TRAININGS))
+    for training in range(_TRAININGS):
+        # The first runs are short, since features that have seen little may not be stable.
+        run = iterate(backup, targets, tolerance, min(length, 1 + 2**training * length // 16))
+        targets, residuals = run.targets, residuals + run.residuals
+        assert isinstance(backup.space, Network)
+        backup = replace(backup, space=backup.space.trained(targets))
+    run = iterate(backup, targets, tolerance, most - len(residuals))
+    return run._replace(residuals=residuals + run.residuals)
+
+
+def solve_finite(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run:
+    """An averager's fixed point is the value of a finite problem, whose moves are the weights.
+
+    Sweeps solve it where they gain fast. Otherwise Newton steps, which for a hard maximum are policy iteration, come
+    in between. Either way the last round is a sweep, whose residual gives the bound.
+    """
+    discount, chooser, start = backup.discount, Chooser(), _size(targets)
+    residuals: list[float] = []
+    while True:
+        q = backup.action_values(targets)
+        new = backup.state_values(q)
+        residuals.append(residual := _size(new - targets))
+        size = _size(new)
+        goal = max(tolerance * (1 - discount) * max(size, tolerance * start), _ROUNDING * size)
+        if residual <= goal or len(residuals) == most:
+            bound = (discount * residual + _ROUNDING * size) / (1 - discount)
+            return Run(backup.space, new, residuals, CONVERGED if residual <= goal else UNFINISHED, bound)
+        if len(residuals) % _SWEEPS == 0:
+            rate = min(residual / residuals[-11], 1) ** 0.1
+            if residual * rate ** (_SWEEPS_WORTH_A_SOLVE * (len(targets) > 3000)) > goal:
+                new = _newton_step(backup, chooser, q, targets, new)
+        targets = new
+
+
+def _newton_step(backup: Backup, chooser: Chooser, q: Floats, targets: Floats, new: Floats) -> Floats:
+    space, shares = backup.space, backup.discount * backup.shares(q)
+    assert isinstance(space, Averager)
+    action, state = np.nonzero(shares)
+    picked = sparse.csr_array((shares[action, state], (state, action * len(new) + state)), (len(new), q.size))
+    moves = picked @ backup.ahead.matrix
+    try:
+        system = chooser.system(moves if space.pooling is None else space.pooling @ moves)
+        return new + moves @ system.solve(space.fit(new - targets)[:, None])[:, 0]
+    except Diverges:  # the discount is within rounding of 1
+        return new
+
+
+def backward(backup: Backup, targets: Floats, horizon: int) -> tuple[list[tuple[Space, Floats]], list[float], str]:
+    """Each period's values, from the first to those after the last decision."""
+    ceiling = 10 * (_size(targets) + backup.largest_reward * horizon)
+    periods: list[tuple[Space, Floats]] = []
+    residuals: list[float] = []
+    while True:
+        if isinstance(backup.space, Network):
+            backup = replace(backup, space=backup.space.trained(targets))
+        periods.insert(0, (backup.space, targets))
+        if len(periods) > horizon:
+            return periods, residuals, CONVERGED if _size(targets) <= ceiling else DIVERGED
+        with np.errstate(over="ignore", invalid="ignore"):
+            new = backup(targets)
+        if not _size(new) <= _BLOWN_UP * ceiling:
+            return periods[:1] * (horizon + 1 - len(periods)) + periods, residuals, DIVERGED
+        residuals.append(_size(new - targets))
+        targets = new

@@ -1,0 +1,119 @@
+"""The user's model: calling its `step`, and checking what comes back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.checks import finite_numbers, numbers, probabilities
+from logsum.core.errors import InputError
+
+Step = Callable[[Floats, Any, np.random.Generator], Any]
+_RETURNS = "(next_states, rewards, done), or a list of (probability, next_states, rewards, done)"
+
+
+def as_states(given: Any, columns: int | None = None, name: str = "states") -> Floats:
+    """[state, column]. A flat array is a column, or one state where states have several columns."""
+    states = finite_numbers(name, given)
+    if states.ndim < 2:
+        states = states.reshape((-1, 1) if columns in (None, 1) else (1, -1))
+    if states.ndim > 2 or states.shape[1] != (columns or max(states.shape[1], 1)) or not (columns or len(states)):
+        raise InputError(f"{name} must have the shape (n, {columns or 'd'}), not {np.shape(given)}.")
+    return states
+
+
+def as_actions(given: Any) -> list[Any]:
+    if not isinstance(given, Integral) and (isinstance(given, str) or not np.iterable(given)):
+        raise InputError(f"actions must be a list of actions, or their number, not {given!r}.")
+    if not (actions := list(range(int(given)) if isinstance(given, Integral) else given)):
+        raise InputError("there must be at least one action.")
+    return actions
+
+
+def action_array(actions: list[Any]) -> Array:
+    """Numbers, text or vectors where the actions are all of one such kind, and otherwise the objects themselves."""
+    if len({(isinstance(action, str), np.asarray(action, object).shape) for action in actions}) == 1:
+        array = np.array(actions)
+        if array.dtype.kind != "U" or isinstance(actions[0], str):
+            return array
+    return np.fromiter(actions, object)
+
+
+class Outcomes(NamedTuple):
+    """Of one action at some states. Outcomes that end the episode have no row in `after`."""
+
+    rewards: Floats  # [state] expected; -inf where the action is unavailable
+    after: Floats  # [outcome, column]
+    chances: sparse.csc_array  # [state, outcome]
+
+
+@dataclass(frozen=True)
+class Model:
+    step: Step
+    actions: list[Any]
+    draws: int
+    seed: int
+
+    def outcomes(self, states: Floats) -> Iterator[Outcomes]:
+        """For each action. All get the same random numbers, so that luck does not pick the best."""
+        for action in self.actions:
+            try:
+                yield _gathered(states, self._branches(states, action))
+            except InputError as error:
+                raise InputError(f"step, for action {action}: {error}") from None
+
+    def _branches(self, states: Floats, action: Any) -> list[Any]:
+        rng = np.random.default_rng(self.seed)
+        first = self.step(states.copy(), action, rng)
+        if isinstance(first, list | tuple) and first and all(isinstance(b, tuple) and len(b) == 4 for b in first):
+            return list(first)
+        branches = []
+        for draw in range(self.draws):
+            drawn = self.step(states.copy(), action, rng) if draw else first
+            if not isinstance(drawn, list | tuple) or len(drawn) != 3:
+                raise InputError(f"it must return {_RETURNS}.")
+            branches.append((1 / self.draws, *map(np.array, drawn)))  # copies, in case it reuses its arrays
+        return branches
+
+
+def per_state(name: str, given: Any, count: int) -> Floats:
+    values = numbers(name, given)
+    if values.shape not in ((), (count,), (count, 1)):
+        raise InputError(f"{name} must have one entry for each of the {count:,} states, not the shape {values.shape}.")
+    return np.full(count, values) if values.ndim == 0 else values.reshape(count)
+
+
+def _next_states(given: Any, shape: tuple[int, ...]) -> Floats:
+    after = numbers("next_states", given)
+    if after.shape != shape and (*after.shape, 1) != shape:
+        raise InputError(f"next_states must have the shape of the states, {shape}, not {after.shape}.")
+    return after.reshape(shape)
+
+
+def _gathered(states: Floats, branches: list[Any]) -> Outcomes:
+    count = len(states)
+    chances, rewards, done = (
+        np.array([per_state(name, branch[part], count) for branch in branches])
+        for name, part in (("probability", 0), ("rewards", 2), ("done", 3))
+    )
+    after = np.array([_next_states(branch[1], states.shape) for branch in branches])
+    chances = probabilities("the outcomes' probabilities", chances.T).T
+    chances = chances / chances.sum(axis=0)
+    rewards = np.where(chances > 0, rewards, 0)
+    _refuse(states, np.nonzero(~(rewards < np.inf))[1], "a reward is NaN or +inf. Give -inf for an unavailable action")
+    expected = (chances * rewards).sum(axis=0)
+    goes_on = np.flatnonzero((chances > 0) & (done == 0) & (expected > -np.inf))
+    after, owner = after.reshape(-1, states.shape[1]).take(goes_on, axis=0), goes_on % max(count, 1)
+    if not np.isfinite(after).all():
+        _refuse(states, owner[~np.isfinite(after).all(axis=1)], "a next state is NaN or infinite")
+    shape = count, len(owner)
+    return Outcomes(expected, after, sparse.csc_array((chances.take(goes_on), owner, np.arange(len(owner) + 1)), shape))
+
+
+def _refuse(states: Floats, faulty: Ints, fault: str) -> None:
+    if len(faulty):
+        raise InputError(f"at the state {states[faulty[0]].tolist()}, {fault}.")

@@ -1,0 +1,227 @@
+"""Fitted value iteration, against closed forms and plain value iteration."""
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+from test_project import blocks
+
+from logsum import InputError
+from logsum.fitted import Grid, Gym, Kernel, Linear, Neighbours, Neural, Polynomial, fit_values, learn_step, load
+
+SHARE, DISCOUNT, SAVED = 0.4, 0.95, np.linspace(0.2, 0.6, 11)
+OUTPUTS, PROBES = np.random.default_rng(0).uniform(0.2, 1.5, (400, 1)), np.linspace(0.3, 1.3, 20)
+SIX = [Linear(np.log, intercept=True), Polynomial(5), Neural((12,)), Grid([80]), Neighbours(3), Kernel(0.04)]
+
+
+def grow(states, saved, rng):
+    output = states[:, 0]
+    return (saved * output) ** SHARE * rng.lognormal(0, 0.1, len(output)), np.log((1 - saved) * output), False
+
+
+def growth_value(output):
+    best = SHARE * DISCOUNT
+    return (np.log(1 - best) + best * np.log(best) / (1 - best)) / (1 - DISCOUNT) + np.log(output) / (1 - best)
+
+
+def logged_growth(taken):
+    rng = np.random.default_rng(1)
+    seen = rng.uniform(0.2, 1.5, (len(taken), 1))
+    after, rewards, _ = grow(seen, taken, rng)
+    return learn_step(seen, taken, rewards, after)
+
+
+@pytest.fixture(scope="module")
+def learnt():
+    return logged_growth(SAVED.repeat(400))
+
+
+@pytest.mark.parametrize("approximator", SIX, ids=lambda a: type(a).__name__)
+def test_growth_has_its_closed_form_and_survives_a_file(approximator, learnt, tmp_path):
+    for step, tolerance in ((learnt, 0.03), (grow, 0.01)):
+        fit = fit_values(step, SAVED, OUTPUTS, approximator, discount=DISCOUNT, draws=200)
+        assert fit.converged and fit.value(PROBES) == pytest.approx(growth_value(PROBES), rel=tolerance)
+    assert np.median(fit.policy(PROBES)) == pytest.approx(SHARE * DISCOUNT, abs=0.05)
+    fit.save(tmp_path / "fit")
+    again = load(tmp_path / "fit", grow, approximator=approximator if isinstance(approximator, Linear) else None)
+    assert again.value(PROBES) == pytest.approx(fit.value(PROBES), rel=1e-10) and again.converged
+    assert (again.policy(PROBES) == fit.policy(PROBES)).all() and (again.residuals == fit.residuals).all()
+
+
+def test_continuous_actions_are_learnt():
+    step = logged_growth(np.random.default_rng(2).uniform(0.2, 0.6, 4000))
+    fit = fit_values(step, SAVED, OUTPUTS, Polynomial(5), discount=DISCOUNT)
+    assert step.actions is None and fit.value(PROBES) == pytest.approx(growth_value(PROBES), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "approximator",
+    [Linear(), Polynomial(3), Grid([9, 9]), Neighbours(4), Kernel(0.3), KNeighborsRegressor(4), LinearRegression()],
+)
+def test_units_do_not_matter(approximator):
+    states, found = np.random.default_rng(0).uniform(-1, 1, (200, 2)), []
+    for units in (np.ones(2), np.array([1e-3, 1e6])):
+
+        def step(states, push, rng, units=units):
+            x, v = (states / units).T
+            return np.column_stack([0.7 * x + 0.2 * v, 0.5 * v + push]) * units, -(x**2) - v**2, False
+
+        fit = fit_values(step, [-0.3, 0, 0.3], states * units, approximator, discount=0.5)
+        found.append(fit.value(0.9 * states * units))
+    assert fit.converged and found[1] == pytest.approx(found[0], rel=1e-5)
+
+
+class Finite:
+    """Six states, of which the last ends the episode, and three actions, one of them barred in one state."""
+
+    states = np.arange(6.0)
+
+    def __init__(self, ends=True):
+        rng = np.random.default_rng(3)
+        self.moves, self.rewards = rng.dirichlet(np.ones(6), (3, 6)), rng.normal(size=(3, 6))
+        self.rewards[2, 1], self.goes_on = -np.inf, np.arange(6) < 6 - ends
+
+    def step(self, states, action, rng):
+        at = states[:, 0].astype(int)
+        moves, rewards = self.moves[action, at].T, self.rewards[action, at]
+        return [(moves[to], np.full_like(states, to), rewards, not self.goes_on[to]) for to in range(6)]
+
+    def q(self, values, discount):
+        return self.rewards + discount * self.moves @ (values * self.goes_on)
+
+    def solve(self, discount, reduce, rounds=1500, values=0.0):
+        for _ in range(rounds):
+            values = reduce(self.q(values, discount))
+        return values
+
+    def fit(self, approximator=None, **options):
+        return fit_values(self.step, 3, self.states, approximator or Grid([self.states]), **options)
+
+
+def best(q):
+    return q.max(axis=0)
+
+
+@pytest.mark.parametrize("discount, ends", [(0, True), (0.9, True), (0.98, False), (1, True)])
+@pytest.mark.parametrize("approximator", [None, Neighbours(1), Kernel(0.01), Polynomial(5)])
+def test_a_finite_problem_is_solved_exactly(discount, ends, approximator):
+    model = Finite(ends)
+    fit, exact = model.fit(approximator, discount=discount, tolerance=1e-11), model.solve(discount, best)
+    assert fit.converged and fit.value(model.states) == pytest.approx(exact, abs=1e-8)
+    assert (fit.policy(model.states) == model.q(exact, discount).argmax(axis=0)).all()
+
+
+def test_the_error_bound_holds_when_stopped_early():
+    model = Finite(False)
+    fit = model.fit(discount=0.9, max_iterations=12)
+    error = np.abs(fit.value(model.states) - model.solve(0.9, best)).max()
+    assert fit.status == "out of iterations" and 0.5 * fit.error_bound < error <= fit.error_bound
+
+
+def test_the_soft_backup_a_given_policy_and_a_horizon():
+    model = Finite(False)
+    soft, exact = model.fit(discount=0.95, temperature=0.5), model.solve(0.95, lambda q: logsumexp(2 * q, 0) / 2, 500)
+    assert soft.value(model.states) == pytest.approx(exact)
+    assert soft.probabilities(model.states) == pytest.approx(softmax(2 * model.q(exact, 0.95), 0).T)
+    for policy, reduce in (
+        (lambda s: np.ones(len(s)), lambda q: q[1]),
+        (lambda s: np.tile([0.25, 0.75, 0], (len(s), 1)), lambda q: 0.25 * q[0] + 0.75 * q[1]),
+    ):
+        assert model.fit(discount=0.95, policy=policy).value(model.states) == pytest.approx(model.solve(0.95, reduce))
+    fit = model.fit(discount=1, horizon=4, initial=lambda s: s[:, 0] ** 2)
+    for period in range(4):
+        q = model.q(model.solve(1, best, 3 - period, model.states**2), 1)
+        assert fit.value(model.states, period) == pytest.approx(best(q))
+        assert (fit.policy(model.states, period) == q.argmax(axis=0)).all()
+
+
+def test_a_large_slowly_mixing_problem_takes_newton_steps():
+    def around(states, action, rng):
+        return (states + 1) % 4000, states[:, 0] == 0, False
+
+    fit = fit_values(around, 1, np.arange(4000), Grid([4000]), discount=0.9999)
+    assert fit.iterations < 100 and fit.value([0, 3999]) == pytest.approx(np.array([1, 0.9999]) / (1 - 0.9999**4000))
+
+
+def test_revisited_states_keep_their_logged_frequencies():
+    step = learn_step([0, 0, 0, 0, 1, 1], ["go"] * 6, [1, 1, 1, 1, 5, 5], [0, 0, 0, 1, 1, 1], [0, 0, 0, 0, 1, 1])
+    fit = fit_values(step, step.actions, [0, 1], Neighbours(1), discount=1, tolerance=1e-10)
+    assert fit.value([0, 1]) == pytest.approx([9, 5]) and fit.policy([0]).tolist() == ["go"]
+
+
+def to_two(states, action, rng):
+    return np.full_like(states, 2), 0, False
+
+
+@pytest.mark.parametrize("approximator", [Linear(lambda s: s), LinearRegression(fit_intercept=False)])
+@pytest.mark.parametrize("weight, most", [(1, None), (1e-12, None), (1, 20)])
+def test_the_counterexample_of_tsitsiklis_and_van_roy_diverges(approximator, weight, most):
+    fit = fit_values(to_two, 1, [1, 2], approximator, discount=0.9, initial=lambda s: weight * s, max_iterations=most)
+    assert fit.diverged and not fit.converged and fit.residuals[2:] / fit.residuals[1:-1] == pytest.approx(1.08)
+
+
+@pytest.mark.parametrize("growth, status", [(0.9, "converged"), (1 + 1e-8, "diverged"), (-1, "cycling")])
+def test_the_verdict_follows_the_growth_of_the_weight(growth, status):
+    def step(states, action, rng):
+        return states * growth / 0.5, 0, False
+
+    fit = fit_values(step, 1, [1, 2], Linear(intercept=False), discount=0.5, initial=[1, 2])
+    assert fit.status == status and fit.plot().axes[0].get_title().lower().startswith(status)
+
+
+def test_endless_rewards_are_not_converged():
+    assert not fit_values(lambda s, a, rng: (s, 1, False), 1, [0, 1], Neighbours(1), discount=1).converged
+
+
+def test_a_regressor_is_saved_without_code(tmp_path):
+    model, tree = Finite(), DecisionTreeRegressor()
+    model.fit(tree, discount=0.5).save(tmp_path / "fit.npz")
+    with pytest.raises(InputError, match="Pass the same one"):
+        load(tmp_path / "fit.npz")
+    again = load(tmp_path / "fit.npz", approximator=tree)
+    assert again.value(model.states) == pytest.approx(model.solve(0.5, best), abs=1e-3)
+    with pytest.raises(InputError, match=r"load\(path, step\)"):
+        again.policy([0])
+    np.savez(tmp_path / "objects.npz", header=np.array([print], object))
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "fit.npz").read_bytes()[:300])
+    for name in ("objects.npz", "cut.npz"):
+        with pytest.raises(InputError, match="not a saved value function"):
+            load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"discount": 1.5, "draws": 0}, "(?s)discount must.*draws must"),
+        ({"states": [[0.0], [np.nan]]}, r"states must be finite, but has nan at \[1, 0\]"),
+        ({"approximator": Linear}, "the approximator must be"),
+        ({"approximator": Grid([3, 3])}, "2 axes, but the states have 1"),
+        ({"approximator": Neighbours(5)}, "only 2 states"),
+        ({"initial": [1, 2, 3]}, "initial must have one entry"),
+        ({"policy": lambda s: np.full(len(s), 7)}, "chose 7"),
+        ({"step": lambda s, a, rng: (s, 0)}, "must return"),
+        ({"step": lambda s, a, rng: (s[:1], 0, False)}, "next_states must have the shape"),
+        ({"step": lambda s, a, rng: (s, [0, np.nan], False)}, r"action 0: at the state \[2.0\], a reward is NaN"),
+        ({"step": lambda s, a, rng: (s, -np.inf, False)}, "every action has the reward -inf"),
+        ({"step": lambda s, a, rng: [(0.9, s, 0, False)] * 2}, "sum to 1, not to 1.8"),
+    ],
+)
+def test_bad_input(changes, message):
+    arguments = {"step": to_two, "actions": 2, "states": [1, 2], "approximator": Linear(), "discount": 0.5}
+    with pytest.raises(InputError, match=message):
+        fit_values(**arguments | changes)
+
+
+@pytest.mark.parametrize("name, nodes, least", [("CartPole-v1", 12, 500), ("Pendulum-v1", 41, -400)])
+def test_classic_control(name, nodes, least):
+    task = Gym(name)
+    fit = fit_values(task.step, task.actions, task.sample(10), Grid(task.axes(nodes)), discount=0.99)
+    assert task.play(fit.policy, 10).min() >= least
+
+
+def test_the_docs_run_and_drive_the_mountain_car(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("docs/fitted.md", "python")), {})
+    assert (tmp_path / "residuals.png").is_file()
