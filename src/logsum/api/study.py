@@ -45,7 +45,9 @@ def study(
         run.stop_if_infeasible(people)
         likelihood, make_sampler = people.experiment(run.spec.parameters.theta, plan.size, 0)
         if plan.sa_draws or plan.rl_draws:
-            make_sampler()  # refuses a model that cannot be sampled
+            sampler = make_sampler()  # refuses a model that cannot be sampled
+            if plan.landmarks:
+                sampler.fitted(max(plan.floors), plan.landmarks)
         fingerprint = hashlib.sha256(f"{likelihood.fingerprint()}{run.spec.parameters}{plan}".encode()).hexdigest()
         checkpoint = None if out is None else Checkpoint(Path(out) / "study-checkpoint.json", fingerprint)
         saved = checkpoint.load() if checkpoint else None

@@ -9,7 +9,7 @@ import pandas as pd
 from logsum.api.loading import FORMAT
 from logsum.api.results import Result
 from logsum.experiments.design import Design
-from logsum.experiments.summary import POOLED, count_failures, measure_laws, summarise
+from logsum.experiments.summary import OF_DRAWS, POOLED, at_floor, count_failures, measure_laws, setting_of, summarise
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -22,15 +22,22 @@ class Study(Result):
 
     @classmethod
     def of(cls, design: Design, rows: list[Any], **facts: Any) -> "Study":
-        table = pd.DataFrame(rows).astype({"value": float, "std_error": float})
+        optional = ["value", "std_error", *(["floor", *OF_DRAWS] if design.floors else [])]
+        table = pd.DataFrame(rows).astype(dict.fromkeys(optional, float))
         tables = {"summary": summarise(table), "laws": measure_laws(table, design), "failures": count_failures(table)}
-        return cls(design=asdict(design), replications=table, **tables, **facts)
+        settings = asdict(design) | {"usual_floor": design.usual_floor}
+        if not design.floors:
+            settings = {
+                key: value for key, value in settings.items() if key not in ("floors", "landmarks", "usual_floor")
+            }
+        return cls(design=settings, replications=table, **tables, **facts)
 
     @property
     def overview(self) -> pd.DataFrame:
         """A row for each setting: medians over the parameters, and their mean coverage."""
         medians = dict.fromkeys(["share_with_maximum", "variance_ratio", "excess_variance", "seconds"], "median")
-        return self.summary.groupby(["method", "size", "draws"], as_index=False).agg(medians | {"coverage": "mean"})
+        means = {name: "mean" for name in ("coverage", *OF_DRAWS) if name in self.summary}
+        return self.summary.groupby(setting_of(self.summary), as_index=False, dropna=False).agg(medians | means)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of study.json."""
@@ -43,7 +50,8 @@ class Study(Result):
     def files(self) -> dict[str, Any]:
         from logsum.report.study import study_page
 
-        page = study_page(self.design, self.replications, self.summary, self.overview, self.laws, self.failures)
+        usual = [at_floor(table, self.design.get("usual_floor")) for table in (self.replications, self.summary)]
+        page = study_page(self.design, usual[0], usual[1], self.summary, self.overview, self.laws, self.failures)
         return {"study.json": self.to_dict(), "replications.csv": self.replications, "report.html": page}
 
     def __repr__(self) -> str:

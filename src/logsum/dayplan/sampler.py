@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from logsum.core.arrays import Floats, Ints, Members
-from logsum.core.sampling import Drawn
+from logsum.core.sampling import Drawn, Sampler
 from logsum.dayplan.columns import SLACK, coefficients
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
 from logsum.dayplan.kernels.tempered import Walks, walk_days
@@ -19,11 +19,16 @@ _PLANS_AT_ONCE = 8192
 
 class DayPlanSampler:
     def __init__(self, sample: Sample, plans: Plans) -> None:
-        self.model, self.plans, self.observed = sample.model, plans, sample.features[:, :SLACK]
+        self.sample, self.model, self.plans, self.observed = sample, sample.model, plans, sample.features[:, :SLACK]
         self.weights, self.clusters, self.kinds = sample.weights, sample.clusters, sample.groups
 
     def can_draw(self, theta: Floats) -> bool:
         return True
+
+    def fitted(self, floor: float, landmarks: int) -> Sampler:
+        from logsum.dayplan.proposal.sampler import FittedSampler
+
+        return FittedSampler(self.sample, self.plans, floor, landmarks)
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
         model, groups, utility = self.model, self.kinds[persons], coefficients(theta)[:SLACK]

@@ -45,6 +45,10 @@ class DrawnLikelihood:
         self.offsets = np.zeros(self.features.shape[:2])
         self.offsets[:, : self.count] = drawn.features[..., -1] - sampler.observed[:, -1:] - drawn.log_q
         self.offsets[:, : self.count] += drawn.observed_log_q[:, None] if extra else -np.log(self.count)
+        if (dead := np.isposinf(drawn.log_q)).any():  # as copies of a live draw, they widen no hull
+            person, draw = np.nonzero(dead)
+            self.features[person, draw] = self.features[person, np.isfinite(self.offsets).argmax(axis=1)[person]]
+        self.dead_ends = dead.mean(axis=1)
         self.seconds = 1e-4 + 5e-9 * self.features.size
         size = max(1, _CELLS_AT_ONCE // self.features[0].size)
         self._chunks = [slice(start, start + size) for start in range(0, persons, size)]
@@ -66,8 +70,8 @@ class DrawnLikelihood:
                 centred, squared = (features - means[:, None]).reshape(flat.shape), (weights * shares**2).ravel()
                 hessian = centred.T * (weights * shares).ravel() @ centred
                 sampling, tilt = centred.T * (squared * weights.repeat(shares.shape[1])) @ centred, squared @ centred
-                among = np.exp(worth[:, : self.count] - worth[:, : self.count].max(axis=1, keepdims=True))
-                squares = (among**2).sum(axis=1) / among.sum(axis=1) ** 2
+                among = np.exp(worth[:, : self.count] - worth[:, : self.count].max(1, keepdims=True, initial=-1e300))
+                squares = np.maximum((among**2).sum(axis=1), 1) / np.maximum(among.sum(axis=1), 1) ** 2
             return _Sums(-(best + np.log(totals))[:, 0], -means, moved.max(axis=1), squares, hessian, sampling, tilt)
 
         parts = list(zip(*in_order(of_chunk, self._chunks, thread_count()), strict=True))
@@ -96,9 +100,10 @@ class DrawnLikelihood:
     def diagnostics(self, theta: Floats) -> dict[str, Any]:
         """Of the importance weights exp(U - log q), scaled to mean 1 within each person."""
         sums = self._sums(theta, noise=True)
+        sizes = (self.dead_ends < 1) / sums.squares
         found: dict[str, Any] = {
-            "effective_sample_size": float((1 / sums.squares).mean()),
-            "least_effective_sample_size": float((1 / sums.squares).min()),
+            "effective_sample_size": float(sizes.mean()),
+            "least_effective_sample_size": float(sizes.min()),
             "weight_variance": float(max((self.count * sums.squares - 1).mean(), 0)),
         }
         if self.method == "rl":

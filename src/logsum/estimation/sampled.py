@@ -1,15 +1,18 @@
 """The sampled estimators, and the proposals that they draw from."""
 
+import math
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from logsum.core.arrays import Floats
-from logsum.core.errors import InputError, NoEstimateError
+from logsum.core.arrays import Floats, evenly
+from logsum.core.checks import whole_number
+from logsum.core.errors import InputError, NoEstimateError, RangeError
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
-from logsum.core.sampling import Drawn, Sampler
+from logsum.core.sampling import FLOOR, LANDMARKS, Drawn, ExcludedError, Sampler
 from logsum.core.streams import open_stream
 from logsum.estimation.diagnosis import value_at
 from logsum.estimation.drawn import DrawnLikelihood, Unbounded
@@ -21,6 +24,7 @@ from logsum.run.threads import memory_size
 _MOST_ROUNDS = 100
 _MOST_HALVINGS = 30
 _ROUND_DRAWS = 20  # at least
+_JUDGES = 200  # persons
 _ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draws and diaries do not overlap
 
 
@@ -32,7 +36,21 @@ class Sampling:
     proposal: str = "adaptive"
     seed: int = 0
     shared: bool = False  # persons who face the same choices get the same draws, which spoils the standard errors
-    floor: float | None = None
+    floor: float | None = (
+        None  # of the fitted proposal: the expected number of decisions in a plan that are left to chance
+    )
+    landmarks: int | None = None  # the zones at which it backs up values
+
+    def __post_init__(self) -> None:
+        if self.proposal != "fitted" and (self.floor is not None or self.landmarks is not None):
+            option = "floor" if self.floor is not None else "landmarks"
+            raise InputError(
+                f"--{option} is for --proposal fitted. The {self.proposal} one can draw every feasible plan."
+            )
+        if self.floor is not None and not (isinstance(self.floor, Real) and 0 <= self.floor < math.inf):
+            raise InputError(f"the floor must be a number, 0 or more, not {self.floor}.")
+        if self.landmarks is not None:
+            whole_number("landmarks", self.landmarks)
 
 
 class SampledFitting:
@@ -43,8 +61,19 @@ class SampledFitting:
     def run(self, how: Sampling) -> tuple[Fit, dict[str, Any]]:
         """The fit, and what is known of its draws."""
         theta, rounds = np.clip(self.parameters.theta, *self.parameters.bounds), 0
-        if how.proposal == "adaptive":
-            theta, rounds = self.adapt(how.draws, how.seed)
+        settings: dict[str, Any] = {}
+        if how.proposal == "fitted":
+            settings = {
+                "floor": float(FLOOR if how.floor is None else how.floor),
+                "landmarks": int(how.landmarks or LANDMARKS),
+            }
+            self.sampler = self.sampler.fitted(**settings)
+            starts = np.unique(self.likelihood.starts(theta, self.parameters.bounds), axis=0)
+            theta = max(starts, key=self._rough_value) if len(starts) > 1 else starts[0]
+        elif how.proposal == "adaptive":
+            theta = best_start(self.likelihood, self.likelihood, self.parameters)
+        if how.proposal != "fixed":
+            theta, rounds = self.adapt(theta, how.draws, how.seed)
         describe(f"{how.method}: drawing and fitting")
         objective = self._objective(theta, how, 0)
         fit = self._maximise(objective, how)
@@ -59,10 +88,24 @@ class SampledFitting:
             "proposal": how.proposal,
             "seed": how.seed,
         }
+        if settings:
+            facts |= settings | {"dead_ends": float(objective.dead_ends.mean())}
         facts |= {"rounds": rounds} | objective.diagnostics(fit.theta)
         if bias := facts.get("jensen_bias"):
             bias["parameters"] = dict(zip(self.parameters.names, bias["parameters"].tolist(), strict=True))
         return replace(fit, evaluations=self.evaluations), facts
+
+    def _rough_value(self, theta: Floats) -> float:
+        """Some persons' log-likelihood, from draws alone."""
+        sampler, utility = self.sampler, np.append(theta, 1)
+        persons = np.unique(evenly(np.arange(len(sampler.weights)), _JUDGES))
+        try:
+            drawn = sampler.draw(theta, 1.0, _ROUND_DRAWS, 0, persons)
+        except (ExcludedError, RangeError):
+            return -np.inf
+        gains = drawn.features @ utility - (sampler.observed[persons] @ utility)[:, None]
+        logsums = np.logaddexp.reduce(gains - drawn.log_q, axis=1) - np.log(_ROUND_DRAWS)
+        return -float(sampler.weights[persons] @ np.maximum(logsums, 0))
 
     def _objective(self, theta: Floats, how: Sampling, stream: int) -> DrawnLikelihood:
         sampler = self.sampler
@@ -76,6 +119,9 @@ class SampledFitting:
             drawn = Drawn(common.features[kind], common.log_q[kind], own.observed_log_q)
         else:
             drawn = sampler.draw(theta, how.temperature, how.draws, seed, np.arange(len(sampler.weights)))
+        if how.method == "rl" and (stuck := int(np.isposinf(drawn.log_q).all(axis=1).sum())):
+            detail = f"For {stuck:,} persons every draw is a dead end. Try more --draws, a lower --floor, --method sa."
+            raise NoEstimateError("weight collapse", self.parameters.names, detail)
         scale, metric = self.likelihood.scale, self.likelihood.metric
         return DrawnLikelihood(sampler, drawn, how.method, theta, self.parameters.bounds, scale, metric)
 
@@ -102,12 +148,9 @@ class SampledFitting:
         self.evaluations += fit.evaluations
         return fit
 
-    def adapt(self, draws: int, seed: int) -> tuple[Floats, int]:
+    def adapt(self, theta: Floats, draws: int, seed: int) -> tuple[Floats, int]:
         """Refit by `sa` and redraw, until an unpenalised maximum lies within its own noise of the proposal."""
-        theta, how = (
-            best_start(self.likelihood, self.likelihood, self.parameters),
-            Sampling("sa", max(draws, _ROUND_DRAWS), seed=seed),
-        )
+        how = Sampling("sa", max(draws, _ROUND_DRAWS), seed=seed)
         penalty, failures = _ROUND_PENALTY * self.likelihood.scale**2, 0
         for rounds in range(1, _MOST_ROUNDS + 1):
             describe(f"adapting the proposal, round {rounds}")

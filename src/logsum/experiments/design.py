@@ -1,13 +1,26 @@
 """The study file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from logsum.core.errors import Faults
+from logsum.core.sampling import FLOOR, LANDMARKS
 from logsum.core.section import Section, is_number
 
-_KEYS = ["sizes", "size", "sa_draws", "rl_draws", "temperature", "sa_temperature", "proposal", "start"]
+_KEYS = [
+    "sizes",
+    "size",
+    "sa_draws",
+    "rl_draws",
+    "temperature",
+    "sa_temperature",
+    "proposal",
+    "floors",
+    "landmarks",
+    "start",
+]
 
 
 @dataclass(frozen=True)
@@ -20,10 +33,17 @@ class Design:
     temperature: float  # of rl
     sa_temperature: float
     proposal: str
+    floors: tuple[float, ...]  # of the fitted proposal; empty for the others
+    landmarks: int | None
     start: str
     share_draws: bool  # in rl
     replications: int
     seed: int
+
+    @property
+    def usual_floor(self) -> float | None:
+        """The one at which the draws are compared."""
+        return min(self.floors, key=lambda floor: (floor == 0, abs(floor - FLOOR)), default=None)
 
 
 def read_design(document: Mapping[str, Any]) -> Design:
@@ -39,6 +59,13 @@ def read_design(document: Mapping[str, Any]) -> Design:
 
     sizes = counts("sizes")
     size = (counts("size") or sizes or (200,))[-1]
+    proposal, floors = table.choice("proposal", ("adaptive", "fixed", "fitted"), "adaptive"), table.values("floors")
+    if not all(is_number(floor) and 0 <= floor < math.inf for floor in floors):
+        table.fault("floors", "takes numbers of 0 or more.")
+        floors = ()
+    for key in ("floors", "landmarks"):
+        if key in document and proposal != "fitted":
+            table.fault(key, 'needs proposal = "fitted".')
     design = Design(
         model=table.text("model") or "",
         sizes=tuple(sorted({*sizes, size})),
@@ -47,7 +74,9 @@ def read_design(document: Mapping[str, Any]) -> Design:
         rl_draws=counts("rl_draws"),
         temperature=table.number("temperature", 1, least=0.01),
         sa_temperature=table.number("sa_temperature", 1, least=0.01),
-        proposal=table.choice("proposal", ("adaptive", "fixed"), "adaptive"),
+        proposal=proposal,
+        floors=tuple(sorted(set(map(float, floors or [FLOOR])))) if proposal == "fitted" else (),
+        landmarks=(counts("landmarks") or (LANDMARKS,))[0] if proposal == "fitted" else None,
         start=table.choice("start", ("truth", "zeros"), "truth"),
         share_draws=table.flag("share_draws"),
         replications=(counts("replications", 2) or (30,))[0],

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from logsum.core.problem import Population
 from logsum.estimation.fit import Fit, maximise
 from logsum.estimation.sampled import SampledFitting, Sampling
 from logsum.experiments.design import Design
+from logsum.experiments.summary import OF_DRAWS
 
 Row = dict[str, Any]
 
@@ -26,10 +28,11 @@ def replicate(design: Design, people: Population, parameters: Parameters, number
     def seed(*purpose: int) -> int:
         return int(np.random.SeedSequence([design.seed, number, *purpose]).generate_state(1, np.uint64)[0])
 
-    def record(method: str, size: int, draws: int, fitting: Callable[[], Fit]) -> None:
+    def record(method: str, size: int, draws: int, floor: float | None, fitting: Callable[[], tuple[Fit, Row]]) -> None:
         begun, values, errors, outcome = time.perf_counter(), [None] * len(truth), [None] * len(truth), "converged"
+        drawn: Row = {}
         try:
-            fit = fitting()
+            fit, drawn = fitting()
             variances = fit.covariances["hessian"].diagonal()
             values, errors = fit.theta.tolist(), [float(v**0.5) if v >= 0 else None for v in variances]  # type: ignore[misc]
         except NoEstimateError as error:
@@ -38,18 +41,21 @@ def replicate(design: Design, people: Population, parameters: Parameters, number
             outcome = "out of range"
         facts = {"replication": number, "method": method, "size": size, "draws": draws, "outcome": outcome}
         facts["seconds"] = time.perf_counter() - begun
+        if design.floors:
+            facts |= {"floor": floor} | {name: drawn.get(name) for name in OF_DRAWS}
         for name, true, value, std_error in zip(parameters.names, truth.tolist(), values, errors, strict=True):
             rows.append(facts | {"parameter": name, "truth": true, "value": value, "std_error": std_error})
 
+    settings = [Sampling("sa", k, design.sa_temperature, design.proposal, seed(1, k)) for k in design.sa_draws]
+    settings += [
+        Sampling("rl", b, design.temperature, design.proposal, seed(2, b), design.share_draws) for b in design.rl_draws
+    ]
+    if design.floors:
+        settings = [replace(how, floor=f, landmarks=design.landmarks) for how in settings for f in design.floors]
     for size in design.sizes:
         likelihood, make_sampler = people.experiment(truth, size, seed(0, size))
-        record("exact", size, 0, partial(maximise, likelihood, parameters))
-        settings = [Sampling("sa", k, design.sa_temperature, design.proposal, seed(1, k)) for k in design.sa_draws]
-        settings += [
-            Sampling("rl", b, design.temperature, design.proposal, seed(2, b), design.share_draws)
-            for b in design.rl_draws
-        ]
+        record("exact", size, 0, None, lambda: (maximise(likelihood, parameters), {}))  # noqa: B023
         for how in settings if size == design.size else ():
             fitting = SampledFitting(likelihood, make_sampler(), parameters)
-            record(how.method, size, how.draws, lambda: fitting.run(how)[0])  # noqa: B023
+            record(how.method, size, how.draws, how.floor, partial(fitting.run, how))
     return rows

@@ -11,6 +11,7 @@ from logsum.core.arrays import Floats, Ints
 from logsum.experiments.design import Design
 
 POOLED = "(all)"
+OF_DRAWS = ["effective_sample_size", "dead_ends"]  # kept for the fitted proposal
 _Z = 1.959964
 _RESAMPLES = 400
 
@@ -38,6 +39,16 @@ LAWS = [
 ]
 
 
+def setting_of(table: pd.DataFrame) -> list[str]:
+    """The columns that tell settings apart."""
+    return [name for name in ("method", "size", "draws", "floor") if name in table]
+
+
+def at_floor(table: pd.DataFrame, floor: float | None) -> pd.DataFrame:
+    """Without the sampled fits at other floors."""
+    return table if floor is None else table[table["floor"].isna() | (table["floor"] == floor)]
+
+
 def _matrix(rows: pd.DataFrame, column: str) -> Floats:
     """[replication, parameter] of one setting."""
     return rows[column].to_numpy(float).reshape(rows["replication"].nunique(), -1)
@@ -49,10 +60,11 @@ def _exact(replications: pd.DataFrame, size: int) -> Floats:
 
 def summarise(replications: pd.DataFrame) -> pd.DataFrame:
     """A row for each setting and parameter."""
-    tables = []
-    for (method, size, draws), rows in replications.groupby(["method", "size", "draws"], sort=True):
+    tables, keys = [], setting_of(replications)
+    for key, rows in replications.groupby(keys, sort=True, dropna=False):
+        setting = dict(zip(keys, key, strict=True)) | {"parameter": rows["parameter"].unique()}
         values, errors, truth = (_matrix(rows, column) for column in ("value", "std_error", "truth"))
-        exact, found = _exact(replications, size), np.isfinite(values[:, 0])
+        exact, found = _exact(replications, setting["size"]), np.isfinite(values[:, 0])
         with warnings.catch_warnings(action="ignore"):  # a setting may have no fit at all
             columns = {
                 "truth": truth[0],
@@ -67,15 +79,15 @@ def summarise(replications: pd.DataFrame) -> pd.DataFrame:
                 "bias_against_exact": np.nanmean(values - exact, axis=0),
                 "seconds": rows["seconds"].median(),
             }
-        setting = {"method": method, "size": size, "draws": draws, "parameter": rows["parameter"].unique()}
+            columns |= {name: rows[name].mean() for name in OF_DRAWS if name in rows}
         tables.append(pd.DataFrame(setting | columns))
     return pd.concat(tables, ignore_index=True)
 
 
 def count_failures(replications: pd.DataFrame) -> pd.DataFrame:
-    fits = replications.drop_duplicates(["replication", "method", "size", "draws"])
+    fits = replications.drop_duplicates(["replication", *setting_of(replications)])
     failed = fits[fits["outcome"] != "converged"]
-    return failed.groupby(["method", "size", "draws", "outcome"]).size().rename("count").reset_index()
+    return failed.groupby([*setting_of(fits), "outcome"], dropna=False).size().rename("count").reset_index()
 
 
 def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
@@ -83,6 +95,7 @@ def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
 
     A setting counts if at least half of its fits have a maximum.
     """
+    replications = at_floor(replications, design.usual_floor)
     names, exact, found = [*replications["parameter"].unique(), POOLED], _exact(replications, design.size), []
     for law in LAWS:
         settings = {

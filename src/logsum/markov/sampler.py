@@ -1,5 +1,7 @@
 """Whole paths for the sampled estimators."""
 
+from typing import NoReturn
+
 import numpy as np
 from scipy import sparse
 
@@ -45,6 +47,12 @@ class PathSampler:
 
     def can_draw(self, theta: Floats) -> bool:
         return not self.model.process.may_diverge or self.model.is_well_within_range(theta)
+
+    def fitted(self, floor: float, landmarks: int) -> NoReturn:
+        raise InputError(
+            "the fitted proposal is for day plans. A table model's states have no coordinates to fit values over, and "
+            "solving it exactly is quick. Use --proposal adaptive."
+        )
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
         state, goal, period = self.starts[persons].repeat(count, axis=0).T

@@ -21,22 +21,32 @@ _PANELS = [  # method, x, y, their labels, and the predicted slope
     ("sa", "draws", "relative_bias", "draws, K", "sa: |bias against exact| / SD", None),
     ("rl", "draws", "relative_bias", "draws, B", "rl: |bias against exact| / SD", -1),
 ]
+_FLOOR_PANELS = {
+    "share_with_maximum": "share of fits with an estimate",
+    "relative_bias": "|bias against exact| / SD",
+    "excess_variance": "paired excess variance",
+    "effective_sample_size": "effective sample size",
+    "dead_ends": "share of draws in dead ends",
+    "seconds": "seconds a fit",
+}
 
 
 def study_page(
     design: Mapping[str, Any],
     replications: pd.DataFrame,
     summary: pd.DataFrame,
+    at_all_floors: pd.DataFrame,
     overview: pd.DataFrame,
     laws: pd.DataFrame,
     failures: pd.DataFrame,
 ) -> bytes:
+    """`replications` and `summary` are at one floor, and `at_all_floors` is the whole summary."""
     page = Page("The error of each estimator")
     page.text("; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in design.items() if value != ()) + ".")
     page.heading("Each setting")
     page.text("Medians over the parameters, apart from coverage, which is their mean. Failed fits are in no average.")
     page.table(overview)
-    page.table(summary, "Each parameter")
+    page.table(at_all_floors, "Each parameter")
     if len(failures):
         page.heading("Fits without an estimate")
         page.table(failures)
@@ -47,6 +57,17 @@ def study_page(
         relative_rmse=summary["rmse"] / summary["parameter"].map(exact[design["size"]]),
     )
     with warnings.catch_warnings(action="ignore"):  # log axes of settings that have no fits
+        if len(design.get("floors", ())) > 1 and (sampled := at_all_floors["method"] != "exact").any():
+            page.heading("The floor's benefit and cost")
+            page.text(
+                "The floor is the expected number of decisions in a plan that ignore the fitted values. It buys a "
+                "chance for the plans that those values rule out or underrate. It costs draws, which end in dead ends "
+                f"or in unlikely plans. The sections below are at a floor of {design['usual_floor']:g}."
+            )
+            bias = at_all_floors["bias_against_exact"].abs() / at_all_floors["parameter"].map(exact[design["size"]])
+            page.figure(
+                _floors(at_all_floors.assign(relative_bias=bias)[sampled]), "Errors and draws against the floor"
+            )
         if len(laws):
             page.heading("Scaling laws")
             page.text("A law holds if its log-log slope is within 0.2 of -1. Intervals are 95%, from resampling.")
@@ -88,6 +109,21 @@ def _scaling(summary: pd.DataFrame) -> Figure:
             ax.plot(middle.index, middle.iloc[-1] * (middle.index / middle.index[-1]) ** slope, "--", color="grey")
         ax.set_xticks(lines.index, lines.index)
         ax.set_xticks([], minor=True)
+    return figure
+
+
+def _floors(summary: pd.DataFrame) -> Figure:
+    figure, axes = _grid(len(_FLOOR_PANELS))
+    for (method, draws), rows in summary.groupby(["method", "draws"]):
+        medians = rows.groupby("floor")[list(_FLOOR_PANELS)].median()
+        style = {"color": _COLOURS[method], "alpha": 0.3 + 0.7 * draws / summary["draws"].max()}
+        for ax, (column, title) in zip(axes, _FLOOR_PANELS.items(), strict=True):
+            ax.plot(medians[column].to_numpy(), "o-", label=f"{method}, {draws} draws", **style)
+            ax.set_xticks(range(len(medians)), [f"{floor:g}" for floor in medians.index])
+            ax.set_title(title, fontsize=10)
+    for ax in axes:
+        ax.set(xlabel="floor", ylim=(0, 1.05 * ax.get_ylim()[1]))
+    axes[0].legend(frameon=False)
     return figure
 
 

@@ -1,0 +1,1 @@
+"""The fitted proposal: day plans drawn under a fitted value function, with a floor under every decision."""
