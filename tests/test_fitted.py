@@ -142,7 +142,7 @@ def test_a_large_slowly_mixing_problem_takes_newton_steps():
         return (states + 1) % 4000, states[:, 0] == 0, False
 
     fit = fit_values(around, 1, np.arange(4000), Grid([4000]), discount=0.9999)
-    assert fit.iterations < 100 and fit.value([0, 3999]) == pytest.approx(np.array([1, 0.9999]) / (1 - 0.9999**4000))
+    assert fit.iterations < 500 and fit.value([0, 3999]) == pytest.approx(np.array([1, 0.9999]) / (1 - 0.9999**4000))
 
 
 def test_revisited_states_keep_their_logged_frequencies():

@@ -23,7 +23,7 @@ _ROUNDING = 2e-15
 _BLOWN_UP = 1e6  # times the most that the rewards could add up to
 _TRAININGS = 8
 _SWEEPS = 40  # between looks at the rate
-_SWEEPS_WORTH_A_SOLVE = 600
+_SWEEPS_WORTH_A_SOLVE = 400  # for a large problem; a small one is solved at once
 
 
 class Run(NamedTuple):
@@ -107,6 +107,7 @@ def solve_finite(backup: Backup, targets: Floats, tolerance: float, most: int) -
     in between. Either way the last round is a sweep, whose residual gives the bound.
     """
     discount, chooser, start = backup.discount, Chooser(), _size(targets)
+    patience = _SWEEPS_WORTH_A_SOLVE * (len(targets) > 3000)
     residuals: list[float] = []
     while True:
         q = backup.action_values(targets)
@@ -117,9 +118,10 @@ def solve_finite(backup: Backup, targets: Floats, tolerance: float, most: int) -
         if residual <= goal or len(residuals) == most:
             bound = (discount * residual + _ROUNDING * size) / (1 - discount)
             return Run(backup.space, new, residuals, CONVERGED if residual <= goal else UNFINISHED, bound)
-        if len(residuals) % _SWEEPS == 0:
+        # Where episodes end, residuals collapse without warning. So sweeps first get as long as solving would take.
+        if len(residuals) % _SWEEPS == 0 and len(residuals) >= patience:
             rate = min(residual / residuals[-11], 1) ** 0.1
-            if residual * rate ** (_SWEEPS_WORTH_A_SOLVE * (len(targets) > 3000)) > goal:
+            if residual * rate**patience > goal:
                 new = _newton_step(backup, chooser, q, targets, new)
         targets = new
 
