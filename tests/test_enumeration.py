@@ -88,14 +88,14 @@ def test_gradient_equals_finite_differences_on_longer_days(seed):
 def test_every_way_of_batching_gives_the_same(seed, setting, monkeypatch):
     case = random_case(seed, steps=14, persons=150)
     case.model["activities"]["work"]["max_times"] = 1
-    monkeypatch.setattr(schedule, "_GROUPS_A_TAIL", math.inf)
+    monkeypatch.setattr(schedule, "_GROUPS_A_TAIL", (math.inf, math.inf))
     tables = case.tables | {"trips": logsum.simulate(case.model, **case.tables).trips}
     plain = logsum.score(case.model, **tables)
     monkeypatch.setattr(
         *{
             "one lane": (schedule, "_WIDE_WORKSPACE_BYTES", 0),
             "cohorts": (engine, "_COHORT_BYTES", 3000),
-            "shared tails": (schedule, "_GROUPS_A_TAIL", 0),
+            "shared tails": (schedule, "_GROUPS_A_TAIL", (0, 0)),
         }[setting]
     )
     score = logsum.score(case.model, **tables)

@@ -37,9 +37,12 @@ def check(
     """
     with running("check", model, params, out, ["plans.csv", "infeasible.csv"], options) as run:
         from logsum.api.results import Check
+        from logsum.run.speed import slowness
 
         observed = run.observed()
-        result = Check(plans=observed.plans(), persons=observed.causes.kept, **run.facts(observed))
+        if forecast := observed.forecast() if observed.causes.kept else None:
+            forecast = forecast._replace(seconds=forecast.seconds * slowness())
+        result = Check(plans=observed.plans(), persons=observed.causes.kept, forecast=forecast, **run.facts(observed))
     if out is not None:
         result.save(out)
     if strict:

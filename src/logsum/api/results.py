@@ -9,10 +9,13 @@ import pandas as pd
 
 from logsum.api.loading import FORMAT
 from logsum.core.errors import InputError, suggestion
+from logsum.core.problem import Forecast
 from logsum.io.output import write_files
 from logsum.report.tables import fixed, headed, render
 
 _NOTEBOOK_ROWS = 100
+_GRADIENTS_A_FIT = 10, 40  # warm-ups and standard errors included
+_BASE_MEMORY = 0.25e9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,6 +111,7 @@ def list_causes(infeasible: pd.DataFrame) -> str:
 class Check(Result):
     plans: pd.DataFrame  # the diaries or observations as they are scored, in the layout they came in
     persons: int  # days kept
+    forecast: Forecast | None  # for this machine
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return super().tables() | {"plans": self.plans}
@@ -116,7 +120,19 @@ class Check(Result):
         return super().files() | {"plans.csv": self.plans}
 
     def __repr__(self) -> str:
-        return self._headcount(self.persons)
+        if self.forecast is None:
+            return self._headcount(self.persons)
+        seconds, memory, threads = self.forecast
+        fit = " to ".join(_duration(1 + seconds * count) for count in _GRADIENTS_A_FIT)
+        return (
+            f"{self._headcount(self.persons)}\nOn {threads} thread{'s' * (threads > 1)} of this machine, expect about "
+            f"{_duration(seconds)} for a gradient, {fit} for an estimate, and {(_BASE_MEMORY + memory) / 1e9:.1f} GB."
+        )
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("h", 3600) if seconds > 5400 else ("min", 60) if seconds > 90 else ("s", 1)
+    return f"{float(f'{seconds / size:.2g}'):g} {unit}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

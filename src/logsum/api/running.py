@@ -15,6 +15,7 @@ from logsum.core.errors import InfeasibleError, InputError, suggestion
 from logsum.dayplan.spec import Spec
 from logsum.io.output import prepare_folder
 from logsum.markov.spec import MarkovSpec
+from logsum.run.cluster import using_cluster
 from logsum.run.progress import showing_progress
 from logsum.run.threads import using_threads
 
@@ -39,6 +40,8 @@ class Options(TypedDict, total=False):
     transitions: TableInput
     observations: TableInput
     threads: int | None  # every core by default
+    scheduler: Any  # a Dask client, or the address of its scheduler
+    device: str  # "cpu"
     progress: bool | None  # by default, on a terminal
 
 
@@ -98,7 +101,7 @@ def running(
 
 
 def prepare(name: str, file: ModelFile, options: Options) -> Run:
-    known = [*file.spec.sources, "threads", "progress"]
+    known = [*file.spec.sources, "threads", "scheduler", "device", "progress"]
     for key in options.keys() - known:
         raise TypeError(f"{name}() takes no argument '{key}' for this model.{suggestion(key, known)}")
     given = [item for value in options.values() for item in (value if isinstance(value, list | tuple) else [value])]
@@ -112,7 +115,10 @@ def working(
 ) -> Iterator[None]:
     if out is not None:
         prepare_folder(Path(out), writes, files)
-    with using_threads(options.get("threads")), showing_progress(name, options.get("progress")):
+    if (device := options.get("device", "cpu")) != "cpu":
+        raise InputError(f'device: this release has no kernels for "{device}". It computes on the CPU, and on no GPU.')
+    threads, cluster = using_threads(options.get("threads")), using_cluster(options.get("scheduler"))
+    with threads, cluster, showing_progress(name, options.get("progress")):
         yield
 
 

@@ -67,6 +67,12 @@ def _on_model(commands: Any, name: str, summary: str, out: str = "results") -> a
 def _add_params(command: argparse.ArgumentParser) -> None:
     command.add_argument("--params", metavar="FILE", help="a results.json, or a JSON object of name to value")
     command.add_argument("--threads", type=int, metavar="N", help="default: every core")
+    _add_scheduler(command)
+    command.add_argument("--device", default="cpu", metavar="NAME", help="this release has cpu only")
+
+
+def _add_scheduler(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
 
 
 def _add_seed(command: argparse.ArgumentParser) -> None:

@@ -24,6 +24,12 @@ class Scores(NamedTuple):
     log_likelihoods: Floats
 
 
+class Forecast(NamedTuple):
+    seconds: float  # of one log-likelihood with its gradient, on all the threads
+    memory: float  # bytes, beyond what Python and its libraries take
+    threads: int
+
+
 class Measure(NamedTuple):
     """One thing that a validation counts."""
 
@@ -85,6 +91,9 @@ class Observed(People, Protocol):
 
     def reported(self) -> dict[str, Floats]:
         """How much each person reported, infeasible ones too."""
+
+    def forecast(self) -> Forecast:
+        """In nominal seconds."""
 
     def identity(self) -> Identity: ...
 

@@ -1,5 +1,7 @@
 """Missing and infinite values in formulas. They are an error exactly where some feasible plan would meet them."""
 
+from itertools import groupby
+
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats, Ints
@@ -19,11 +21,18 @@ def audit(engine: Engine, workspaces: Workspaces, tasks: list[Task]) -> None:
     """Raise an InputError that names each formula with such a value, and one place where it has it."""
     suspects = [_suspect_groups(engine.tables(cohort)) for cohort in range(len(engine.reach))]
 
-    def is_suspect(task: Task) -> bool:
-        terms = engine.link_terms(task.structure, task.tastes)
-        return any(terms.undefined) or suspects[task.cohort][task.groups % engine.cohort_size].any()
+    def suspect_parts(task: Task) -> list[Task]:
+        """One for each taste, whose flows are then its own."""
+        network, parts = engine.network(task.structure, task.width), []
+        for taste, own in groupby(task.jobs, lambda job: job.taste):
+            jobs = list(own)
+            groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
+            if suspects[task.cohort][groups].any() or any(network.undefined(engine.taste_examples[taste])):
+                parts.append(task._replace(jobs=jobs, groups=task.cohort * engine.cohort_size + groups))
+        return parts
 
-    tasks = [task for task, suspect in zip(tasks, in_order(is_suspect, tasks, thread_count()), strict=True) if suspect]
+    tasks = [part for parts in in_order(suspect_parts, tasks, thread_count()) for part in parts]
+    tasks.sort(key=lambda task: task.jobs[0].taste)
     if not tasks:
         return
     # With no utility at all, every feasible plan is equally likely, so every cell that one uses has a flow.
@@ -60,22 +69,22 @@ def _message(where: str, places: list[str], nodes: list[Node]) -> dict[str, str]
 
 def _faults(engine: Engine, solved: Solved) -> dict[str, str]:
     assert solved.flows is not None
-    world, terms = engine.world, solved.link_terms
+    world, network, person = engine.world, solved.network, engine.taste_examples[solved.task.jobs[0].taste]
     faults: dict[str, str] = {}
     for block in solved.tables.blocks:
         if block.undefined is not None:
             met = block.undefined & (solved.tables.flow_through(block, solved.flows) > 0)
             if met.any():
                 faults |= _message(block.part.where, _stay_places(engine, block, np.argwhere(met)[0]), block.part.nodes)
-    for table, span, undefined in zip(terms.network.tables, terms.network.spans, terms.undefined, strict=True):
-        flows: Floats = solved.flows.links[:, span]
+    for table, span, undefined in zip(network.tables, network.spans, network.undefined(person), strict=True):
+        flows: Floats = solved.flows.links[span]
         for key, cells in undefined:
             if (met := cells & (flows > 0)).any():
-                taste, link = np.argwhere(met)[0]
+                link = met.argmax()
                 nodes = [table.carrier.available] if key == "available" else [t.feature for t in table.carrier.terms]
                 personal = any(name.startswith("person.") for name in variables(*nodes))
                 origin, destination = world.zone_ids[[table.origin[link], table.destination[link]]]
-                places = [f"person {world.person_ids[terms.persons[taste]]}"] * personal
+                places = [f"person {world.person_ids[person]}"] * personal
                 where = f"modes.{world.spec.modes[table.carrier.mode].name}.{key}"
                 faults |= _message(where, [*places, f"zone {origin} to {destination}"], nodes)
     return faults

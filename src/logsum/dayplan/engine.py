@@ -6,21 +6,21 @@ into *cohorts* only where their personal tables would otherwise outgrow the memo
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
 from logsum.core.errors import InputError
 from logsum.dayplan.blocks import Grid, Tables
 from logsum.dayplan.kernels.arguments import SHARED
+from logsum.dayplan.kernels.tiles import tile_for
 from logsum.dayplan.layers import count_states
 from logsum.dayplan.layout import make_layout, make_trellis
-from logsum.dayplan.network import LinkTerms, Network, Table, build_tables
+from logsum.dayplan.network import Network, Table, build_tables
 from logsum.dayplan.parts import split_model
 from logsum.dayplan.reach import find_reach
 from logsum.dayplan.scope import number_alike
 from logsum.dayplan.world import World
-from logsum.run.threads import memory_size, thread_count
+from logsum.run.threads import in_order, kept, memory_size, thread_count
 
 _COHORT_BYTES = 64e6
 _COHORTS_KEPT = 4
@@ -37,10 +37,10 @@ class Engine:
         self._refuse_if_too_large()
         self._form_groups()
         self.cohort_size = self._cohort_size()
-        kept = thread_count() + 1
-        self.tables = lru_cache(max(_COHORTS_KEPT, kept))(self._tables)
-        self.network = lru_cache(kept)(self._network)
-        self._carrier_tables = lru_cache(kept * len(self.parts.carriers))(self._build_carrier)
+        room = thread_count() + 1
+        self.tables = kept(self._tables, max(_COHORTS_KEPT, room))
+        self.network = kept(self._network, room)
+        self._carrier_tables = kept(self._build_carrier, room * len(self.parts.carriers))
         self.reach = [find_reach(self.tables(c)) for c in range(math.ceil(len(self.persons) / self.cohort_size))]
 
     def _refuse_if_too_large(self) -> None:
@@ -81,17 +81,17 @@ class Engine:
     def _tables(self, cohort: int) -> Tables:
         return Tables(self.grid, self.persons[cohort * self.cohort_size :][: self.cohort_size])
 
-    def _build_carrier(self, index: int, structure: int) -> list[Table]:
+    def _build_carrier(self, index: int, structure: int, tile: int) -> list[Table]:
         carrier = self.parts.carriers[index]
-        return build_tables(self.world, carrier, int(np.argmax(carrier.structure == structure)))
+        return build_tables(self.world, carrier, int(np.argmax(carrier.structure == structure)), tile)
 
-    def _network(self, structure: int) -> Network:
+    def _network(self, structure: int, width: int) -> Network:
         person, carriers = self._structure_examples[structure], self.parts.carriers
-        tables = [self._carrier_tables(index, int(carrier.structure[person])) for index, carrier in enumerate(carriers)]
-        return Network(tables, carriers, self.day.zones, self.day.steps)
-
-    def link_terms(self, structure: int, tastes: tuple[int, ...]) -> LinkTerms:
-        return LinkTerms.of(self.network(structure), self.taste_examples[list(tastes)])
+        kinds = [(index, int(carrier.structure[person]), tile_for(width)) for index, carrier in enumerate(carriers)]
+        tables = list(
+            in_order(lambda kind: self._carrier_tables(*kind), kinds, thread_count() if self.day.zones > 300 else 1)
+        )
+        return Network(tables, carriers, self.day.zones, self.day.steps, tile_for(width))
 
     def threads_for(self, width: int) -> int:
         return max(1, min(thread_count(), int(memory_size() / 2 / (8 * width * self.vectors))))

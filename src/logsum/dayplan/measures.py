@@ -4,9 +4,8 @@ Each is an array [cell of persons, category] of weighted counts. Where a diary c
 no name for, the last category takes it.
 """
 
-from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from logsum.dayplan.spec import HOME
 from logsum.dayplan.travel import expect, link_lengths
 from logsum.dayplan.world import World
 from logsum.run.progress import describe
+from logsum.run.threads import kept
 
 _OTHER = "(other)"
 _MOST_TRIPS = 8
@@ -74,6 +74,29 @@ def _spans(edges: Floats) -> list[str]:
     return [f"{a:g} to {b:g}" for a, b in pairwise(edges)] + [f"{edges[-1]:g} or more"]
 
 
+def _class_of(lengths: Floats, edges: Floats) -> Ints:
+    return np.where(np.isfinite(lengths), np.searchsorted(edges[1:], lengths, "right"), len(edges))
+
+
+class _ByLength:
+    """The flow in each class of length, and then the sum of the lengths."""
+
+    def __init__(self, edges: Floats) -> None:
+        self.edges = edges
+        self._measured = kept(self._measure, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ByLength, (self.edges,)
+
+    def _measure(self, network: Network) -> tuple[Ints, Floats]:
+        lengths = link_lengths(network)
+        return _class_of(lengths, self.edges), np.nan_to_num(lengths, posinf=0, neginf=0)
+
+    def __call__(self, network: Network, flows: Floats) -> Floats:
+        classes, lengths = self._measured(network)
+        return np.append(np.bincount(classes, flows, len(self.edges) + 1), flows @ lengths)
+
+
 class Measurer:
     def __init__(self, model: DayPlanModel, cell: Ints, cells: int, scored: Days) -> None:
         """`cell` is [person]. The scored plans set the classes of length."""
@@ -84,9 +107,6 @@ class Measurer:
         rough = np.quantile(known, 0.95) / 9 if len(known) else 1.0
         widths = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
         self.lengths = np.arange(10) * widths[np.abs(np.log(widths / rough)).argmin()]
-
-    def _class_of(self, lengths: Floats) -> Ints:
-        return np.where(np.isfinite(lengths), np.searchsorted(self.lengths[1:], lengths, "right"), len(self.lengths))
 
     def describe(self) -> dict[str, Measure]:
         spec = self.world.spec
@@ -139,7 +159,7 @@ class Measurer:
             "departure hour": per_trip(
                 np.where((hour >= 0) & (hour < len(self.hours)), hour, -1).astype(int), len(self.hours) + 1
             ),
-            "trip length": per_trip(self._class_of(days.length), len(self.lengths) + 1),
+            "trip length": per_trip(_class_of(days.length, self.lengths), len(self.lengths) + 1),
         }
         lasted = np.roll(trips.depart, -1) - days.arrive
         for index, activity in enumerate(spec.activities[1:], 1):
@@ -182,17 +202,7 @@ class Measurer:
         }
         present = np.zeros((self.cells, len(spec.activities) + 2, spec.day.steps))
         hour = (spec.day.time_at(np.arange(spec.day.steps)) // 60 - self.hours[0]).astype(int)
-        classes_of, size = self._class_of, len(self.lengths) + 1
-
-        @lru_cache(1)
-        def measured(network: Network, person: int) -> tuple[Ints, Floats]:
-            lengths = link_lengths(network, person)
-            return classes_of(lengths), np.nan_to_num(lengths, posinf=0, neginf=0)
-
-        def by_length(network: Network, person: int, flows: Floats) -> Floats:
-            classes, lengths = measured(network, person)
-            return np.append(np.bincount(classes, flows, size), flows @ lengths)
-
+        by_length = _ByLength(self.lengths)
         counts["days"] = np.bincount(self.cell[persons], weights[persons], self.cells)[:, None]
         for cell, own in enumerate(rows_by(self.cell[persons], self.cells)):
             if not len(own):

@@ -1,7 +1,8 @@
 """A day-plan model, ready to solve: logsums, expected features, drawn plans and the features of given plans."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,19 +20,29 @@ from logsum.dayplan.scope import Scope
 from logsum.dayplan.solver import Draws, Solved, Solver, Workspaces
 from logsum.dayplan.world import World
 from logsum.io.ids import stream_keys
+from logsum.run.cluster import current_cluster
+from logsum.run.progress import tracked
 
 Result = TypeVar("Result")
 
 
 class DayPlanModel:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, audited: bool = False) -> None:
         self.world, self.engine = world, Engine(world)
         self.workspaces = Workspaces(self.engine.vectors)
         self.group_count = len(self.engine.persons)
         self.columns = len(world.spec.parameters.free) + EXTRA_COLUMNS
         self._trip_columns = [columns_of(mode.utility, world.spec.parameters) for mode in world.spec.modes]
-        self._everyone = schedule(self.engine, np.ones(self.group_count, bool))
-        audit(self.engine, self.workspaces, self._everyone)
+        if not audited:
+            audit(self.engine, self.workspaces, self._everyone)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine gets the inputs, and builds its own."""
+        return DayPlanModel, (self.world, True)
+
+    @cached_property
+    def _everyone(self) -> list[Task]:
+        return schedule(self.engine, np.ones(self.group_count, bool))
 
     def tasks_for(self, persons: Ints) -> list[Task]:
         chosen = np.bincount(self.engine.group_of[persons], minlength=self.group_count) > 0
@@ -48,6 +59,26 @@ class DayPlanModel:
     ) -> Iterator[Result]:
         return Solver(self.engine, self.workspaces, coefficients(theta), masses, draws, every_flow).map(finish, tasks)
 
+    def spread(
+        self,
+        finish: Callable[[Solved], Result],
+        theta: Floats,
+        tasks: list[Task],
+        masses: Floats | None = None,
+        draws: Draws | None = None,
+        every_flow: bool = False,
+    ) -> Iterator[Result]:
+        """`sweep`, on the cluster if there is one. So `finish` must do nothing but return its result."""
+        if (cluster := current_cluster()) is None:
+            return self.sweep(finish, theta, tasks, masses, draws, every_flow)
+
+        def prepare() -> Callable[[Task], Result]:
+            solver = Solver(self.engine, self.workspaces, coefficients(theta), masses, draws, every_flow)
+            return lambda task: finish(solver.solve(task))
+
+        cluster.settle(self)
+        return tracked(cluster.map(prepare, tasks), len(tasks))
+
     def has_plan(self, persons: Ints) -> Bools:
         """Whether any day at all is feasible."""
         feasible = np.ones(self.group_count, bool)
@@ -57,10 +88,10 @@ class DayPlanModel:
         return feasible[self.engine.group_of[persons]]
 
     def expected_features(self, solved: Solved) -> Floats:
-        features = np.zeros(self.columns)
+        features = solved.personal_links.copy()
         if solved.flows:
             solved.tables.add_expected(solved.flows, features)
-            solved.link_terms.add_expected(solved.flows.links, features)
+            solved.network.add_expected(solved.flows.links, features)
         return features
 
     def term_sizes(self) -> Floats:
@@ -68,9 +99,8 @@ class DayPlanModel:
         sizes, task = np.zeros(self.columns), self._everyone[0]
         for block in self.engine.tables(0).blocks:
             np.maximum.at(sizes, block.columns, np.abs(block.values).max(axis=tuple(range(len(block.shape)))))
-        terms = self.engine.link_terms(task.structure, task.tastes)
-        for table, personal in zip(terms.network.tables, terms.personal, strict=True):
-            for column, values in (*table.shared, *personal):
+        for table in self.engine.network(task.structure, task.width).tables:
+            for column, values in (*table.shared, *table.personal_terms(self.engine.persons[task.groups[0]], [])):
                 sizes[column] = np.abs(values).max(initial=sizes[column])
         return np.where(sizes > 0, sizes, 1.0)[:-EXTRA_COLUMNS]
 
@@ -128,5 +158,5 @@ class DayPlanModel:
             return trips
 
         draws = Draws(members.counts, lambda groups: keys[members.of(groups)], seed)
-        trips = np.concatenate(list(self.sweep(finish, theta, self.tasks_for(persons), draws=draws)))
+        trips = np.concatenate(list(self.spread(finish, theta, self.tasks_for(persons), draws=draws)))
         return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))

@@ -53,10 +53,11 @@ class Moments:
         self.kept += other.kept
 
 
-def task_moments(model: DayPlanModel, solved: Solved, drawing: Drawing, masses: Floats, means: Floats) -> Moments:
-    """Also adds each of the task's groups' mean features to `means`."""
+def task_moments(model: DayPlanModel, solved: Solved, drawing: Drawing, masses: Floats) -> tuple[Moments, Floats]:
+    """Also the mean features of each of the task's groups."""
     assert solved.plans is not None
     counts, moments = drawing.counts[solved.task.groups], Moments()
+    means = np.zeros((len(counts), model.columns))
     runs = -(-counts // _RUN)
     owner, rank = np.repeat(np.arange(len(counts)), runs), ranks_within(runs)
     sizes = (counts[owner] + rank) // runs[owner]
@@ -73,7 +74,7 @@ def task_moments(model: DayPlanModel, solved: Solved, drawing: Drawing, masses: 
             weighted = features * ratios[:, None]
         totals, shares = np.add.reduceat(ratios, starts), size / drawing.counts[groups]
         centres = np.add.reduceat(weighted, starts) / totals[:, None]
-        np.add.at(means, groups, shares[:, None] * centres)
+        np.add.at(means, owner[own], shares[:, None] * centres)
         features -= np.repeat(centres, size, axis=0)
         weights = ratios * np.repeat(masses[groups] * shares * totals / (size * (size - 1.0)), size)
         scaled = features * np.sqrt(weights)[:, None]
@@ -88,4 +89,4 @@ def task_moments(model: DayPlanModel, solved: Solved, drawing: Drawing, masses: 
             run, some = np.repeat(np.arange(len(size)), size)[::_THINNING], features[::_THINNING]
             pull = _THINNING * ratios[::_THINNING] ** 2 * ((shares / totals) ** 2 * size / (size - 1))[run]
             moments.mean_noise += np.array([some.T * (pull * w[groups][run]) @ some for w in drawing.noise_weights])
-    return moments
+    return moments, means

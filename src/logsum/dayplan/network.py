@@ -1,7 +1,6 @@
 """The trips that exist between zones, packed into tiles for the kernels."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.formula.tree import Node, largest_subtrees
 from logsum.dayplan.columns import columns_of
-from logsum.dayplan.kernels.arguments import Links
-from logsum.dayplan.kernels.lanes import TILE
+from logsum.dayplan.kernels.arguments import ROWS_AHEAD, Links
 from logsum.dayplan.parts import Carrier
 from logsum.dayplan.scope import Scope, axes_of, axis_of
 from logsum.dayplan.world import World
+from logsum.run.threads import in_order, thread_count
 
 
 def trip_steps(scope: Scope, time: Node) -> Ints:
@@ -23,7 +22,7 @@ def trip_steps(scope: Scope, time: Node) -> Ints:
     return np.where(np.isfinite(minutes) & (minutes > 0) & (steps <= day.steps - 2), steps, 0)
 
 
-def _tile_origins(steps: Ints) -> Ints:
+def _tile_origins(steps: Ints, size: int) -> Ints:
     """Put origins with like trip lengths in one tile, since they then share rows. The last tile is padded."""
     zones = len(steps)
     lengths = np.sqrt(np.where(steps > 0, steps, steps.max() + 2)).astype(np.float32)
@@ -36,12 +35,12 @@ def _tile_origins(steps: Ints) -> Ints:
         if taken[seed]:
             continue
         nearness, member = taken.copy(), seed
-        for _ in range(min(TILE, zones - len(order))):
+        for _ in range(min(size, zones - len(order))):
             order.append(member)
             nearness += distance[member]
             nearness[member] = taken[member] = np.inf
             member = int(nearness.argmin())
-    return np.array(order + [zones] * (-zones % TILE), np.int32).reshape(-1, TILE)
+    return np.array(order + [zones] * (-zones % size), np.int32).reshape(-1, size)
 
 
 class Undefined(NamedTuple):
@@ -52,15 +51,16 @@ class Undefined(NamedTuple):
 
 
 class Table:
-    """The links of one carrier in one phase of the day. Arrays over links are [row * TILE], padding included."""
+    """The links of one carrier in one phase of the day. Arrays over links hold the tiles' padding too."""
 
-    def __init__(self, world: World, carrier: Carrier, step: int, person: int, origins: Ints | None) -> None:
-        self.world, self.carrier, self.step = world, carrier, step
+    def __init__(self, world: World, carrier: Carrier, step: int, person: int, origins: Ints | int) -> None:
+        """`origins` are the tiles, or how many origins each is to have."""
+        self.world, self.carrier, self.step, self.person = world, carrier, step, person
         zones = np.arange(len(world.zone_ids))
         pairs = Scope(world, person, step, origin=zones[:, None], destination=zones)
         available = np.broadcast_to(pairs.value(carrier.available), (len(zones), len(zones)))
         steps = np.where(available != 0, trip_steps(pairs, carrier.time), 0).astype(np.int16)
-        self.origins = _tile_origins(steps) if origins is None else origins
+        self.origins = _tile_origins(steps, origins) if isinstance(origins, int) else origins
         self.longest = int(steps.max())
 
         tiled = np.vstack([steps, np.zeros_like(steps[:1])])[self.origins].transpose(0, 2, 1)
@@ -95,7 +95,11 @@ class Table:
 
     @property
     def destination(self) -> Ints:
-        return np.repeat(self.destinations, TILE)
+        return np.repeat(self.destinations, self.origins.shape[1])
+
+    def personal_terms(self, person: Ints | int, undefined: list[Undefined]) -> list[tuple[int, Floats]]:
+        scope = Scope(self.world, person)
+        return [(column, _defined(scope.value(node, self.known), undefined)) for column, node in self.personal]
 
     def scope(self, person: Ints | int) -> Scope:
         return Scope(self.world, person, self.step, origin=self.origin, destination=self.destination)
@@ -112,68 +116,47 @@ def _defined(values: Floats, undefined: list[Undefined]) -> Floats:
 class Network:
     """The tables of every carrier, for persons to whom the same links exist."""
 
-    def __init__(self, tables: list[list[Table]], carriers: list[Carrier], zones: int, steps: int) -> None:
+    def __init__(self, tables: list[list[Table]], carriers: list[Carrier], zones: int, steps: int, tile: int) -> None:
         self.tables = [table for phases in tables for table in phases]
+        self.carrier_of = [carrier for carrier, phases in enumerate(tables) for _ in phases]
         firsts = np.cumsum([0, *map(len, tables)])[:-1]
         sizes = [(len(table.origins), len(table.segments), len(table.destinations)) for table in self.tables]
         starts = np.cumsum([(0, 0, 0), *sizes], axis=0)
-        self.size = TILE * int(starts[-1, 2])
-        self.spans = [slice(TILE * a, TILE * b) for a, b in zip(starts[:-1, 2], starts[1:, 2], strict=True)]
+        self.size = tile * int(starts[-1, 2])
+        self.spans = [slice(tile * a, tile * b) for a, b in zip(starts[:-1, 2], starts[1:, 2], strict=True)]
         longest = np.array([table.longest for table in self.tables], np.int64)
         places = [np.argsort(table.origins.ravel())[:zones] for table in self.tables]
         self.links = Links(
             table_at=np.array([c.phase_at for c in carriers], np.int64).reshape(-1, steps) + firsts[:, None],
             tables=np.column_stack([starts[:-1], longest]),
-            origins=np.concatenate([np.zeros((0, TILE), np.int32), *(table.origins for table in self.tables)]),
+            origins=np.concatenate([np.zeros((0, tile), np.int32), *(table.origins for table in self.tables)]),
             segments=np.concatenate([np.zeros(0, np.int64), *(table.segments for table in self.tables)]),
-            destinations=np.concatenate([np.zeros(0, np.int32), *(table.destinations for table in self.tables)]),
+            destinations=np.concatenate(
+                [*(table.destinations for table in self.tables), np.zeros(ROWS_AHEAD, np.int32)]
+            ),
             places=np.array(places, np.int64).reshape(-1, zones),
             longest=int(longest.max(initial=0)),
         )
 
-
-def build_tables(world: World, carrier: Carrier, person: int) -> list[Table]:
-    """One table for each phase. Periods change trip times little, so they share their tiles."""
-    tables: list[Table] = []
-    for step in np.unique(carrier.phase_at, return_index=True)[1].tolist():
-        origins = next((table.origins for table in tables if table.longest), None)
-        tables.append(Table(world, carrier, step, person, origins))
-    return tables
-
-
-@dataclass(frozen=True)
-class LinkTerms:
-    """The terms on a network's links, for a few tastes. Arrays of utilities and flows are [taste, link]."""
-
-    network: Network
-    persons: Ints  # [taste] one who has it
-    personal: list[list[tuple[int, Floats]]]  # [table]
-    undefined: list[list[Undefined]]
-
-    @classmethod
-    def of(cls, network: Network, persons: Ints) -> "LinkTerms":
-        undefined = [list(table.undefined) for table in network.tables]
-        personal = [
-            [
-                (column, _defined(Scope(table.world, persons[:, None]).value(node, table.known), found))
-                for column, node in table.personal
-            ]
-            for table, found in zip(network.tables, undefined, strict=True)
-        ]
-        return cls(network, persons, personal, undefined)
-
-    def utilities(self, coefficients: Floats) -> Floats:
-        utilities = np.empty((len(self.persons), self.network.size))
-        for table, span, personal in zip(self.network.tables, self.network.spans, self.personal, strict=True):
-            utilities[:, span] = sum((coefficients[column] * values for column, values in table.shared), table.padding)
-            for column, values in personal:
-                utilities[:, span] += coefficients[column] * values
-        return utilities
+    def undefined(self, person: int) -> list[list[Undefined]]:
+        """[table]"""
+        found = [list(table.undefined) for table in self.tables]
+        for table, own in zip(self.tables, found, strict=True):
+            table.personal_terms(person, own)
+        return found
 
     def add_expected(self, flows: Floats, features: Floats) -> None:
-        summed = flows[0] if len(flows) == 1 else flows.sum(axis=0)
-        for table, span, personal in zip(self.network.tables, self.network.spans, self.personal, strict=True):
+        """Of the terms that read nothing of the person."""
+        for table, span in zip(self.tables, self.spans, strict=True):
             for column, values in table.shared:
-                features[column] += summed[span] @ values if values.ndim else summed[span].sum() * values
-            for column, values in personal:
-                features[column] += np.vecdot(flows[:, span], np.broadcast_to(values, flows[:, span].shape)).sum()
+                features[column] += flows[span] @ values if values.ndim else flows[span].sum() * values
+
+
+def build_tables(world: World, carrier: Carrier, person: int, tile: int) -> list[Table]:
+    """One table for each phase. Periods change trip times little, so they share their tiles."""
+    tables: list[Table] = []
+    steps = np.unique(carrier.phase_at, return_index=True)[1].tolist()
+    while steps and not (tables and tables[-1].longest):
+        tables.append(Table(world, carrier, steps.pop(0), person, tile))
+    threads = thread_count() if len(world.zone_ids) > 300 else 1
+    return [*tables, *in_order(lambda step: Table(world, carrier, step, person, tables[-1].origins), steps, threads)]

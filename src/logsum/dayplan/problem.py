@@ -13,13 +13,14 @@ from logsum.core.clock import format_clock
 from logsum.core.errors import Faults, InputError
 from logsum.core.identity import Identity
 from logsum.core.likelihood import Likelihood
-from logsum.core.problem import Measure, Scores
+from logsum.core.problem import Forecast, Measure, Scores
 from logsum.core.sampling import Sampler
 from logsum.dayplan.chains import Chains
 from logsum.dayplan.columns import coefficients
 from logsum.dayplan.diaries import open_trips, read_diaries
 from logsum.dayplan.edges import Edges, days_at_home
 from logsum.dayplan.feasibility import note_impossible
+from logsum.dayplan.forecast import forecast
 from logsum.dayplan.heaping import refuse_heaped
 from logsum.dayplan.identity import identify
 from logsum.dayplan.kernels.arguments import ARRIVE, PLAN
@@ -112,6 +113,9 @@ class ObservedDays:
 
     def reported(self) -> dict[str, Floats]:
         return {"trips reported": np.bincount(self.diaries.person, minlength=len(self.person_ids)).astype(float)}
+
+    def forecast(self) -> Forecast:
+        return forecast(self.model, self.model.tasks_for(self.matched.persons))
 
     def identity(self) -> Identity:
         return identify(self.world, self.matched, self._sample, self.diaries)

@@ -123,6 +123,11 @@ def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
     opens[..., HOME], closes[..., HOME], until[..., HOME] = first, last, last
     opens[~active | (opens > closes)] = NEVER
     zones = by_batch(reach.zones).astype(np.int64)
-    fields = (lanes, zones, np.stack([first, last], -1), np.stack([opens, closes, until], -1), longest, running)
+    pins, roaming = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
+    pins[np.arange(len(lanes))[:, None, None], 0, zones[:, day.pinned]] = pins[:, 1] = True
+    for activity in np.flatnonzero(~day.pinned):
+        np.minimum.at(roaming.T, day.target[:, activity], opens[..., activity].T + 1)
+    windows = np.stack([first, last], -1), np.stack([opens, closes, until], -1)
+    fields = (lanes, zones, *windows, longest, running, pins, roaming)
     layers, own = len(day.target), np.tile(np.arange(lanes.shape[1]), (2, 1))
     return [Batch._make((*row, 0, layers, own)) for row in zip(*map(np.ascontiguousarray, fields), strict=True)]

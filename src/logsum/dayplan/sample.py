@@ -49,16 +49,22 @@ class Sample:
         model = self.model
         logsums, means = np.zeros(model.group_count), np.zeros((model.group_count, model.columns if drawing else 0))
 
-        def finish(solved: Solved) -> tuple[Floats, Moments]:
-            logsums[solved.task.groups] = solved.logsums
-            drawn = task_moments(model, solved, drawing, self.masses, means) if drawing else Moments()
-            return model.expected_features(solved), drawn
+        masses = self.masses
+
+        def finish(solved: Solved) -> tuple[Floats, Floats, tuple[Moments, Floats] | None]:
+            drawn = task_moments(model, solved, drawing, masses) if drawing else None
+            return solved.logsums, model.expected_features(solved), drawn
 
         slope, moments = self.observed.copy(), Moments()
-        masses, draws = self.masses if gradient else None, drawing.request if drawing else None
-        for expected, drawn in model.sweep(finish, theta, self.tasks, masses, draws):
+        swept = model.spread(
+            finish, theta, self.tasks, masses if gradient else None, drawing.request if drawing else None
+        )
+        for task, (own, expected, drawn) in zip(self.tasks, swept, strict=True):
+            logsums[task.groups] = own
             slope -= expected
-            moments.add(drawn)
+            if drawn:
+                moments.add(drawn[0])
+                means[task.groups] = drawn[1]
         log_likelihood = self.weights @ (self.features @ coefficients(theta) - logsums[self.groups])
         return Swept(float(log_likelihood), logsums, slope[:-EXTRA_COLUMNS], means, moments)
 

@@ -11,13 +11,13 @@ The fast form works with exp(V), which can leave the range of float64. Each batc
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from logsum.core.arrays import Array, Floats, Ints
-from logsum.core.errors import BEYOND_PRECISION, BEYOND_RANGE, LARGEST_LOGSUM, RangeError
+from logsum.core.errors import BEYOND_PRECISION, LARGEST_LOGSUM, RangeError
 from logsum.dayplan.blocks import Tables
 from logsum.dayplan.engine import Engine
 from logsum.dayplan.kernels.arguments import (
@@ -32,15 +32,15 @@ from logsum.dayplan.kernels.backward import sweep_backward
 from logsum.dayplan.kernels.draw import draw_days
 from logsum.dayplan.kernels.forward import sweep_forward
 from logsum.dayplan.kernels.lanes import lane_view, workspace
-from logsum.dayplan.network import LinkTerms
+from logsum.dayplan.network import Network
 from logsum.dayplan.plans import Plans
 from logsum.dayplan.schedule import Task
+from logsum.dayplan.weights import Factors, LinkWeights, SharedLinks, require_finite
 from logsum.run.progress import tracked
-from logsum.run.threads import in_order, thread_count
+from logsum.run.threads import in_order, kept, thread_count
 
 Result = TypeVar("Result")
 _LOWEST, _HIGHEST, _FLOOR = 1e-120, 1e220, 1e-190
-_FAINTEST_LINK = -250.0
 _PLANS_AT_ONCE = 8192
 
 
@@ -52,36 +52,14 @@ class Draws(NamedTuple):
     seed: int
 
 
-class _Factors:
-    """Utilities, and their exps on demand."""
-
-    def __init__(self, logs: Floats, faintest: float) -> None:
-        self.logs = logs
-        self.largest = logs.max(initial=0.0)
-        _require_finite(self.largest)
-        self.faint = bool(((logs < faintest) & (logs > -np.inf)).any())
-
-    @cached_property
-    def exps(self) -> Floats:
-        # NumPy's exp is several times slower where it underflows or meets -inf.
-        exps = np.exp(np.clip(self.logs, -708, LARGEST_UTILITY))
-        exps *= self.logs > -708
-        # An infinite weight spoils every lane that meets it, which sends just those tasks to the logs.
-        return exps if self.largest <= LARGEST_UTILITY else np.where(self.logs > LARGEST_UTILITY, np.inf, exps)
-
-
-def _require_finite(largest: float) -> None:
-    if not largest < 1e300:
-        raise RangeError(BEYOND_RANGE)
-
-
 @dataclass(frozen=True)
 class Solved:
     task: Task
     tables: Tables
-    link_terms: LinkTerms
+    network: Network
     logsums: Floats  # of task.groups
     flows: Flows | None
+    personal_links: Floats  # [column] the expected features of those links' terms that read the person
     plans: Plans | None
 
 
@@ -118,36 +96,21 @@ class Solver:
         """
         self.visit = visit
         # A utility that overflowed to -inf would pass for an impossible plan.
-        _require_finite(float(np.abs(coefficients).max()) * 1e100)
+        require_finite(float(np.abs(coefficients).max()) * 1e100)
         self.engine, self.workspaces, self.coefficients = engine, workspaces, coefficients
         self.masses, self.draws, self.every_flow, self.day = masses, draws, every_flow, engine.day
         if every_flow:
             self.day = self.day._replace(slots=self.day.slots.copy())
             self.day.slots[..., WANTS_FLOW] = 1
         with np.errstate(all="ignore"):
-            self.shared = _Factors(engine.grid.shared_utilities(coefficients), -LARGEST_UTILITY)
-        self._links = lru_cache(thread_count() + 1)(self._weigh_links)
-        self._personal = lru_cache(thread_count() + 1)(self._weigh_cohort)
+            self.shared = Factors(engine.grid.shared_utilities(coefficients))
+        self._links = kept(lambda *key: SharedLinks(engine.network(*key), coefficients), thread_count() + 1)
+        self._personal = kept(lambda cohort: _weigh_cohort(engine.tables(cohort), coefficients), thread_count() + 1)
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
-        """Solve every task, and `finish` it on the same thread. A solver does this once."""
-        try:
-            threads = self.engine.threads_for(max((task.width for task in tasks), default=1))
-            yield from tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
-        finally:  # the caches refer back to self, and would otherwise wait for the garbage collector
-            del self._links, self._personal
-
-    def _weigh_links(self, structure: int, tastes: tuple[int, ...]) -> tuple[LinkTerms, _Factors]:
-        terms = self.engine.link_terms(structure, tastes)
-        with np.errstate(all="ignore"):
-            return terms, _Factors(terms.utilities(self.coefficients), _FAINTEST_LINK)
-
-    def _weigh_cohort(self, cohort: int) -> tuple[Tables, Floats]:
-        tables = self.engine.tables(cohort)
-        with np.errstate(all="ignore"):
-            utilities = tables.personal_utilities(self.coefficients)
-        _require_finite(utilities.max(initial=0.0))
-        return tables, utilities
+        """Solve every task, and `finish` it on the same thread."""
+        threads = self.engine.threads_for(max((task.width for task in tasks), default=1))
+        return tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
 
     def solve(self, task: Task) -> Solved:
         floats = self.workspaces.take(task.width)
@@ -162,49 +125,45 @@ class Solver:
         return solved
 
     def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
-        (terms, links), (tables, personal) = self._links(task.structure, task.tastes), self._personal(task.cohort)
+        common, (tables, personal) = self._links(task.structure, task.width), self._personal(task.cohort)
         gather = tables.gather._replace(credited=len(tables.gather.entries)) if self.every_flow else tables.gather
-        link_weights, shared = (links.logs, self.shared.logs) if logs else (links.exps, self.shared.exps)
-        head = (lane_view(floats, logs), self.day, self.engine.layout, terms.network.links)
-        flows = None if self.masses is None else Flows(*(np.zeros(w.shape) for w in (link_weights, shared, personal)))
-        offset, totals, drawn = task.cohort * self.engine.cohort_size, [], 0
+        shared = self.shared.logs if logs else self.shared.exps
+        head = (lane_view(floats, logs), self.day, self.engine.layout, common.network.links)
+        flows = (
+            None
+            if self.masses is None
+            else Flows(*(workspace(len(w), 1).reshape(-1) for w in (common.exps, shared, personal)))
+        )
+        links, offset = LinkWeights(common, logs, flows and flows.links), task.cohort * self.engine.cohort_size
+        weights, totals, drawn = Weights(links.values, shared, personal), [], 0
         trips: list[Ints] = []
-        faint = links.faint or self.shared.faint
-        if task.tail:
-            tail = (*head, Weights(link_weights[0], shared, personal), gather, task.tail)
-            lowest, highest = sweep_backward(*tail, 0.0)
-            if faint or lowest < _LOWEST or highest > _HIGHEST:
-                return None
-        for job in task.jobs:
-            weights, groups = Weights(link_weights[job.taste], shared, personal), offset + job.batch.groups
-            arguments = (*head, weights, gather, job.batch)
-            lowest, highest = sweep_backward(*arguments, 0.0)
-            total = floats[TOTAL, : job.filled].copy()
-            if logs:
-                if not ((np.abs(total) <= LARGEST_LOGSUM) | (total == -np.inf)).all():
+        for taste, own in groupby(task.jobs, lambda job: job.taste):
+            jobs = list(own)
+            links.set_taste(self.engine.taste_examples[taste], np.any([job.batch.running for job in jobs], axis=0))
+            faint = links.faint or self.shared.least < -LARGEST_UTILITY
+            if task.tail:
+                lowest, highest = sweep_backward(*head, weights, gather, task.tail, 0.0)
+                if faint or lowest < _LOWEST or highest > _HIGHEST:
                     return None
-            elif not (highest <= _HIGHEST and total.max() <= _HIGHEST):
-                return None
-            elif faint or lowest < _LOWEST:
+            for job in jobs:
+                groups, arguments = offset + job.batch.groups, (*head, weights, gather, job.batch)
                 # A visit may raise what underflowed to a power, or follow a plan through it.
-                if task.tail or self.visit or sweep_backward(*arguments, _FLOOR * highest)[1] > 1e3 * highest:
+                total = _sure_totals(arguments, floats[TOTAL, : job.filled], logs, faint, not (task.tail or self.visit))
+                if total is None:
                     return None
-                if not (floats[TOTAL, : job.filled] <= total * (1 + 1e-13)).all():
-                    return None
-                sweep_backward(*arguments, 0.0)
-            totals.append(total)
-            if self.visit:
-                self.visit((*head, weights, job.batch), groups[: job.filled])
-            if self.draws:
-                counts = self.draws.counts[groups[: job.filled]]
-                trips += self._draw((*head, weights, job.batch), groups[: job.filled], counts, drawn)
-                drawn += int(counts.sum())
-            if flows and self.masses is not None:
-                masses = self.masses[groups]
-                masses[job.filled :] = 0
-                sweep_forward(*arguments, masses, Flows(flows.links[job.taste], flows.shared, flows.personal))
+                totals.append(total)
+                if self.visit:
+                    self.visit((*head, weights, job.batch), groups[: job.filled])
+                if self.draws:
+                    counts = self.draws.counts[groups[: job.filled]]
+                    trips += self._draw((*head, weights, job.batch), groups[: job.filled], counts, drawn)
+                    drawn += int(counts.sum())
+                if self.masses is not None:
+                    masses = self.masses[groups]
+                    masses[job.filled :] = 0
+                    sweep_forward(*arguments, masses, flows)
         if flows and task.tail:
-            sweep_forward(*tail, np.zeros(task.width), Flows(flows.links[0], flows.shared, flows.personal))
+            sweep_forward(*head, weights, gather, task.tail, np.zeros(task.width), flows)
         with np.errstate(all="ignore"):
             if flows and not np.isfinite(sum(flow.sum() for flow in flows)):
                 return None
@@ -213,7 +172,7 @@ class Solver:
         if self.draws:
             persons = np.repeat(self.engine.persons[task.groups], self.draws.counts[task.groups])
             plans = Plans(persons, np.concatenate([np.zeros((0, TRIP_COLUMNS), np.int32), *trips]))
-        return Solved(task, tables, terms, logsums, flows, plans)
+        return Solved(task, tables, common.network, logsums, flows, links.finish(), plans)
 
     def _draw(self, arguments: tuple[Any, ...], groups: Ints, counts: Ints, first_plan: int) -> Iterator[Ints]:
         assert self.draws is not None
@@ -226,3 +185,27 @@ class Solver:
         for start in range(0, len(lanes), _PLANS_AT_ONCE):
             some = slice(start, start + _PLANS_AT_ONCE)
             yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()
+
+
+def _weigh_cohort(tables: Tables, coefficients: Floats) -> tuple[Tables, Floats]:
+    with np.errstate(all="ignore"):
+        utilities = tables.personal_utilities(coefficients)
+    require_finite(utilities.max(initial=0.0))
+    return tables, utilities
+
+
+def _sure_totals(arguments: tuple[Any, ...], totals: Floats, logs: bool, faint: bool, may_bound: bool) -> Floats | None:
+    """Sweep a batch backward, and copy `totals` from the workspace; or None, if they cannot be trusted."""
+    lowest, highest = sweep_backward(*arguments, 0.0)
+    found = totals.copy()
+    if logs:
+        return found if ((np.abs(found) <= LARGEST_LOGSUM) | (found == -np.inf)).all() else None
+    if not (highest <= _HIGHEST and found.max() <= _HIGHEST):
+        return None
+    if faint or lowest < _LOWEST:
+        if not may_bound or sweep_backward(*arguments, _FLOOR * highest)[1] > 1e3 * highest:
+            return None
+        if not (totals <= found * (1 + 1e-13)).all():
+            return None
+        sweep_backward(*arguments, 0.0)
+    return found

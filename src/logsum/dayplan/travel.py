@@ -30,11 +30,11 @@ def expect(
     theta: Floats,
     persons: Ints,
     masses: Floats,
-    of_links: Callable[[Network, int, Floats], Floats] | None = None,
+    of_links: Callable[[Network, Floats], Floats] | None = None,
 ) -> Travel:
-    """`of_links` gets a network, one who uses it and the flow on each link, and must be linear in the flows."""
-    engine, spec = model.engine, model.world.spec
-    activities, groups = len(spec.activities), engine.group_of[persons]
+    """`of_links` gets a network and the flow on each link, and must be linear in the flows."""
+    spec = model.world.spec
+    activities, groups = len(spec.activities), model.engine.group_of[persons]
 
     def finish(solved: Solved) -> tuple[Floats, ...]:
         flows = solved.flows
@@ -50,20 +50,19 @@ def expect(
             np.array([by_step(SLOTS_PER_ACTIVITY * activity + kind) for activity in range(activities)])
             for kind in (START, RATE)
         )
-        terms = solved.link_terms
-        on_links = of_links(terms.network, terms.persons[0], flows.links.sum(axis=0)) if of_links else np.zeros(0)
+        on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
         return solved.logsums, model.expected_features(solved), trips, starts.sum(axis=1), present, on_links
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
-    swept = model.sweep(finish, theta, tasks, np.bincount(groups, masses, model.group_count), every_flow=True)
+    swept = model.spread(finish, theta, tasks, np.bincount(groups, masses, model.group_count), every_flow=True)
     for task, (own, *parts) in zip(tasks, swept, strict=True):
         logsums[task.groups] = own
         sums = [np.add(total, part, out=total) for total, part in zip(sums, parts, strict=True)] if sums else parts
     return Travel(logsums[groups], *sums)
 
 
-def by_pair(network: Network, person: int, flows: Floats) -> Floats:
+def by_pair(network: Network, flows: Floats) -> Floats:
     """[mode, period, origin, destination]"""
     world = network.tables[0].world
     assert world.spec.tally is not None
@@ -78,11 +77,11 @@ def by_pair(network: Network, person: int, flows: Floats) -> Floats:
     return matrices.reshape(*matrices.shape[:2], zones, zones)
 
 
-def link_lengths(network: Network, person: int) -> Floats:
+def link_lengths(network: Network) -> Floats:
     """The tally's length of each link."""
     lengths = np.empty(network.size)
     for table, span in zip(network.tables, network.spans, strict=True):
         tally = table.world.spec.tally
         assert tally is not None and tally.length is not None
-        lengths[span] = table.scope(person).value(substitute(tally.length, {"time": table.carrier.time}))
+        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.carrier.time}))
     return lengths

@@ -12,7 +12,7 @@ from logsum.core.arrays import Array, Bools, Floats, Ints, evenly
 from logsum.core.causes import Causes
 from logsum.core.errors import Faults, InputError, suggestion
 from logsum.core.identity import Identity
-from logsum.core.problem import Measure, Outlook, Scores
+from logsum.core.problem import Forecast, Measure, Outlook, Scores
 from logsum.io.ids import Lookup, as_labels, canonical, stream_keys
 from logsum.io.tables import open_source
 from logsum.markov.draws import Walkers, draw_paths
@@ -151,6 +151,11 @@ class ObservedChoices(_Observations):
 
     def reported(self) -> dict[str, Floats]:
         return {"observations": np.bincount(self.person).astype(float)}
+
+    def forecast(self) -> Forecast:
+        process = self.process
+        memory = 6 * process.features.nbytes + 100 * process.moves.nnz + 24 * (process.horizon or 1) * process.size
+        return Forecast(self.likelihood().seconds, memory + 400 * self.count, 1)
 
     def identity(self) -> Identity:
         return identify(self.process, self.plans())

@@ -1,12 +1,13 @@
 """Work on all cores, with results in a fixed order so that sums do not depend on the number of threads."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +33,26 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> Any:
+    return _blas().limit(limits=1, user_api="blas")
+
+
+def kept(function: Callable[..., Result], size: int) -> Callable[..., Result]:
+    """Like `lru_cache`, but threads that want the same result wait for the one that makes it."""
+    results: Any = lru_cache(size)(lambda *_: (threading.Lock(), []))
+    guard = threading.Lock()
+
+    def call(*arguments: Any) -> Result:
+        with guard:
+            lock, result = results(*arguments)
+        with lock:
+            if not result:
+                result.append(function(*arguments))
+        return result[0]
+
+    return call
+
+
 @contextmanager
 def using_threads(count: int | None) -> Iterator[None]:
     """Use `count` threads, or every core. BLAS gets one: its own pool would compete, and would change the rounding."""
@@ -39,7 +60,7 @@ def using_threads(count: int | None) -> Iterator[None]:
         raise InputError(f"threads must be 1 or more, not {count}.")
     token = _threads.set(count)
     try:
-        with _blas().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             yield
     finally:
         _threads.reset(token)

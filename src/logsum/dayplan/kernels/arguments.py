@@ -27,6 +27,7 @@ ORIGINS, SEGMENTS, ROWS, LONGEST = range(4)
 # Columns of a plan's trips.
 PLAN, DEPART, ARRIVE, ORIGIN, DESTINATION, BY_MODE, ACTIVITY, IN_TOUR = range(8)
 TRIP_COLUMNS = 8
+ROWS_AHEAD = 8  # how far past its last row a kernel may read a destination
 
 LARGEST_UTILITY = 80.0  # of one factor; beyond it, products of a few could leave the range of float64 unnoticed
 
@@ -68,11 +69,11 @@ class Layout(NamedTuple):
 
 
 class Links(NamedTuple):
-    """Trips as tiles: a row holds one destination and one number of steps, for four origins."""
+    """Trips as tiles: a row holds one destination and one number of steps, for a tile of origins."""
 
     table_at: Ints  # [carrier, k]
     tables: Ints  # [table] where its origins, segments and rows begin, and its longest trip
-    origins: Ints  # [tile, 4]
+    origins: Ints  # [tile, its origins]
     segments: Ints  # the first row of each (steps - 1, tile)
     destinations: Ints  # [row]
     places: Ints  # [table, zone] the zone's place in `origins`
@@ -82,7 +83,7 @@ class Links(NamedTuple):
 class Weights(NamedTuple):
     """One parameter vector: exps or logs, as the workspace has them, apart from `personal`."""
 
-    links: Floats  # [row, 4]
+    links: Floats  # [row, origin]
     shared: Floats
     personal: Floats  # utilities of each profile of persons
 
@@ -113,6 +114,8 @@ class Batch(NamedTuple):
     stays: Ints  # [layer, activity] the first and last start, and the last step
     longest: Ints  # [activity] steps
     running: Bools  # [carrier]
+    origins: Bools  # [2, zone + 1] the zones where a lane has a pinned activity; then all
+    roaming: Ints  # [layer] before this step, trips can leave from those zones only
     begin: int  # it sweeps the layers from here
     end: int  # to before here; those that follow are a shared tail, which has been swept already
     lanes: Ints  # [own or tail, lane] where a lane finds its values

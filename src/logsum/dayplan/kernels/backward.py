@@ -4,7 +4,8 @@
     arrive[k, z] = sum over activities of  start * stay[k, z]
     stay[k, z]   = rate * (stay[k + 1, z] + leave[k + 1, z])
 
-A timed stay repeats the last line for every age, from each of its starts.
+A timed stay repeats the last line for every age, from each of its starts. Since every trip takes a step, `leave` is
+known a step early, and both sweeps take two steps at a time through each table of links while it is in the cache.
 """
 
 import math
@@ -66,8 +67,8 @@ def sweep_backward(
                 if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
                     for purposes in range(len(day.serves)):
                         settle(space, at.arrive[layer, purposes] + k * at.row, day.zones)
-                if is_open(batch.window, layer, k):
-                    _leave(space, day, at, links, w, batch, layer, k)
+                if (day.steps - k) % 2:
+                    _leave(space, day, at, links, w, batch, layer, k - 1)
     if batch.begin > 0:  # a shared tail: the batches that lead into it will add their masses here
         for layer in range(batch.begin, batch.end):
             clear_leaving(space, at, batch.window, layer)
@@ -97,21 +98,41 @@ def load_personal_weights(space: Array, utilities: Floats, personal: Gather, gro
     return faint
 
 
+@inline
+def open_pair(window: Ints, layer: int, k: int) -> tuple[int, int]:
+    """The range of those among k and k + 1 at which a trip can leave."""
+    return max(k, window[layer, 0]), min(k + 2, window[layer, 1])
+
+
 @routine
-def _leave(space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, layer: int, k: int) -> None:
-    leave, most = at.leave[layer] + k * at.row, batch.window[layer, 1] - k
-    clear(space, leave, at.row)
+def _leave(
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, layer: int, pair: int
+) -> None:
+    first, end = open_pair(batch.window, layer, pair)
+    for k in range(first, end):
+        clear(space, at.leave[layer] + k * at.row, at.row)
     for from_home in range(1, -1, -1):  # first the modes that open this kind of tour, then those that can only join it
         for carrier in range(len(day.carriers)):
-            if runs_in(day, batch, carrier, layer) and day.carriers[carrier, FROM_HOME] == from_home:
-                factor = weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0)
-                arrive = at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row
-                table = links.tables[links.table_at[carrier, k]]
-                pull(space, links, w.links, table, factor, leave, arrive, at.row, most)
-        if from_home:
-            store(space, at.openings[layer] + k, gather(space, leave, batch.zones[0], batch.lanes[0]))
-            settle(space, at.openings[layer] + k, 1)
-    settle(space, leave, day.zones)
+            if not runs_in(day, batch, carrier, layer) or day.carriers[carrier, FROM_HOME] != from_home:
+                continue
+            for k in range(first, end):
+                pull(
+                    space,
+                    links,
+                    w.links,
+                    links.tables[links.table_at[carrier, k]],
+                    batch.origins[int(k >= batch.roaming[layer])],
+                    weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0),
+                    at.leave[layer] + k * at.row,
+                    at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row,
+                    at.row,
+                    batch.window[layer, 1] - k,
+                )
+        for k in range(first, end):
+            leave = at.leave[layer] + k * at.row
+            if from_home:
+                store(space, at.openings[layer] + k, gather(space, leave, batch.zones[0], batch.lanes[0]))
+            settle(space, at.openings[layer] + k if from_home else leave, 1 if from_home else day.zones)
 
 
 @inline

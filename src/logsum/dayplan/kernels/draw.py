@@ -44,8 +44,9 @@ from logsum.dayplan.kernels.arguments import (
     Weights,
 )
 from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
-from logsum.dayplan.kernels.lanes import TILE, in_logs, peek
+from logsum.dayplan.kernels.lanes import in_logs, peek
 from logsum.dayplan.kernels.rows import Cursor, locate, side_of
+from logsum.dayplan.kernels.tiles import tile_of
 from logsum.dayplan.kernels.trips import segment
 from logsum.run.compile import inline, kernel, routine
 
@@ -175,7 +176,7 @@ def _draw_trip(
 ) -> tuple[int, int, int, int]:
     leave = exit_row(day, at, batch.window, layer, activity, k) + (0 if day.pinned[activity] else origin)
     inverse = _inverse(space, peek(space, leave, batch.lanes[side_of(batch, layer), lane]))
-    first_layer, tiles = day.target[layer, activity], (day.zones + TILE - 1) // TILE
+    first_layer, tiles = day.target[layer, activity], -(-day.zones // tile_of(space))
     chosen: Any = (first_layer, 0, day.steps - 1, origin)
     source = batch.lanes[side_of(batch, first_layer), lane]
     untoured = first_layer - first_layer % day.tours
@@ -192,12 +193,12 @@ def _draw_trip(
                 continue
             scale = _times(space, factor, inverse)
             arrive = at.arrive[target, day.carriers[carrier, PURPOSES]] + (k + steps) * at.row
-            tile, place = divmod(links.places[table, origin], TILE)
+            tile, place = divmod(links.places[table, origin], tile_of(space))
             first, last = segment(links, links.tables[table], tiles, steps, tile)
             found = -1
             for row in range(first, last):
                 value = peek(space, arrive + links.destinations[max(row, 0)], source)
-                share = _share(space, _times(space, w.links[max(TILE * row + place, 0)], value), scale)
+                share = _share(space, _times(space, w.links[max(tile_of(space) * row + place, 0)], value), scale)
                 found, left = row if share > 0 else found, left - share
                 if left < 0:
                     break

@@ -34,6 +34,7 @@ from logsum.dayplan.kernels.backward import (
     extent,
     leaving_row,
     load_personal_weights,
+    open_pair,
     runs_in,
     value_by_age,
 )
@@ -80,14 +81,14 @@ def sweep_forward(
             poke(space, at.staying[0, 0], lane, masses[lane] / whole)
     for k in range(day.steps):
         for layer in range(batch.begin, batch.end):
-            if is_open(batch.window, layer, k):
-                _leave(space, day, at, links, w, batch, flows, layer, k)
             for activity in range(len(day.pinned)):
                 if batch.stays[layer, activity, OPENS] <= k <= batch.stays[layer, activity, UNTIL]:
                     _stay(space, day, at, w.shared, flows.shared, batch, layer, activity, k, k % (links.longest + 1))
             if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
                 for purposes in range(len(day.serves)):
                     clear(space, at.arriving[layer, purposes] + k % (links.longest + 1) * at.row, day.zones)
+        for layer in range(batch.begin, batch.begin if k % 2 else batch.end):
+            _leave(space, day, at, links, w, batch, flows, layer, k)
     for entry in range(personal.credited):
         cell, source, block = personal.entries[entry, 0], personal.entries[entry, 1], personal.entries[entry, 2]
         for lane in range(width_of(space)):
@@ -132,36 +133,40 @@ def _credit(space: Array, at: Layout, slots: Ints, flows: Floats, slot: int, cur
 
 @routine
 def _leave(
-    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, flows: Flows, layer: int, k: int
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, flows: Flows, layer: int, pair: int
 ) -> None:
-    leaving, most = leaving_row(at, layer, k), batch.window[layer, 1] - k
+    first, end = open_pair(batch.window, layer, pair)
     for turn in range(2 * len(day.carriers)):
         from_home, carrier = divmod(turn, len(day.carriers))
-        if from_home and carrier == 0:  # the modes that cannot open this tour have gone: add those who leave home
-            scatter_add(space, leaving, batch.zones[0], batch.lanes[0], load(space, at.opening[layer] + k % 2))
-            clear(space, at.opening[layer] + k % 2, 1)
-        if not runs_in(day, batch, carrier, layer) or day.carriers[carrier, FROM_HOME] != from_home:
-            continue
         slot, purposes = carrier_slot(day, carrier), day.carriers[carrier, PURPOSES]
-        cursor = locate(day.slots, slot, 0, 0, k, 0)
-        carried = push(
-            space,
-            links,
-            w.links,
-            flows.links,
-            links.tables[links.table_at[carrier, k]],
-            weight(space, w.shared, cursor, 0),
-            leaving,
-            at.arriving[layer, purposes],
-            at.arrive[layer, purposes] + k * at.row,
-            at.row,
-            k,
-            most,
-            day.slots[slot, SHARED, WANTS_FLOW] + day.slots[slot, PERSONAL, WANTS_FLOW] > 0,
-        )
-        store(space, at.flow_row, carried)
-        _credit(space, at, day.slots, flows.shared, slot, cursor, 1)
-    clear(space, leaving, day.zones)
+        for k in range(first, end):
+            leaving = leaving_row(at, layer, k)
+            if from_home and carrier == 0:  # the modes that cannot open this tour have gone: add those who leave home
+                scatter_add(space, leaving, batch.zones[0], batch.lanes[0], load(space, at.opening[layer] + k % 2))
+                clear(space, at.opening[layer] + k % 2, 1)
+            if not runs_in(day, batch, carrier, layer) or day.carriers[carrier, FROM_HOME] != from_home:
+                continue
+            cursor = locate(day.slots, slot, 0, 0, k, 0)
+            carried = push(
+                space,
+                links,
+                w.links,
+                flows.links,
+                links.tables[links.table_at[carrier, k]],
+                batch.origins[int(k >= batch.roaming[layer])],
+                weight(space, w.shared, cursor, 0),
+                leaving,
+                at.arriving[layer, purposes],
+                at.arrive[layer, purposes] + k * at.row,
+                at.row,
+                k,
+                batch.window[layer, 1] - k,
+                day.slots[slot, SHARED, WANTS_FLOW] + day.slots[slot, PERSONAL, WANTS_FLOW] > 0,
+            )
+            store(space, at.flow_row, carried)
+            _credit(space, at, day.slots, flows.shared, slot, cursor, 1)
+    for k in range(first, end):
+        clear(space, leaving_row(at, layer, k), day.zones)
 
 
 @inline

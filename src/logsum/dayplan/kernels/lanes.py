@@ -34,12 +34,11 @@ def _register_width() -> int:
 _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__)]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 WIDE = _register_width()  # four vectors of this many lanes fill half of the registers
-TILE = 4  # origins that share each load of a destination's vector
 
 
 def workspace(size: int, width: int) -> Floats:
-    """Room for `size` vectors, on cache-line boundaries."""
-    memory = np.empty(size * width + 8)
+    """`size` vectors of zeros, on cache-line boundaries."""
+    memory = np.zeros(size * width + 8)
     return memory[-memory.ctypes.data % 64 // 8 :][: size * width].reshape(size, width)
 
 
@@ -84,11 +83,11 @@ def _multiply(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.fadd(*args) if signature.return_type.logs else builder.fmul(*args, flags=vm.FUSE)
 
 
-def _lanes_of(space: Any) -> Lanes:
+def lanes_of(space: Any) -> Lanes:
     return Lanes(space.dtype.size // 8, next(iter(space.dtype.fields)).startswith("logs"))
 
 
-def _emit(result: Any, argument_types: tuple[Any, ...], body: Callable[..., Any]) -> Any:
+def emit(result: Any, argument_types: tuple[Any, ...], body: Callable[..., Any]) -> Any:
     """An intrinsic's signature and code. `body` gets the builder and the arguments, with arrays as pointers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -104,7 +103,7 @@ def _emit(result: Any, argument_types: tuple[Any, ...], body: Callable[..., Any]
     return result(*argument_types), generate
 
 
-def _vector_at(builder: Any, floats: Any, index: Any, width: int) -> Any:
+def vector_at(builder: Any, floats: Any, index: Any, width: int) -> Any:
     first = builder.gep(floats, [builder.mul(index, vm.INT64(width))], inbounds=True)
     return builder.bitcast(first, ir.VectorType(vm.DOUBLE, width).as_pointer())
 
@@ -114,118 +113,102 @@ def _lane_at(builder: Any, floats: Any, index: Any, lane: Any, width: int) -> An
 
 
 def _loading(space: Any, lanes: Lanes) -> Any:
-    return _emit(lanes, (space, types.intp), lambda b, p, i: b.load(_vector_at(b, p, i, lanes.width), align=8))
+    return emit(lanes, (space, types.intp), lambda b, p, i: b.load(vector_at(b, p, i, lanes.width), align=8))
 
 
 @intrinsic
 def load(_: Any, space: Any, index: Any) -> Any:
-    return _loading(space, _lanes_of(space))
+    return _loading(space, lanes_of(space))
 
 
 @intrinsic
 def load_plain(_: Any, space: Any, index: Any) -> Any:
-    return _loading(space, Lanes(_lanes_of(space).width, False))
+    return _loading(space, Lanes(lanes_of(space).width, False))
 
 
 @intrinsic
 def store(_: Any, space: Any, index: Any, vector: Any) -> Any:
     def body(b: Any, floats: Any, i: Any, value: Any) -> None:
-        b.store(value, _vector_at(b, floats, i, vector.width), align=8)
+        b.store(value, vector_at(b, floats, i, vector.width), align=8)
 
-    return _emit(types.void, (space, types.intp, vector), body)
+    return emit(types.void, (space, types.intp, vector), body)
 
 
 @intrinsic
 def peek(_: Any, space: Any, index: Any, lane: Any) -> Any:
     def body(b: Any, floats: Any, i: Any, j: Any) -> Any:
-        return b.load(_lane_at(b, floats, i, j, _lanes_of(space).width))
+        return b.load(_lane_at(b, floats, i, j, lanes_of(space).width))
 
-    return _emit(types.float64, (space, types.intp, types.intp), body)
+    return emit(types.float64, (space, types.intp, types.intp), body)
 
 
 @intrinsic
 def poke(_: Any, space: Any, index: Any, lane: Any, value: Any) -> Any:
     def body(b: Any, floats: Any, i: Any, j: Any, x: Any) -> None:
-        b.store(x, _lane_at(b, floats, i, j, _lanes_of(space).width))
+        b.store(x, _lane_at(b, floats, i, j, lanes_of(space).width))
 
-    return _emit(types.void, (space, types.intp, types.intp, types.float64), body)
+    return emit(types.void, (space, types.intp, types.intp, types.float64), body)
 
 
 @intrinsic
 def width_of(_: Any, space: Any) -> Any:
-    return _emit(types.intp, (space,), lambda b, p: vm.INT64(_lanes_of(space).width))
+    return emit(types.intp, (space,), lambda b, p: vm.INT64(lanes_of(space).width))
 
 
 @intrinsic
 def in_logs(_: Any, space: Any) -> Any:
-    return _emit(types.boolean, (space,), lambda b, p: ir.IntType(1)(int(_lanes_of(space).logs)))
+    return emit(types.boolean, (space,), lambda b, p: ir.IntType(1)(int(lanes_of(space).logs)))
 
 
 @intrinsic
 def splat(_: Any, space: Any, values: Any, index: Any) -> Any:
     """`values[index]` in every lane."""
-    lanes = _lanes_of(space)
+    lanes = lanes_of(space)
 
     def body(b: Any, _: Any, floats: Any, i: Any) -> Any:
         return vm.spread(b, b.load(b.gep(floats, [i], inbounds=True)), lanes.width)
 
-    return _emit(lanes, (space, values, types.intp), body)
+    return emit(lanes, (space, values, types.intp), body)
 
 
 def _filled(space: Any, lanes: Lanes, value: float) -> Any:
     vector = ir.Constant(ir.VectorType(vm.DOUBLE, lanes.width), [value] * lanes.width)
-    return _emit(lanes, (space,), lambda b, p: vector)
+    return emit(lanes, (space,), lambda b, p: vector)
 
 
 @intrinsic
 def nothing(_: Any, space: Any) -> Any:
     """The value of no plan at all."""
-    lanes = _lanes_of(space)
+    lanes = lanes_of(space)
     return _filled(space, lanes, -math.inf if lanes.logs else 0.0)
 
 
 @intrinsic
 def no_flow(_: Any, space: Any) -> Any:
-    return _filled(space, Lanes(_lanes_of(space).width, False), 0.0)
+    return _filled(space, Lanes(lanes_of(space).width, False), 0.0)
 
 
 @intrinsic
 def plain(_: Any, vector: Any) -> Any:
-    return _emit(Lanes(vector.width, False), (vector,), lambda b, v: vm.exp(b, v) if vector.logs else v)
+    return emit(Lanes(vector.width, False), (vector,), lambda b, v: vm.exp(b, v) if vector.logs else v)
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    return _emit(types.float64, (vector,), lambda b, v: b.extract_element(vm.sums(b, [v]), vm.INT32(0)))
+    return emit(types.float64, (vector,), lambda b, v: b.extract_element(vm.sums(b, [v]), vm.INT32(0)))
 
 
 @intrinsic
 def larger(_: Any, one: Any, other: Any) -> Any:
-    return _emit(one, (one, other), lambda b, x, y: b.select(b.fcmp_ordered(">", y, x), y, x))
+    return emit(one, (one, other), lambda b, x, y: b.select(b.fcmp_ordered(">", y, x), y, x))
 
 
 @intrinsic
 def smaller_unless_zero(_: Any, one: Any, other: Any) -> Any:
+    """`one` is at most 1."""
+
     def body(b: Any, x: Any, y: Any) -> Any:
-        return b.select(b.and_(b.fcmp_ordered("<", y, x), b.fcmp_ordered(">", y, vm.constant(y, 0.0))), y, x)
+        y = b.select(b.fcmp_ordered(">", y, vm.constant(y, 0.0)), y, vm.constant(y, 1.0))
+        return b.select(b.fcmp_ordered("<", y, x), y, x)
 
-    return _emit(one, (one, other), body)
-
-
-@intrinsic
-def add_link_flows(_: Any, flows: Any, weights: Any, row: Any, products: Any) -> Any:
-    """For each origin i of a tile: flows[row, i] += weights[row, i] times products[i], summed over the lanes."""
-    lanes = products[0]
-
-    def body(b: Any, flow: Any, weight: Any, index: Any, packed: Any) -> None:
-        vectors = [b.extract_value(packed, i) for i in range(TILE)]
-        factors = b.load(_vector_at(b, weight, index, TILE), align=8)
-        if lanes.logs:
-            spread = [vm.pick(b, factors, [i] * lanes.width) for i in range(TILE)]
-            added = vm.sums(b, [vm.exp(b, b.fadd(*pair)) for pair in zip(vectors, spread, strict=True)])
-        else:
-            added = b.fmul(vm.sums(b, vectors), factors, flags=vm.FUSE)
-        target = _vector_at(b, flow, index, TILE)
-        b.store(b.fadd(b.load(target, align=8), added, flags=vm.FUSE), target, align=8)
-
-    return _emit(types.void, (flows, weights, types.intp, products), body)
+    return emit(one, (one, other), body)

@@ -41,8 +41,9 @@ from logsum.dayplan.kernels.arguments import (
 )
 from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
 from logsum.dayplan.kernels.draw import lane_weight, may_take
-from logsum.dayplan.kernels.lanes import TILE, in_logs, peek
+from logsum.dayplan.kernels.lanes import in_logs, peek
 from logsum.dayplan.kernels.rows import locate, side_of
+from logsum.dayplan.kernels.tiles import tile_of
 from logsum.dayplan.kernels.trips import segment
 from logsum.run.compile import inline, kernel, routine
 
@@ -193,7 +194,7 @@ def _trips(
     Returns the tempered logsum if it ran through all with `left` infinite, and the last trip: its tempered value,
     layer, mode, arrival, zone and activity.
     """
-    first_layer, tiles, total = day.target[layer, activity], (day.zones + TILE - 1) // TILE, -math.inf
+    first_layer, tiles, total = day.target[layer, activity], -(-day.zones // tile_of(space)), -math.inf
     chosen: Any = (total, total, layer, layer, day.steps, origin, activity)
     for carrier in range(len(day.carriers)):
         target = first_layer - first_layer % day.tours + day.carriers[carrier, TOUR]
@@ -203,13 +204,13 @@ def _trips(
         outer = _log(
             space, lane_weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0, lane)
         )
-        tile, place = divmod(links.places[table, origin], TILE)
+        tile, place = divmod(links.places[table, origin], tile_of(space))
         state, tour = divmod(target, day.tours)
         for steps in range(1, min(links.tables[table, LONGEST], batch.window[target, 1] - k) + 1):
             first, last = segment(links, links.tables[table], tiles, steps, tile)
             for row in range(first, last):
                 link, zone, arrive = (
-                    outer + _log(space, w.links[TILE * row + place]),
+                    outer + _log(space, w.links[tile_of(space) * row + place]),
                     np.intp(links.destinations[row]),
                     k + steps,
                 )

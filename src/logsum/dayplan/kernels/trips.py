@@ -1,14 +1,29 @@
 """The products over links, which are nearly all of the work.
 
-Both run through trips by their number of steps, so the one row that they read at a time stays in the cache.
+Both run through trips by their number of steps, so the one row that they read at a time stays in the cache. With many
+zones the links do not, and the processor does not see their stream among the other loads, so both ask ahead for it.
 """
 
 from typing import Any
 
-from logsum.core.arrays import Array, Floats, Ints
-from logsum.dayplan.kernels.arguments import LONGEST, ORIGINS, ROWS, SEGMENTS, Links
-from logsum.dayplan.kernels.lanes import TILE, add_link_flows, load, no_flow, nothing, plain, splat, store
+from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.dayplan.kernels.arguments import LONGEST, ORIGINS, ROWS, ROWS_AHEAD, SEGMENTS, Links
+from logsum.dayplan.kernels.lanes import load, no_flow, nothing, plain, store, width_of
+from logsum.dayplan.kernels.tiles import (
+    add_link_flows,
+    add_origins,
+    add_to_row,
+    fetch_later,
+    fetch_soon,
+    link_weights,
+    load_tile,
+    repeat,
+    tile_of,
+)
 from logsum.run.compile import inline, routine
+
+_LINE = 8  # floats in a cache line
+_FLOATS_AHEAD = 512
 
 
 @inline
@@ -18,14 +33,18 @@ def segment(links: Links, table: Ints, tiles: int, steps: int, tile: int) -> tup
 
 
 @inline
-def _four(space: Array, weights: Floats, row: int) -> Any:
-    at = TILE * row
-    return (
-        splat(space, weights, at),
-        splat(space, weights, at + 1),
-        splat(space, weights, at + 2),
-        splat(space, weights, at + 3),
-    )
+def _is_left(space: Array, origins: Ints, among: Bools) -> Any:
+    """`among` flags the zones that anyone can leave from."""
+    for i in range(tile_of(space)):  # noqa: SIM110 (Numba compiles no generator here)
+        if among[max(origins[i], 0)]:
+            return True
+    return False
+
+
+@inline
+def _fetch_vector(space: Array, index: int) -> None:
+    for offset in range(0, width_of(space) // _LINE * _LINE, _LINE):
+        fetch_soon(space, index * width_of(space) + offset)
 
 
 @routine
@@ -34,6 +53,7 @@ def pull(
     links: Links,
     weights: Floats,
     table: Ints,
+    among: Bools,
     factor: Any,
     leave: int,
     arrive: int,
@@ -41,26 +61,41 @@ def pull(
     most: int,
 ) -> None:
     """leave[o] += factor * sum of w[o, d, s] * arrive[s, d], over trips of at most `most` steps."""
-    tiles = (stride + TILE - 2) // TILE
+    tiles, width = -((1 - stride) // tile_of(space)), width_of(space)
     for steps in range(1, min(table[LONGEST], most) + 1):
         source = arrive + steps * stride
+        ahead, end = (source + stride) * width, (source + 2 * stride) * width
         for tile in range(tiles):
             first, last = segment(links, table, tiles, steps, tile)
-            if first == last:
-                continue
-            a = b = c = d = nothing(space)
-            for row in range(first, last):
-                value = load(space, source + links.destinations[max(row, 0)])
-                w = _four(space, weights, row)
-                a += w[0] * value
-                b += w[1] * value
-                c += w[2] * value
-                d += w[3] * value
             origins = links.origins[table[ORIGINS] + tile]
-            store(space, leave + origins[0], load(space, leave + origins[0]) + factor * a)
-            store(space, leave + origins[1], load(space, leave + origins[1]) + factor * b)
-            store(space, leave + origins[2], load(space, leave + origins[2]) + factor * c)
-            store(space, leave + origins[3], load(space, leave + origins[3]) + factor * d)
+            if first == last or not _is_left(space, origins, among):
+                continue
+            for i in range(tile_of(space)):
+                _fetch_vector(space, leave + origins[i])
+            total = b = c = d = repeat(nothing(space))
+            for row in range(first, last):
+                total += link_weights(space, weights, row) * repeat(
+                    load(space, source + links.destinations[max(row, 0)])
+                )
+                if width == 1:  # four sums in turn, so that no addition waits for the one before
+                    total, b, c, d = b, c, d, total
+                else:
+                    fetch_soon(weights, tile_of(space) * row + _FLOATS_AHEAD)
+                    fetch_later(space, ahead)
+                    ahead = min(ahead + _LINE, end)
+            add_to_row(space, leave, origins, repeat(factor) * ((total + b) + (c + d) if width == 1 else total))
+
+
+@inline
+def _fetch_ahead(
+    space: Array, links: Links, weights: Floats, flows: Floats, row: int, source: int, target: int
+) -> None:
+    if width_of(space) > 1:
+        fetch_soon(weights, tile_of(space) * row + _FLOATS_AHEAD)
+        fetch_soon(flows, tile_of(space) * row + _FLOATS_AHEAD)
+        zone = links.destinations[max(row + ROWS_AHEAD, 0)]
+        _fetch_vector(space, source + zone)
+        _fetch_vector(space, target + zone)
 
 
 @routine
@@ -70,6 +105,7 @@ def push(
     weights: Floats,
     flows: Floats,
     table: Ints,
+    among: Bools,
     factor: Any,
     leaving: int,
     arriving: int,
@@ -83,29 +119,35 @@ def push(
 
     `arriving` is a ring of rows. Returns each lane's whole flow, if `by_lane`.
     """
-    tiles = (stride + TILE - 2) // TILE
+    tiles = -((1 - stride) // tile_of(space))
     carried = no_flow(space)
     for steps in range(1, min(table[LONGEST], most) + 1):
         source, target = arrive + steps * stride, arriving + (k + steps) % (links.longest + 1) * stride
         for tile in range(tiles):
             first, last = segment(links, table, tiles, steps, tile)
-            if first == last:
-                continue
             origins = links.origins[table[ORIGINS] + tile]
-            a, b = factor * load(space, leaving + origins[0]), factor * load(space, leaving + origins[1])
-            c, d = factor * load(space, leaving + origins[2]), factor * load(space, leaving + origins[3])
+            if first == last or not _is_left(space, origins, among):
+                continue
+            masses = repeat(factor) * load_tile(space, leaving, origins)
             if by_lane:
                 for row in range(first, last):
-                    zone, w = links.destinations[max(row, 0)], _four(space, weights, row)
-                    sent = w[0] * a + w[1] * b + w[2] * c + w[3] * d
+                    _fetch_ahead(space, links, weights, flows, row, source, target)
+                    zone = links.destinations[max(row, 0)]
+                    sent, value = (
+                        add_origins(nothing(space), link_weights(space, weights, row) * masses),
+                        load(space, source + zone),
+                    )
                     store(space, target + zone, load(space, target + zone) + sent)
-                    value = load(space, source + zone)
                     carried += plain(sent * value)
-                    add_link_flows(flows, weights, row, (a * value, b * value, c * value, d * value))
+                    add_link_flows(space, flows, weights, row, masses * repeat(value))
                 continue
             for row in range(first, last):
-                zone, w = links.destinations[max(row, 0)], _four(space, weights, row)
-                store(space, target + zone, load(space, target + zone) + w[0] * a + w[1] * b + w[2] * c + w[3] * d)
-                value = load(space, source + zone)
-                add_link_flows(flows, weights, row, (a * value, b * value, c * value, d * value))
+                _fetch_ahead(space, links, weights, flows, row, source, target)
+                zone = links.destinations[max(row, 0)]
+                store(
+                    space,
+                    target + zone,
+                    add_origins(load(space, target + zone), link_weights(space, weights, row) * masses),
+                )
+                add_link_flows(space, flows, weights, row, masses * repeat(load(space, source + zone)))
     return carried
