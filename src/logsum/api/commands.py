@@ -83,6 +83,7 @@ def estimate(
     temperature: float = 1.0,
     proposal: Literal["adaptive", "fixed", "fitted"] = "adaptive",
     floor: float | None = None,
+    landmarks: int | None = None,
     seed: int = 0,
     hessian: Literal["auto", "exact"] = "auto",
     max_steps: int = 200,
@@ -93,7 +94,7 @@ def estimate(
 
     With `out`, an interrupted fit resumes from a checkpoint there. `hessian="exact"` insists on exact standard
     errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal`,
-    `floor` and `seed` are for the sampled methods, "sa" and "rl".
+    `floor`, `landmarks` and `seed` are for the sampled methods, "sa" and "rl".
     `profile` names parameters to find the profile log-likelihood of.
     """
     choices = {
@@ -124,6 +125,7 @@ def estimate(
         from logsum.estimation.sampled import SampledFitting, Sampling
         from logsum.policy.diagnostics import at_zero, kept_and_dropped, profiles
 
+        how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
         observed, parameters = run.observed(), run.spec.parameters
         run.stop_if_infeasible(observed, "`logsum check`")
         checkpoint, likelihood = None if out is None else Path(out) / "checkpoint.json", observed.likelihood()
@@ -132,7 +134,6 @@ def estimate(
             log_likelihood = fit.information.log_likelihood
         else:
             fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
-            how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor)
             fit, sampling = fitting.run(how)
             log_likelihood = math.nan if proposal == "fitted" else value_at(likelihood, fit.theta)
         result = Estimate.of(

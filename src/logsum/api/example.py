@@ -14,6 +14,7 @@ from logsum.io.output import write_files
 _STUDIES = {  # the model, and the study files
     "study": ("smallnet", {name: name for name in ("study.toml", "laws.toml", "coverage.toml")}),
     "study-grid": ("grid", {"study.toml": "study-grid.toml"}),
+    "study-floor": ("studies/errands", {"study.toml": "study-floor.toml"}),
 }
 
 
@@ -34,14 +35,14 @@ def example(
         raise InputError(f'there is no example "{name}".{suggestion(name, examples.EXAMPLES)}')
     sizes = {key: size for key, size in {"persons": persons, "zones": zones, "step": step}.items() if size is not None}
     model, studies = _STUDIES.get(name, (name, {}))
-    stored = Path(examples.__file__).parent / model
+    stored = (root := Path(examples.__file__).parent) / model
     if not stored.is_dir():
         files = _synthetic(model, sizes, seed)
     elif sizes:
         raise InputError(f"the example {name} has one size. For others, use grid, city or metro.")
     else:
         files = {path.name: path.read_bytes() for path in sorted(stored.iterdir())}
-    files |= {target: (stored.parent / "studies" / source).read_bytes() for target, source in studies.items()}
+    files |= {target: (root / "studies" / source).read_bytes() for target, source in studies.items()}
     write_files(Path(folder), files, protected=[Path(folder) / name for name in files])
     return Path(folder) / ("study.toml" if studies else "model.toml")
 

@@ -100,7 +100,9 @@ def _add_estimate(command: argparse.ArgumentParser) -> None:
     add("--draws", type=int, default=50, metavar="N", help="plans a person, for sa and rl (default: 50)")
     add("--temperature", type=float, default=1.0, metavar="T", help="of those draws (default: 1)")
     add("--proposal", choices=["adaptive", "fixed", "fitted"], default="adaptive", help="default: adaptive")
-    add("--floor", type=float, metavar="GAMMA", help="for the fitted proposal: exploring decisions expected in a plan")
+    about = "for the fitted proposal: exploring decisions expected in a plan (default: 0.05)"
+    add("--floor", type=float, metavar="GAMMA", help=about)
+    add("--landmarks", type=int, metavar="N", help="for the fitted proposal: zones to fit values at (default: 32)")
     _add_seed(command)
     about = "auto takes standard errors from drawn plans, to within 2%%, where exact ones would be slow"
     add("--hessian", choices=["auto", "exact"], default="auto", help=about)

@@ -12,4 +12,5 @@ EXAMPLES = {
     "routes": "route choice on a grid with cycles",
     "study": "the published study of the estimators on smallnet, and two more",
     "study-grid": "a study on the grid",
+    "study-floor": "a study of the fitted proposal's floor",
 }
