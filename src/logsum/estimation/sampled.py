@@ -24,6 +24,7 @@ from logsum.run.threads import memory_size
 _MOST_ROUNDS = 100
 _MOST_HALVINGS = 30
 _ROUND_DRAWS = 20  # at least
+_FAR_DRAWS = 10
 _JUDGES = 200  # persons
 _ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draws and diaries do not overlap
 
@@ -73,7 +74,7 @@ class SampledFitting:
         elif how.proposal == "adaptive":
             theta = best_start(self.likelihood, self.likelihood, self.parameters)
         if how.proposal != "fixed":
-            theta, rounds = self.adapt(theta, how.draws, how.seed)
+            theta, rounds = self.adapt(theta, how.draws, how.seed, how.proposal == "fitted")
         describe(f"{how.method}: drawing and fitting")
         objective = self._objective(theta, how, 0)
         fit = self._maximise(objective, how)
@@ -148,13 +149,16 @@ class SampledFitting:
         self.evaluations += fit.evaluations
         return fit
 
-    def adapt(self, theta: Floats, draws: int, seed: int) -> tuple[Floats, int]:
-        """Refit by `sa` and redraw, until an unpenalised maximum lies within its own noise of the proposal."""
+    def adapt(self, theta: Floats, draws: int, seed: int, thrifty: bool) -> tuple[Floats, int]:
+        """Refit by `sa` and redraw, until an unpenalised maximum lies within its own noise of the proposal.
+
+        If `thrifty`, rounds take few draws while they still gain much: far off, plans have many trips and are slow.
+        """
         how = Sampling("sa", max(draws, _ROUND_DRAWS), seed=seed)
-        penalty, failures = _ROUND_PENALTY * self.likelihood.scale**2, 0
+        penalty, failures, far = _ROUND_PENALTY * self.likelihood.scale**2, 0, thrifty
         for rounds in range(1, _MOST_ROUNDS + 1):
             describe(f"adapting the proposal, round {rounds}")
-            objective = self._objective(theta, how, rounds)
+            objective = self._objective(theta, replace(how, draws=_FAR_DRAWS) if far else how, rounds)
             lower, upper = self.parameters.bounds
             search = Search(objective, objective.metric, lower, upper, theta, penalty)
             start = search.begin(theta, 4.0)
@@ -162,7 +166,9 @@ class SampledFitting:
             point, moved, _ = search.climb(start, 0.1, self.most_steps, lambda _: None)
             self.evaluations += search.evaluations
             log.debug("round %d gains %.3g", rounds, point.value - first_value)
-            if 2 * (point.value - first_value) < len(theta):
+            if far:
+                far = point.value - first_value > max(self.sampler.weights.sum() / 2, 5 * len(theta))
+            elif 2 * (point.value - first_value) < len(theta):
                 try:
                     return self._maximise(objective, how).theta, rounds
                 except NoEstimateError:

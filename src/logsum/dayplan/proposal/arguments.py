@@ -50,7 +50,7 @@ class Values(NamedTuple):
 
     personal: Floats  # factors
     fades: Floats  # [k] the scale of k + 1 over that of k
-    ahead: Floats  # [steps] the scale that many steps ahead over the present one; 0 for no steps, and beyond the day
+    ahead: Floats  # [k, steps] the scale that many steps ahead over that of k; 0 for no steps, and beyond the day
     leave: Floats  # [layer, k, zone] of leaving a stay that can be anywhere
     exits: Floats  # [layer, activity, k] of leaving a pinned stay, into that layer
     begin: Floats  # [layer, activity, k, zone] of arriving
@@ -81,7 +81,7 @@ def empty_values(day: Trellis, personal: int, landmarks: int) -> Values:
     return Values(
         personal=np.zeros(personal),
         fades=np.ones(times),
-        ahead=np.zeros(times),
+        ahead=np.zeros((times, times)),
         leave=np.zeros((layers, times, zones)),
         exits=np.zeros((layers, activities, times)),
         begin=np.zeros((layers, activities, times, zones)),

@@ -13,7 +13,7 @@ from logsum.dayplan.scope import Scope, number_alike
 from logsum.run.threads import in_order, thread_count
 
 _MOST_TASTES = 12
-_PROBES = 16
+_PROBES = 8
 _LINKS_AT_ONCE = 50_000  # stays in the cache
 
 

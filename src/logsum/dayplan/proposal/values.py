@@ -33,12 +33,12 @@ def _clear(row: Floats) -> None:
         row[index] = 0.0
 
 
-@routine
-def look_ahead(v: Values, k: int) -> None:
+@inline
+def _look_ahead(v: Values, k: int) -> None:
     ratio, steps = 1.0, len(v.ahead) - 1
     for length in range(1, steps):
         ratio = min(ratio * v.fades[k + length - 1], 1e130) if k + length < steps else 0.0
-        v.ahead[length] = ratio
+        v.ahead[k, length] = ratio
 
 
 @inline
@@ -58,8 +58,8 @@ def weigh_options(
     day: Trellis, trips: Trips, f: Factors, v: Values, places: Ints,
     layer: int, from_home: bool, k: int, origin: int, power: float,
 ) -> float:  # fmt: skip
-    """Fill in `options` and `sums` for every trip from `origin`, and return their total. Needs `look_ahead`."""
-    total, ahead = 0.0, v.ahead
+    """Fill in `options` and `sums` for every trip from `origin`, and return their total."""
+    total, ahead = 0.0, v.ahead[k]
     for carrier in range(len(day.carriers)):
         outer, target = carrier_factor(day, f, carrier, layer, from_home, k), layer_after(day, carrier, layer)
         table = trips.table_at[carrier, k]
@@ -99,7 +99,7 @@ def _sum(row: Floats) -> float:
 def _fit_leaving(
     day: Trellis, trips: Trips, marks: Landmarks, f: Factors, v: Values, places: Ints, layer: int, k: int
 ) -> None:
-    row, at_landmarks, ahead = v.leave[layer, k], v.at_landmarks, v.ahead
+    row, at_landmarks, ahead = v.leave[layer, k], v.at_landmarks, v.ahead[k]
     last = np.uint64(day.steps - k)
     _clear(at_landmarks)
     _clear(row)
@@ -167,7 +167,7 @@ def fit_day(day: Trellis, trips: Trips, marks: Landmarks, who: Persons, v: Value
     largest = 1.0
     for k in range(day.steps - 1, -1, -1):
         v.fades[k] = 1 / largest if 1e-130 < largest < 1e300 else 1.0
-        look_ahead(v, k)
+        _look_ahead(v, k)
         largest = 0.0
         for layer in range(layers):
             state, tour = divmod(layer, day.tours)

@@ -9,6 +9,7 @@ The same walk, told which decisions to take, gives an observed plan's probabilit
 """
 
 import math
+from typing import Any
 
 from logsum.core.arrays import Floats, Ints
 from logsum.core.streams import open_stream, uniform
@@ -30,7 +31,7 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
 )
 from logsum.dayplan.proposal.arguments import Factors, Persons, Trips, Values, Walks, factor, slot_of
-from logsum.dayplan.proposal.values import ZERO, carrier_factor, layer_after, look_ahead, weigh_options
+from logsum.dayplan.proposal.values import ZERO, carrier_factor, layer_after, weigh_options
 from logsum.run.compile import inline, kernel, routine
 
 _LEAVE, _OPTION, _ZONE, _NUMBERS = range(4)  # the random numbers of one decision
@@ -84,77 +85,106 @@ def _open_pairs(day: Trellis, f: Factors, layer: int, from_home: bool, k: int, p
     return count
 
 
+@routine
+def _stay(
+    day: Trellis, trips: Trips, f: Factors, v: Values, w: Walks, places: Ints,
+    layer: int, activity: int, zone: int, begun: int, decided: int, stream: Any, depart: int,
+) -> tuple[int, float, float, float, bool]:  # fmt: skip
+    """Decide until the stay ends; if following, at `depart`. `decided` is when the last decision was.
+
+    Returns the step at which it ends, the log of the chance of staying so long, the chances that the guide and the
+    floor then leave, and whether it was the floor.
+    """
+    onward, home, log_q, chance = w.onward, activity == 0, 0.0, 1.0
+    for k in range(begun + 1, day.steps):
+        staying, leaving, may_leave = onward[k, _STAYING], onward[k, _LEAVING], onward[k, _MAY_LEAVE]
+        if w.power != 1:
+            known = w.totals[layer, int(home), k]
+            if leaving > 0 and math.isnan(known[zone]):
+                known[zone] = weigh_options(day, trips, f, v, places, layer, home, k, zone, w.power)
+            staying, leaving = staying**w.power, known[zone] if leaving > 0 else 0.0
+        share, decided, total = min(w.floor * (k - decided), 1.0), k, staying + leaving
+        if not _usable(total):
+            share, staying, leaving, total = 1.0 if w.floor else 0.0, 0.0, 0.0, 1.0
+        side = share * 0.5 if may_leave and onward[k, _MAY_STAY] else share
+        guided, floored = (1 - share) * (leaving / total), side * may_leave
+        stays = (1 - share) * (staying / total) + side * onward[k, _MAY_STAY]
+        luck = uniform(stream, _NUMBERS * k + _LEAVE) * (guided + floored + stays)
+        if k == depart if w.follow else luck < guided + floored:
+            return k, log_q + math.log(chance), guided, floored, luck >= guided
+        if chance * stays < 1e-200:
+            log_q, chance, stays = log_q + math.log(chance) + math.log(stays), 1.0, 1.0
+            if log_q == -math.inf:
+                break
+        chance *= stays
+    return day.steps, log_q + math.log(chance), 0.0, 0.0, False
+
+
+@routine
+def _given_pair(day: Trellis, pairs: Floats, trip: Ints) -> int:
+    for carrier in range(len(day.carriers)):
+        if day.carriers[carrier, MODE] == trip[BY_MODE] and pairs[carrier * len(day.pinned) + trip[ACTIVITY]]:
+            break
+    return carrier * len(day.pinned) + trip[ACTIVITY]
+
+
+@routine
+def _trip(
+    day: Trellis, trips: Trips, f: Factors, v: Values, w: Walks, places: Ints, layer: int, home: bool, zone: int,
+    k: int, guided: float, floored: float, by_floor: bool, stream: Any, row: int,
+) -> tuple[int, int, float]:  # fmt: skip
+    """The pair and the destination, with the chance of leaving by that trip."""
+    total = weigh_options(day, trips, f, v, places, layer, home, k, zone, w.power) if guided else 0.0
+    if not _usable(total):  # the fitted value of leaving was wrong
+        floored, guided, by_floor = floored + guided if w.floor else 0.0, 0.0, True
+    count, luck = _open_pairs(day, f, layer, home, k, w.pairs), uniform(stream, _NUMBERS * k + _OPTION)
+    if not (count and guided + floored):
+        return 0, 0, 0.0
+    if w.follow:
+        pair = _given_pair(day, w.pairs, w.trips[row])
+    else:
+        pair = _pick(w.pairs, luck * count) if by_floor else _pick(v.sums, luck * total)
+    luck, pinned = uniform(stream, _NUMBERS * k + _ZONE), day.pinned[pair % len(places)]
+    if pinned:
+        destination = places[pair % len(places)]
+    elif w.follow:
+        destination = int(w.trips[row, DESTINATION])
+    else:
+        destination = int(luck * day.zones) if by_floor else _pick(v.options[pair], luck * v.sums[pair])
+    chance = guided * (v.options[pair, 0 if pinned else destination] / total) if guided and v.sums[pair] else 0.0
+    return pair, destination, chance + floored / count / (1 if pinned else day.zones)
+
+
 @kernel
 def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w: Walks) -> int:
     """Walk each plan of one group, whose values are `v`. Returns the number of trips written."""
-    f, places = Factors(day.slots, who.shared, v.personal, day.tours), who.places[group]
-    activities, onward, row = len(day.pinned), w.onward, 0
+    f, places, row = Factors(day.slots, who.shared, v.personal, day.tours), who.places[group], ZERO
     for plan in range(len(w.log_q)):
-        stream, first_row, log_q = open_stream(w.keys[plan], w.seed), row, 0.0
-        layer, activity, begun, zone, decided, complete = ZERO, ZERO, ZERO, places[0], ZERO, False
+        stream, first_row, log_q, complete = open_stream(w.keys[plan], w.seed), row, 0.0, False
+        layer, activity, begun, zone, spot, k = ZERO, ZERO, ZERO, places[0], ZERO, ZERO
         while True:
-            spot, home = ZERO if day.pinned[activity] else zone, activity == 0
-            end, target = min(begun + who.longest[group, activity], day.steps), day.target[layer, activity]
-            _weigh_stay(day, f, v, layer, activity, begun, end, spot, onward)
-            if not onward[begun, _MAY_STAY]:
+            end, home = min(begun + who.longest[group, activity], day.steps), activity == 0
+            _weigh_stay(day, f, v, layer, activity, begun, end, spot, w.onward)
+            if not w.onward[begun, _MAY_STAY]:
                 break
-            given = w.follow and row < len(w.trips) and w.trips[row, PLAN] == plan
-            k, leaves, by_floor, guided, floored, chance = begun, False, False, 0.0, 0.0, 1.0
-            while not leaves and k + 1 < day.steps and chance > 0:
-                k += 1
-                staying, leaving, may_leave = onward[k, _STAYING], onward[k, _LEAVING], onward[k, _MAY_LEAVE]
-                if w.power != 1:
-                    known = w.totals[target, int(home), k]
-                    if leaving > 0 and math.isnan(known[zone]):
-                        look_ahead(v, k)
-                        known[zone] = weigh_options(day, trips, f, v, places, target, home, k, zone, w.power)
-                    staying, leaving = staying**w.power, known[zone] if leaving > 0 else 0.0
-                share, decided, total = min(w.floor * (k - decided), 1.0), k, staying + leaving
-                if not _usable(total):
-                    share, staying, leaving, total = 1.0 if w.floor else 0.0, 0.0, 0.0, 1.0
-                sides = max(may_leave + onward[k, _MAY_STAY], 1.0)
-                guided, floored = (1 - share) * leaving / total, share * may_leave / sides
-                stays = (1 - share) * staying / total + share * onward[k, _MAY_STAY] / sides
-                if w.follow:
-                    leaves = given and w.trips[row, DEPART] == k
-                else:
-                    luck = uniform(stream, _NUMBERS * k + _LEAVE) * (guided + floored + stays)
-                    leaves, by_floor = luck < guided + floored, luck >= guided
-                if not leaves:
-                    chance *= stays
-                    if 0 < chance < 1e-100:
-                        log_q, chance = log_q + math.log(chance), 1.0
-            log_q += math.log(chance)
-            if not leaves:
-                at_end = factor(f, slot_of(activities, 0), layer, ZERO, ZERO, ZERO)
-                complete = chance > 0 and home and at_end > 0
-                break
-
-            look_ahead(v, k)
-            total = weigh_options(day, trips, f, v, places, target, home, k, zone, w.power) if guided else 0.0
-            if not _usable(total):  # the fitted value of leaving was wrong
-                floored, guided, by_floor = floored + guided if w.floor else 0.0, 0.0, True
-            count = _open_pairs(day, f, target, home, k, w.pairs)
-            if not (count and guided + floored):
-                break
-            if w.follow:
-                pair, destination = _given_pair(day, w.pairs, w.trips[row]), int(w.trips[row, DESTINATION])
-            else:
-                luck = uniform(stream, _NUMBERS * k + _OPTION)
-                pair = _pick(w.pairs, luck * count) if by_floor else _pick(v.sums, luck * total)
-                luck = uniform(stream, _NUMBERS * k + _ZONE)
-                if day.pinned[pair % activities]:
-                    destination = places[pair % activities]
-                else:
-                    destination = int(luck * day.zones) if by_floor else _pick(v.options[pair], luck * v.sums[pair])
-            carrier, activity = divmod(pair, activities)
-            spot, pinned = ZERO if day.pinned[activity] else destination, day.pinned[activity]
-            chance = guided * v.options[pair, spot] / total if guided and v.sums[pair] > 0 else 0.0
-            log_q += math.log(chance + floored / count / (1 if pinned else day.zones))
-            layer, begun = (
-                layer_after(day, carrier, target),
-                k + trips.steps[trips.table_at[carrier, k], zone, destination],
+            layer = day.target[layer, activity]
+            depart = w.trips[row, DEPART] if w.follow and row < len(w.trips) and w.trips[row, PLAN] == plan else -1
+            k, stayed, guided, floored, by_floor = _stay(
+                day, trips, f, v, w, places, layer, activity, zone, begun, k, stream, depart
             )
+            log_q += stayed
+            if k == day.steps:
+                complete = home and factor(f, slot_of(len(places), 0), layer, ZERO, ZERO, ZERO) > 0
+                complete &= log_q > -math.inf
+                break
+            pair, destination, chance = _trip(
+                day, trips, f, v, w, places, layer, home, zone, k, guided, floored, by_floor, stream, row
+            )
+            if not chance > 0:
+                break
+            carrier, activity = divmod(pair, len(places))
+            spot, layer = ZERO if day.pinned[activity] else destination, layer_after(day, carrier, layer)
+            begun = k + trips.steps[trips.table_at[carrier, k], zone, destination]
             if not (k < begun < day.steps and factor(f, slot_of(activity, START), layer, begun, ZERO, spot) > 0):
                 break
             if not w.follow:
@@ -162,7 +192,7 @@ def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w
                 trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = plan, k, begun, zone
                 trip[DESTINATION], trip[BY_MODE] = destination, day.carriers[carrier, MODE]
                 trip[ACTIVITY], trip[IN_TOUR] = activity, layer % day.tours
-            row, zone = row + 1, destination
+            log_q, row, zone = log_q + math.log(chance), row + 1, destination
         w.log_q[plan] = log_q if complete else -math.inf
         if w.follow:
             while row < len(w.trips) and w.trips[row, PLAN] == plan:
@@ -170,11 +200,3 @@ def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w
         elif not complete:
             row = first_row
     return row
-
-
-@inline
-def _given_pair(day: Trellis, pairs: Floats, trip: Ints) -> int:
-    for carrier in range(len(day.carriers)):
-        if day.carriers[carrier, MODE] == trip[BY_MODE] and pairs[carrier * len(day.pinned) + trip[ACTIVITY]]:
-            break
-    return carrier * len(day.pinned) + trip[ACTIVITY]
