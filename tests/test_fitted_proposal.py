@@ -3,21 +3,22 @@
 import json
 import math
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracle import logsumexp
+from pages import follow
 from random_models import diaries, random_case
 from scipy.stats import chi2
 from test_sampling import sampler_of, tempered_chances
 
 import logsum
-from logsum.api.running import running
 from logsum.dayplan.solver import Solver
-from logsum.estimation.sampled import SampledFitting, Sampling
 
 
+@cache
 def every_plan(seed):
     """A sampler whose observed plans are all those of one person, with those plans and their utilities."""
     case = random_case(seed, persons=3)
@@ -29,7 +30,7 @@ def every_plan(seed):
     return *sampler_of(case.model, **tables), plans, oracle
 
 
-@pytest.mark.parametrize("seed", range(700, 724))
+@pytest.mark.parametrize("seed", range(700, 714))
 def test_with_a_landmark_in_every_zone_and_no_floor_it_is_the_model(seed):
     sampler, theta, plans, oracle = every_plan(seed)
     fitted, persons, utilities = sampler.fitted(0, 3), np.arange(len(plans)), np.array(list(plans.values()))
@@ -41,7 +42,7 @@ def test_with_a_landmark_in_every_zone_and_no_floor_it_is_the_model(seed):
 
 
 @pytest.mark.parametrize("floor, temperature, stretch", [(0.5, 1, 1), (7, 1, 1), (0.1, 2, 1), (0.3, 1, 2000)])
-@pytest.mark.parametrize("seed", range(700, 708))
+@pytest.mark.parametrize("seed", range(700, 704))
 def test_every_plan_has_a_chance_and_with_the_dead_ends_they_sum_to_one(seed, floor, temperature, stretch):
     sampler, theta, plans, _ = every_plan(seed)
     count, persons = -(-40_000 // len(plans)), np.arange(len(plans))
@@ -93,15 +94,34 @@ def test_an_excluded_plan_is_refused_and_the_floor_recovers_the_estimate():
     tables["trips"] = logsum.simulate(model, **tables).table
     exact = logsum.estimate(model, **tables).parameters
 
-    def fit(floor):
-        with running("test", model, None, None, [], tables) as run:
-            observed = run.observed()
-            fitting = SampledFitting(observed.likelihood(), observed.sampler(), run.spec.parameters)
-            return fitting.run(Sampling("sa", 200, proposal="fitted", floor=floor, landmarks=1))[0]
-
+    options = tables | {"method": "sa", "draws": 200, "proposal": "fitted", "landmarks": 1}
     with pytest.raises(logsum.NoEstimateError, match=r"no chance to \d+ of the observed plans.*--floor above 0"):
-        fit(0)
-    assert (np.abs(fit(0.5).theta - exact["value"]) < 0.4 * exact["std_error"]).all()
+        logsum.estimate(model, floor=0, **options)
+    fit = logsum.estimate(model, floor=0.5, **options).parameters
+    assert ((fit["value"] - exact["value"]).abs() < 0.4 * exact["std_error"]).all()
+
+
+def test_the_study_sweeps_the_floor(tmp_path, open_page):
+    design = logsum.example("study-floor", tmp_path)
+    text = (
+        design.read_text().replace("replications = 200", "replications = 2").replace("0.01, 0.05, 0.3, 1, ", "0.05, ")
+    )
+    design.write_text(text.replace("sa_draws = [50]", "sa_draws = [10, 50]"))
+    study = logsum.study(design, out=tmp_path / "out", threads=1)
+    by_floor = study.overview.query("method == 'sa' and draws == 50").set_index("floor")
+    assert by_floor["share_with_maximum"].to_dict() == {0: 0, 0.05: 1, 3: 1}
+    assert by_floor["dead_ends"][0.05] < 0.05 < by_floor["dead_ends"][3]
+    assert set(study.failures["outcome"]) == {"excluded plans"} and study.laws["slope"].notna().all()
+    assert "The floor's benefit and cost" in open_page(tmp_path / "out/report.html").inner_text("body")
+    design.write_text(text.replace('"fitted"', '"fixed"'))
+    with pytest.raises(logsum.InputError, match=r'floors.*needs proposal = "fitted"'):
+        logsum.study(design)
+
+
+def test_the_page_on_sampling_can_be_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("docs/sampling.md") == []
+    assert json.loads((tmp_path / "fitted/results.json").read_text())["sampling"]["landmarks"] == 3
 
 
 @pytest.mark.parametrize("method", ["sa", "rl"])

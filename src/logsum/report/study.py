@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation
 from scipy.stats import gaussian_kde
 
 from logsum.report.page import Page
@@ -42,7 +43,8 @@ def study_page(
 ) -> bytes:
     """`replications` and `summary` are at one floor, and `at_all_floors` is the whole summary."""
     page = Page("The error of each estimator")
-    page.text("; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in design.items() if value != ()) + ".")
+    shown = {key: ", ".join(map(str, np.ravel(value))) for key, value in design.items()}
+    page.text("; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in shown.items() if value) + ".")
     page.heading("Each setting")
     page.text("Medians over the parameters, apart from coverage, which is their mean. Failed fits are in no average.")
     page.table(overview)
@@ -147,6 +149,7 @@ def _densities(replications: pd.DataFrame) -> Figure:
 def _cost(summary: pd.DataFrame) -> Figure:
     figure = Figure((6, 3.6), layout="constrained")
     ax = figure.add_subplot(xscale="log", xlabel="seconds a fit", ylabel="RMSE / exact SD, median")
+    ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(0.5, 0.2)))
     for method, rows in summary.groupby("method"):
         points = rows.groupby("draws")[["seconds", "relative_rmse"]].median().dropna()
         ax.plot(points["seconds"], points["relative_rmse"], "o-", color=_COLOURS[method], label=method)
