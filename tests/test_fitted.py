@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp, ndtr, softmax
+from scipy.stats import kstest
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
@@ -41,13 +42,27 @@ def learnt():
 @pytest.mark.parametrize("approximator", SIX, ids=lambda a: type(a).__name__)
 def test_growth_has_its_closed_form_and_survives_a_file(approximator, learnt, tmp_path):
     for step, tolerance in ((learnt, 0.03), (grow, 0.01)):
-        fit = fit_values(step, SAVED, OUTPUTS, approximator, discount=DISCOUNT, draws=200)
+        fit = fit_values(step, SAVED, OUTPUTS, approximator, discount=DISCOUNT, draws=40)
         assert fit.converged and fit.value(PROBES) == pytest.approx(growth_value(PROBES), rel=tolerance)
     assert np.median(fit.policy(PROBES)) == pytest.approx(SHARE * DISCOUNT, abs=0.05)
     fit.save(tmp_path / "fit")
     again = load(tmp_path / "fit", grow, approximator=approximator if isinstance(approximator, Linear) else None)
     assert again.value(PROBES) == pytest.approx(fit.value(PROBES), rel=1e-10) and again.converged
     assert (again.policy(PROBES) == fit.policy(PROBES)).all() and (again.residuals == fit.residuals).all()
+
+
+def test_draws_are_spread_evenly_and_are_independent_within_one():
+    seen = []
+
+    def step(states, action, rng):
+        seen.append([rng.random(4000), ndtr(rng.normal(2, 3, 4000) / 3 - 2 / 3), rng.uniform(np.zeros(4000))])
+        return states, rng.normal() + rng.exponential(), True
+
+    fit_values(step, 2, [0], Linear(), discount=0.5, draws=6)
+    first, second = np.split(np.array(seen), 2)
+    assert (first == second).all() and (np.arange(6) == np.sort(np.floor(6 * first), axis=0).T).all()
+    for draw in first:
+        assert kstest(draw.ravel(), "uniform").pvalue > 1e-3 and np.corrcoef(draw) == pytest.approx(np.eye(3), abs=0.06)
 
 
 def test_continuous_actions_are_learnt():

@@ -11,6 +11,7 @@ from scipy import sparse
 from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.checks import finite_numbers, numbers, probabilities
 from logsum.core.errors import InputError
+from logsum.fitted.stratified import Stratified
 
 Step = Callable[[Floats, Any, np.random.Generator], Any]
 _RETURNS = "(next_states, rewards, done), or a list of (probability, next_states, rewards, done)"
@@ -67,13 +68,13 @@ class Model:
                 raise InputError(f"step, for action {action}: {error}") from None
 
     def _branches(self, states: Floats, action: Any) -> list[Any]:
-        rng = np.random.default_rng(self.seed)
+        rng = Stratified(self.seed, self.draws)
         first = self.step(states.copy(), action, rng)
         if isinstance(first, list | tuple) and first and all(isinstance(b, tuple) and len(b) == 4 for b in first):
             return list(first)
         branches = []
         for draw in range(self.draws):
-            drawn = self.step(states.copy(), action, rng) if draw else first
+            drawn = self.step(states.copy(), action, rng.begin(draw)) if draw else first
             if not isinstance(drawn, list | tuple) or len(drawn) != 3:
                 raise InputError(f"it must return {_RETURNS}.")
             branches.append((1 / self.draws, *map(np.array, drawn)))  # copies, in case it reuses its arrays
