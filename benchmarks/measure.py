@@ -15,7 +15,7 @@ print(statistics.median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=
 LAUNCHER = """
 import resource, subprocess, sys, time
 begun = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+assert subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode == int(sys.argv[1])
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(time.perf_counter() - begun, peak / 1e9)
 """
@@ -33,9 +33,12 @@ def yardstick():
     return float(python("-c", YARDSTICK, env=unpinned))
 
 
-def command(*arguments, repeat=1, env=None):
+def command(*arguments, repeat=1, env=None, status=0):
     """The median seconds and the peak GB of a `logsum` command."""
-    runs = [python("-c", LAUNCHER, sys.executable, "-m", "logsum", *arguments, env=env).split() for _ in range(repeat)]
+    runs = [
+        python("-c", LAUNCHER, status, sys.executable, "-m", "logsum", *arguments, env=env).split()
+        for _ in range(repeat)
+    ]
     return statistics.median(float(run[0]) for run in runs), max(float(run[1]) for run in runs)
 
 

@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md. Run it on an idle machine; all of it takes about fifteen minutes."""
+"""Print the table of docs/performance.md. Run it on an idle machine; all of it takes about twenty minutes."""
 
 import argparse
 import json
@@ -73,7 +73,33 @@ def city_with_income():
     logsum.score(
         folder, persons=persons[:50], trips=pd.read_csv(folder / "trips.csv").query("person <= 50")
     )  # compiles
-    return command("score", folder, "--out", OUT)
+    measured, plain = command("score", folder, "--out", OUT), command("score", example("city"), "--out", OUT, repeat=5)
+    NOTES.append(f"cost over own income: {measured[0] / plain[0]:.1f} times the plain city (target: 10)")
+    return measured
+
+
+@cache
+def city_estimate():
+    logsum.estimate(example("city"), out=WORK / "fit")
+    return "--params", WORK / "fit", "--out", OUT
+
+
+def welfare():
+    (WORK / "charge.toml").write_text('[modes.car]\nutility = "inherited + cost * 300 * (420 <= t < 540)"\n')
+    options = "--money", "cost", "--by", "worker", "--total", "km=skim.km", *city_estimate()
+    return command("welfare", example("city"), WORK / "charge.toml", *options, repeat=3)
+
+
+def millions():
+    fewer = command("simulate", example("city", 500_000), "--out", OUT)
+    measured = command("simulate", example("city", 2_000_000), "--out", OUT)
+    NOTES.append(f"simulate: 2,000,000 persons take {measured[0] / fewer[0]:.1f} times as long as 500,000")
+    return measured
+
+
+def misspelt():
+    (WORK / "wrong.toml").write_text((example("city") / "model.toml").read_text().replace("time_bike *", "time_bkie *"))
+    return command("estimate", WORK / "wrong.toml", repeat=5, status=2)
 
 
 def smallnet():
@@ -153,6 +179,12 @@ ROWS = [  # label, target in Y, target in GB, measurement
     ("`city`: `estimate`", 18, 1, lambda: from_zeros(example("city"))),
     ("`city`, cost over own income: `score`", None, 2, city_with_income),
     ("`city`, 190,000 persons: `simulate`", 10, None, simulation),
+    ("`city`, 2,000,000 persons: `simulate`", None, 4, millions),
+    ("`city`: `welfare`, with intervals", 6, None, welfare),
+    ("`city`: `validate`", 8, None, lambda: command("validate", example("city"), "--by", "worker", *city_estimate())),
+    ("`metro`: `score`, with gradient", 80, 4, lambda: command("score", example("metro"), "--out", OUT)),
+    ("`logsum --help`", 0.3, None, lambda: command("--help", repeat=5)),
+    ("An error in the model file", 1, None, misspelt),
     ("`grid`: `estimate`", 3, None, lambda: from_zeros(example("grid"), repeat=3)),
     ("`smallnet`: estimate, inside Python", 0.2, None, smallnet),
     ("São Paulo, 5,000 persons: `estimate`", 100, None, lambda: survey(5000)),

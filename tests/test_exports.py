@@ -153,5 +153,5 @@ def test_a_scale_gives_agents_of_equal_weight(grid):
     agents = logsum.export_matsim(model, persons=persons, scale=0.1).agents
     assert (agents["weight"] == 10).all() and agents["agent"].is_unique
     assert agents["weight"].sum() == pytest.approx(persons["expansion"].sum(), rel=0.02)
-    with pytest.raises(logsum.InputError, match="more than the memory holds"):
+    with pytest.raises(logsum.InputError, match=r"agents need about .* GB of memory"):
         logsum.export_matsim(model, persons=persons, scale=1e9)

@@ -188,13 +188,18 @@ class Estimate(Result):
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:-1]), row[-1]]).rstrip()
             for row in rows
         ]
+        fit = (
+            f"Log-likelihood {self.log_likelihood:,.4f} over {self.observations:,} observations, "
+            f"AIC {self.aic:,.1f}, BIC {self.bic:,.1f}."
+            if math.isfinite(self.log_likelihood)
+            else "No exact log-likelihood was computed: `logsum score` gives it."
+        )
         lines = [
             self._headcount(self.persons),
             "",
             *table,
             "",
-            f"Log-likelihood {self.log_likelihood:,.4f} over {self.observations:,} observations, "
-            f"AIC {self.aic:,.1f}, BIC {self.bic:,.1f}. Converged in {self.evaluations} evaluations.",
+            f"{fit} Converged in {self.evaluations} evaluations.",
         ]
         if self.hessian_draws:
             lines.append(

@@ -1,6 +1,7 @@
 """From what the user names to a checked model file. Imports nothing heavy, so that mistakes show at once."""
 
 import json
+import os
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from logsum.api.scenario import anchored, extended
 from logsum.core.errors import InputError
+from logsum.core.limits import MOST_FILE_BYTES
 from logsum.dayplan.spec import Spec, read_spec
 from logsum.markov.spec import MarkovSpec, read_markov_spec
 
@@ -41,8 +43,8 @@ def read_toml(given: ModelInput, usual_name: str) -> tuple[Mapping[str, Any], Pa
     """The content, the folder that its paths start from, and the file if there is one."""
     if isinstance(given, Mapping):
         return given, Path(), []
-    path = Path(given) / usual_name if Path(given).is_dir() else Path(given)
-    return _parse(path, tomllib.loads, "TOML"), path.absolute().parent, [path]
+    path = Path(given) / usual_name if _is_folder(given) else Path(given)
+    return _parse(path, tomllib.loads, "TOML", MOST_FILE_BYTES), path.absolute().parent, [path]
 
 
 def read_document(
@@ -77,12 +79,24 @@ def read_model(model: ModelInput, params: ParamsInput, freed: Collection[str] = 
             f"params: these were estimated with step = {day['step']}, and this model has step = {spec.day.step:g}. "
             "Estimates depend on the step: estimate the model again."
         )
+    files += given.files
     files += [path for source in spec.sources.values() for path in source.paths]
+    for path in files:
+        try:
+            path.exists()
+        except OSError as error:  # such as a name too long, or a folder that may not be read
+            raise InputError(f"{path}: {error.strerror}.") from None
     return ModelFile(spec, tuple(path.absolute() for path in files))
 
 
-def _parse(path: Path, parser: Any, language: str) -> Any:
+def _is_folder(path: str | PathLike[str]) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (unlike pathlib's, it never raises)
+
+
+def _parse(path: Path, parser: Any, language: str, most_bytes: float = 1e9) -> Any:
     try:
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path} has over {most_bytes:,.0f} bytes, far more than any such file needs.")
         return parser(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
@@ -97,7 +111,7 @@ def read_params(params: Any) -> Params:
         return params or Params()
     files: tuple[Path, ...] = ()
     if isinstance(params, str | PathLike):
-        files = (Path(params) / "results.json" if Path(params).is_dir() else Path(params),)
+        files = (Path(params) / "results.json" if _is_folder(params) else Path(params),)
         params = _parse(files[0], json.loads, "JSON")
     elif hasattr(params, "to_dict"):
         params = params.to_dict()

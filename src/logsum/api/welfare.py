@@ -50,7 +50,7 @@ def welfare(
     quantities = {
         name: Quantity(f"ratio.{name}", formula, first.spec.reader) for name, formula in (ratios or {}).items()
     }
-    files = first.files + second.files + given.files
+    files = first.files + second.files
     with working("welfare", out, _FILES, files, options):
         import numpy as np
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -41,6 +42,8 @@ def run() -> NoReturn:
     # Importing pandas and Numba makes many objects that live to the end. Searching them for cycles, then and at
     # exit, would be a fifth of a short command's time.
     gc.set_threshold(100_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, so that drafts and workers are cleared away
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()
     sys.exit(status)

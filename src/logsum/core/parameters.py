@@ -11,6 +11,7 @@ import numpy as np
 from logsum.core.arrays import Floats
 from logsum.core.clock import parse_clock
 from logsum.core.errors import Faults, InputError, suggestion
+from logsum.core.limits import MOST_PARAMETERS
 from logsum.core.section import Section, is_number
 
 
@@ -69,6 +70,9 @@ class Parameters:
 def read_parameters(table: Section) -> Parameters:
     parameters: list[Parameter] = []
     curves = {}
+    knots = (entry.get("knots") if isinstance(entry, Mapping) else None for entry in table.content.values())
+    if (count := sum(len(own) if isinstance(own, list | tuple) else 1 for own in knots)) > MOST_PARAMETERS:
+        raise InputError(f"parameters: there are {count:,}, knots included, and the most is {MOST_PARAMETERS:,}.")
     for name in table:
         if not isinstance(table.content[name], Mapping):
             parameters.append(Parameter(name, table.number(name, 0.0)))

@@ -11,7 +11,7 @@ from logsum.dayplan.residents import Residents
 from logsum.dayplan.spec import HOME
 from logsum.dayplan.world import World
 from logsum.io.ids import stream_keys
-from logsum.run.threads import memory_size
+from logsum.run.threads import require_memory
 
 _BYTES_AN_AGENT = 1000
 
@@ -34,9 +34,9 @@ def draw_agents(
     if scale is not None:  # rounded at random, so that totals are right on average
         luck = uniform(open_stream(~stream_keys(world.person_ids[kept]), np.uint64(seed)), 0)
         counts, weights = np.floor(world.weights[kept] * scale + luck), np.full(len(kept), 1 / scale)
-    if not 0 < counts.sum() * _BYTES_AN_AGENT < memory_size() / 2:
-        trouble = "more than the memory holds" if counts.any() else "none to write"
-        raise InputError(f"that makes {counts.sum():,.0f} agents, {trouble}. Change the scale or the repeats.")
+    if not counts.any():
+        raise InputError("at this scale there is no agent to write.")
+    require_memory(counts.sum() * _BYTES_AN_AGENT, f"{counts.sum():,.0f} agents need", "Ask for fewer.")
     counts = counts.astype(np.int64)
     persons, repeat = kept.repeat(counts), ranks_within(counts)
     ids = world.person_ids[persons]

@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from logsum.core.errors import InputError
 from logsum.dayplan.blocks import Grid, Tables
 from logsum.dayplan.kernels.arguments import SHARED
 from logsum.dayplan.kernels.tiles import tile_for
@@ -20,7 +19,7 @@ from logsum.dayplan.parts import split_model
 from logsum.dayplan.reach import find_reach
 from logsum.dayplan.scope import number_alike
 from logsum.dayplan.world import World
-from logsum.run.threads import in_order, kept, memory_size, thread_count
+from logsum.run.threads import in_order, kept, memory_size, require_memory, thread_count
 
 _COHORT_BYTES = 64e6
 _COHORTS_KEPT = 4
@@ -52,11 +51,7 @@ class Engine:
             "its stays: a term that reads zone, t and duration at once is large": 32 * grid.sizes[SHARED]
             + sum(map(grid.bytes_per_profile, self.parts.parts)),
         }
-        if sum(needs.values()) > memory_size() / 2:
-            raise InputError(
-                f"the model needs about {sum(needs.values()) / 1e9:,.0f} GB of memory, more than half of the "
-                f"{memory_size() / 1e9:,.0f} there are. Most is for {max(needs, key=needs.__getitem__)}."
-            )
+        require_memory(sum(needs.values()), "the model needs", f"Most is for {max(needs, key=needs.__getitem__)}.")
 
     def _form_groups(self) -> None:
         everyone, carriers = len(self.world.person_ids), self.parts.carriers

@@ -8,9 +8,8 @@ import numpy as np
 from logsum.core.arrays import Ints
 from logsum.core.errors import InputError
 from logsum.core.formula.tree import variables
+from logsum.core.limits import MOST_LAYERS, MOST_STATES
 from logsum.dayplan.world import World
-
-MOST_STATES = 4096
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,11 @@ def count_states(world: World) -> States:
         least, most = limits.min_times[index][possible], limits.max_times[index][possible]
         told_apart = [int(f"done.{activity.name}" in read), least[least <= fit].max(initial=0)]
         sizes.append(1 + int(max(*told_apart, most[most < fit].max(initial=0))))
-    if math.prod(sizes) > MOST_STATES:
+    if math.prod(sizes) > (allowed := min(MOST_STATES, MOST_LAYERS // len(world.spec.tours))):
         counted = [f"{a.name} ({size})" for a, size in zip(world.spec.activities, sizes, strict=True) if size > 1]
         raise InputError(
             f"min_times, max_times and done.* tell {math.prod(sizes):,} combinations of counts apart, and the most is "
-            f"{MOST_STATES:,}. They come from {', '.join(counted)}. Leave out the limits that hardly ever bind."
+            f"{allowed:,}. They come from {', '.join(counted)}. Leave out the limits that hardly ever bind."
         )
     # Of the pinned activities that a count can close to everyone, the commonest is the leading digit of the state.
     closing = [

@@ -10,7 +10,7 @@ import pandas as pd
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
-from logsum.core.errors import Faults, InputError
+from logsum.core.errors import BEYOND_RANGE, Faults, InputError, RangeError
 from logsum.core.identity import Identity
 from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Forecast, Measure, Scores
@@ -71,7 +71,10 @@ class ObservedDays:
         persons, clusters = self.matched.persons, self.world.clusters
         if not (weights := self.world.weights[persons]).any():
             raise InputError("every day that is kept has the weight 0.")
-        features = self.model.features(self.matched)
+        with np.errstate(all="ignore"):
+            features = self.model.features(self.matched)
+        if not np.abs(features).max() < 1e150:  # their squares must exist
+            raise RangeError(BEYOND_RANGE)
         return Sample(
             self.model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons]
         )

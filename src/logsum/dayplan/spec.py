@@ -10,16 +10,16 @@ import numpy as np
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.clock import format_clock
 from logsum.core.datafiles import Source, read_sources
-from logsum.core.errors import Faults, suggestion
+from logsum.core.errors import Faults, InputError, suggestion
 from logsum.core.formula.kinds import Text, require_any, require_number
 from logsum.core.formula.parse import Formulas
 from logsum.core.formula.tree import ONE, Node, Term, apply, evaluate, number, variable, variables
+from logsum.core.limits import MOST_OPTIONS, MOST_STEPS
 from logsum.core.parameters import Parameters, read_parameters
 from logsum.core.section import Section
 
 HOME = 0  # home's place among the activities
 NO_VEHICLE = "none"
-MOST_STEPS = 2880
 LIMITS = ("min_times", "max_times", "min_duration", "max_duration")
 
 _TIME_READS = ("person.*", "skim.*", "origin", "destination", "origin.*", "destination.*", "t", "tour")
@@ -173,6 +173,9 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
     modes, activities = top.section("modes"), top.section("activities")
     if "modes" in top and not modes.content:
         top.fault("modes", "needs at least one mode, such as [modes.walk].")
+    for table in (modes, activities):
+        if len(table.content) > MOST_OPTIONS:
+            raise InputError(f"{table.path}: there are {len(table.content):,}, and the most is {MOST_OPTIONS}.")
     spec = Spec(
         day=day,
         periods=periods,

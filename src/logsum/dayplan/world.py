@@ -11,11 +11,13 @@ from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.kinds import Text
 from logsum.core.formula.tree import TEXT_RANGE, Node, evaluate, variables
+from logsum.core.limits import MOST_ZONES
 from logsum.dayplan.spec import HOME, LIMITS, Spec, period_at
 from logsum.io.derive import open_extended
 from logsum.io.ids import as_labels, canonical
 from logsum.io.skims import Skims
 from logsum.io.tables import Table, inputs_of
+from logsum.run.threads import require_memory
 
 ZONE_TABLES = ("zone", "origin", "destination")
 
@@ -70,6 +72,8 @@ def load_world(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fau
     texts: dict[str, Text] = {}
     with faults.catch():
         zones = open_extended(spec.sources["zones"], frames, ["zone"], ["zone"])
+        if len(zones) > MOST_ZONES:
+            raise InputError(f"{zones.label} has {len(zones):,} zones, and the most is {MOST_ZONES:,}.")
         zone_columns = _columns(zones, ZONE_TABLES, readers, texts, faults)
         zone_ids = _ids(zones, "zone", np.array([canonical(cell) for cell in zones.filled("zone")], object))
         zone_columns[""], first_text = zones.column("zone")
@@ -132,7 +136,7 @@ def _weights(persons: Table, name: str) -> Floats:
 
 def _skims(spec: Spec, offered: Skims, readers: Mapping[str, str], faults: Faults) -> dict[str, Skim]:
     periods, period = list(spec.periods) or [""], period_at(spec.day, spec.periods)
-    skims = {}
+    skims: dict[str, Skim] = {}
     for name, where in readers.items():
         prefix, _, matrix = name.partition(".")
         if prefix != "skim":
@@ -143,6 +147,8 @@ def _skims(spec: Spec, offered: Skims, readers: Mapping[str, str], faults: Fault
                 raise InputError(_no_matrix(matrix, lacking, len(lacking) < len(stored), offered.names))
             distinct = [found for found in dict.fromkeys(stored.values()) if found]
             variant_at = np.array([distinct.index(stored[i]) for i in period])  # type: ignore[arg-type]
+            held = sum(len(skim.matrices) for skim in skims.values()) + 3 * len(distinct)
+            require_memory(8 * held * offered.size**2, "reading the skims needs", "Use fewer zones or periods.")
             skims[matrix] = Skim(np.stack([offered.read(found) for found in distinct]), variant_at)
     return skims
 

@@ -1,10 +1,13 @@
 """Writing files so that none is ever left half written, and no input is overwritten."""
 
 import filecmp
+import glob
 import json
 import os
+import time
 import uuid
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +15,8 @@ from logsum.core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ABANDONED_SECONDS = 3600
 
 
 def prepare_folder(folder: Path, names: Iterable[str], protected: Collection[Path]) -> None:
@@ -28,7 +33,7 @@ def prepare_folder(folder: Path, names: Iterable[str], protected: Collection[Pat
 
 def _refuse_overwriting(target: Path, protected: Collection[Path]) -> None:
     if target.exists() and any(path.exists() and target.samefile(path) for path in protected):
-        raise InputError(f"{target} belongs to the model, and would be overwritten. Choose another folder.")
+        raise InputError(f"{target} is an input, and would be overwritten. Choose another folder.")
 
 
 def write_files(folder: Path, files: Mapping[str, Any], protected: Collection[Path] = ()) -> None:
@@ -40,6 +45,7 @@ def write_files(folder: Path, files: Mapping[str, Any], protected: Collection[Pa
     drafts = {folder / name: folder / f".{name}.{uuid.uuid4().hex}.part" for name in files}
     try:
         for (target, draft), content in zip(drafts.items(), files.values(), strict=True):
+            _remove_abandoned(target)
             with draft.open("wb") as file:
                 if isinstance(content, bytes):
                     file.write(content)
@@ -60,6 +66,14 @@ def write_files(folder: Path, files: Mapping[str, Any], protected: Collection[Pa
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned(target: Path) -> None:
+    """Drafts that a killed run left behind. A live one keeps touching its own."""
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.part"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()
 
 
 def _inert(frame: "pd.DataFrame") -> "pd.DataFrame":

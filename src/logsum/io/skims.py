@@ -11,6 +11,7 @@ import pandas as pd
 from logsum.core.arrays import Array, Floats
 from logsum.core.datafiles import Source
 from logsum.core.errors import Faults, InputError, listing, suggestion
+from logsum.core.limits import MOST_ZONES
 from logsum.io.ids import Lookup
 from logsum.io.tables import open_table
 
@@ -31,7 +32,7 @@ class Skims:
                 self._repeated |= readers.keys() & self._readers.keys()
                 self._readers |= readers
         faults.raise_any()
-        self._source = source
+        self._source, self.size = source, len(zones)
         self._lookup = Lookup(self._readers)
         for name in source.missing:
             if not any(self._base(name) in (stored, stored.rpartition("__")[0]) for stored in self.names):
@@ -105,12 +106,14 @@ def _open_omx(path: Path, source: Source, zones: Array) -> Readers:
     try:
         with h5py.File(path) as file:
             shapes = {name: matrix.shape for name, matrix in file["data"].items()}
-            lookups = {name: lookup[()] for name, lookup in file.get("lookup", {}).items()}
-    except (OSError, KeyError, AttributeError) as error:
+            lookups = {name: lookup[: 2 * MOST_ZONES + 1] for name, lookup in file.get("lookup", {}).items()}
+    except (OSError, KeyError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{path.name} is not an OMX file: {error}") from None
     if not shapes:
         raise InputError(f"{path.name} holds no matrix.")
-    size = next(iter(shapes.values()))[0]
+    size = (next(iter(shapes.values())) or [0])[0]
+    if size > 2 * MOST_ZONES:
+        raise InputError(f"{path.name} has {size:,} zones, and the most in a skim file is {2 * MOST_ZONES:,}.")
     rows = _omx_rows(path, lookups, source.columns.get("zone"), size, zones)
 
     def read(name: str) -> Floats:

@@ -49,6 +49,8 @@ def convergence_facts(results: Mapping[str, Any]) -> dict[str, str]:
         or f"{hessian['draws']:,} drawn plans, good to {3 * hessian['relative_error']:.1%}",
         "objective": _number(results.get("objective"), ",.2f"),
         "proposal": sampling.get("proposal", ""),
+        "floor": _number(sampling.get("floor"), "g"),
+        "draws in dead ends": _number(sampling.get("dead_ends"), ".1%"),
         "draws a person": _number(sampling.get("draws"), ","),
         "effective sample size": _number(sampling.get("effective_sample_size"), ".1f"),
     }

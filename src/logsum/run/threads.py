@@ -1,6 +1,7 @@
 """Work on all cores, with results in a fixed order so that sums do not depend on the number of threads."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -90,4 +91,17 @@ def memory_size() -> float:
     container = Path("/sys/fs/cgroup/memory.max")
     if container.is_file() and (limit := container.read_text().strip()).isdecimal():
         sizes.append(float(limit))
+    if sys.platform != "win32":
+        import resource
+
+        sizes += [float(cap) for cap in resource.getrlimit(resource.RLIMIT_AS)[:1] if cap > 0]
     return min(sizes)
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Refuse, before anything is allocated, what would take over half of the memory."""
+    if size > (memory := memory_size()) / 2:
+        raise InputError(
+            f"{what} about {size / 1e9:,.1f} GB of memory, more than half of the {memory / 1e9:,.1f} there are. "
+            + advice
+        )

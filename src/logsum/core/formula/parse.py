@@ -11,11 +11,11 @@ from itertools import pairwise
 from logsum.core.clock import parse_clock
 from logsum.core.errors import InputError, suggestion
 from logsum.core.formula.tree import ONE, ZERO, Node, Term, apply, join, number, text, variable, variables
+from logsum.core.limits import MOST_DEPTH, MOST_PARTS, MOST_PARTS_IN_ALL
 from logsum.core.parameters import Parameters
 from logsum.core.section import Section, is_number
 
 ANY_NAME = "*"  # in a vocabulary: every bare name is a variable
-MOST_PARTS = 20_000  # with definitions written out; a few that use each other twice could otherwise fill the memory
 _SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
@@ -32,6 +32,7 @@ class Formulas:
 
     def __init__(self, parameters: Parameters, define: Section, vocabulary: Collection[str]) -> None:
         self.parameters, self.definitions, self.vocabulary = parameters, define.content, vocabulary
+        self.parts = 0  # read so far
         knots = {name for curve in parameters.curves.values() for name in curve.names}
         self.own_names = [*(name for name in parameters.by_name if name not in knots), *parameters.curves]
         reserved = {*_FUNCTIONS, *(name.removesuffix(".*") for name in vocabulary)}
@@ -59,7 +60,7 @@ class Formulas:
         """With every parameter fixed: at its own value, or at that in `values`."""
         reader, known = copy.copy(self), self.parameters.by_name
         held = {name: replace(p, fixed=True, value=values.get(name, p.value)) for name, p in known.items()}
-        reader.parameters = replace(self.parameters, by_name=held)
+        reader.parts, reader.parameters = 0, replace(self.parameters, by_name=held)
         return reader
 
     def number(
@@ -73,13 +74,19 @@ class Formulas:
     def _read(self, table: Section, key: str, readable: Collection[str], parameters: bool) -> list[Term] | None:
         if key not in table:
             return None
+        if self.parts > MOST_PARTS_IN_ALL:
+            raise InputError(
+                f"the formulas have more than {MOST_PARTS_IN_ALL:,} parts in all, with definitions written out."
+            )
         with table.faults.catch(table.where(key)):
             reading = _Reading(self, parameters)
             try:
                 terms = reading.formula(table.content[key])
-                names = variables(*(term.feature for term in terms))
+                names = _checked_variables([term.feature for term in terms])
             except (RecursionError, MemoryError):
                 raise InputError("the formula is nested too deeply.") from None
+            finally:
+                self.parts += reading.parts
             for name in () if ANY_NAME in readable else names:
                 if name not in readable and f"{name.partition('.')[0]}.*" not in readable:
                     reading.unknown.append(f"{name} cannot be read here. This formula reads {', '.join(readable)}.")
@@ -89,6 +96,18 @@ class Formulas:
                 raise InputError(*reading.unknown)
             return terms
         return None
+
+
+def _checked_variables(level: list[Node]) -> list[str]:
+    """Multiplying out copies subtrees, so the size is checked once more on the result."""
+    roots, size = level, 0
+    for _ in range(MOST_DEPTH):
+        level, size = [arg for node in level for arg in node.args], size + len(level)
+        if size > 5 * MOST_PARTS:
+            raise InputError("the formula is too large, once it is multiplied out.")
+    if level:
+        raise InputError(f"the formula is nested more than {MOST_DEPTH} deep. Put brackets round parts of a long sum.")
+    return variables(*roots)
 
 
 def _total(terms: list[Term]) -> Node:
@@ -263,6 +282,7 @@ class _Reading:
         def through(heights: list[float]) -> Node:
             return apply("curve", at, value=(curve.knots, tuple(heights)))
 
+        self.parts += len(points)
         terms = [Term(p.name, through([float(p is other) for other in points])) for p in points if not p.fixed]
         if any(point.fixed for point in points):
             terms += _plain(through([point.value * point.fixed for point in points]))
