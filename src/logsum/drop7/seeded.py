@@ -1,0 +1,93 @@
+"""Whole games. The seed stays here: a policy is shown only positions."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Array
+from logsum.core.errors import InputError
+from logsum.drop7.position import START, Outcome, Position
+from logsum.drop7.rules import DROPS_PER_RISE, MOST_REVEALS, REVEAL_TAG
+from logsum.run.compile import inline, routine
+from logsum.search.chance import GOLDEN, LOW_32, STRIDE, mix
+from logsum.search.game import INT, INTS, whole
+from logsum.search.native import native
+
+MOST_MOVES = 2000
+_NEXT_TAG = 0x4E455854
+Policy = Callable[[Position], int]
+
+
+@dataclass(frozen=True)
+class Record:
+    seed: int
+    score: int
+    columns: str  # a digit for each move
+    censored: bool  # stopped at the limit of moves
+    seconds: float  # of the thread's processor time
+
+    @property
+    def moves(self) -> int:
+        return len(self.columns)
+
+
+@inline
+def _die(bits: int) -> int:
+    return 1 + (7 * (bits & LOW_32) >> 32)
+
+
+@routine
+def _deal(seed: int, move: int, reveals: Array) -> int:
+    """A move's disc. Its reveals come from a Mulberry32 generator."""
+    state = mix(seed ^ (move + 1) * STRIDE ^ REVEAL_TAG)
+    for index in range(len(reveals)):
+        state = state + 0x6D2B79F5 & LOW_32
+        bits = (state ^ state >> 15) * (state | 1) & LOW_32
+        bits ^= bits + ((bits ^ bits >> 7) * (bits | 61) & LOW_32) & LOW_32
+        reveals[index] = _die(bits ^ bits >> 14)
+    return _die(mix(seed ^ (move + 1) * GOLDEN ^ _NEXT_TAG))
+
+
+@cache
+def _compiled_deal() -> Any:
+    return native(_deal, INT(INT, INT, INTS)).call
+
+
+def read_seed(seed: int | str, games: int = 1) -> int:
+    """The first of `games` seeds, given as a number or as decimal or hexadecimal text."""
+    if isinstance(seed, str):
+        try:
+            seed = int(seed, 16 if seed.lower().startswith("0x") else 10)
+        except ValueError:
+            raise InputError(f'the seed must be a whole number, such as 12 or 0xa51d1000, not "{seed}".') from None
+    return whole("the seed", seed, 0, 2**32 - whole("games", games, 1, 2**32))
+
+
+def turns(policy: Policy, seed: int | str, most_moves: int = MOST_MOVES) -> Iterator[tuple[Position, int, Outcome]]:
+    """Each position of a game, the column played there, and what came of it."""
+    seed, board, drops, reveals = read_seed(seed), START, DROPS_PER_RISE, np.empty(MOST_REVEALS, np.int64)
+    for move in range(whole("most_moves", most_moves)):
+        position = Position(board, _compiled_deal()(seed, move, reveals), drops)
+        column = policy(position)
+        outcome = position.resolve(column, reveals)
+        yield position, column, outcome
+        if outcome.over:
+            return
+        board, drops = outcome.board, outcome.drops
+
+
+def play_game(policy: Policy, seed: int | str, most_moves: int = MOST_MOVES) -> Record:
+    """Play one seeded game with any function from a `Position` to a column."""
+    _compiled_deal(), Position(START, 1).drop(0)  # so that loading them is not timed
+    begun, played = time.thread_time(), list(turns(policy, seed, most_moves))
+    score, columns = sum(turn[2].points for turn in played), "".join(str(turn[1]) for turn in played)
+    return Record(read_seed(seed), score, columns, not played[-1][2].over, time.thread_time() - begun)
+
+
+def replay(seed: int | str, columns: str) -> list[tuple[Position, int, Outcome]]:
+    left = iter(columns)
+    return list(turns(lambda _: int(next(left)), seed, len(columns)))

@@ -1,0 +1,164 @@
+"""Searches as users make them: settings, room to work in, and the answer."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Array, Floats
+from logsum.core.errors import InputError
+from logsum.run.threads import memory_size, thread_count
+from logsum.search import kernels
+from logsum.search.game import Game, Prior, whole
+from logsum.search.native import Native, native
+
+MOST_DEPTH, MOST_STRATA = 2**kernels.DEPTH_BITS - 1, 10_000
+_FIRST_ROWS = 2**18
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """Which actions to search below the root. Lists run from depth - 1 plies left down to 2.
+
+    A node keeps its best `width` actions by the prior, and of those only the ones within `gap` of the best score.
+    """
+
+    prior: Prior | Sequence[Prior]
+    widths: Sequence[int]
+    gaps: Sequence[float] | None = None
+
+    def layers(self, depth: int) -> list[tuple[Prior, int, float]]:
+        count = max(depth - 2, 0)
+        priors = [self.prior] * count if isinstance(self.prior, Prior) else self.prior
+        gaps = [math.inf] * count if self.gaps is None else self.gaps
+        for name, given in ("widths", self.widths), ("priors", priors), ("gaps", gaps):
+            if np.ndim(given) != 1 or len(given) != count:  # type: ignore[arg-type]
+                raise InputError(
+                    f"depth {depth} needs a list of {count} {name}, not {given!r}: one for each ply but the first and "
+                    "the last, which are never cut."
+                )
+        if not all(isinstance(prior, Prior) for prior in priors):
+            raise InputError(f"each prior must be a Prior, not {self.prior!r}.")
+        if not all(isinstance(gap, Real) and float(gap) >= 0 for gap in gaps):
+            raise InputError(f"gaps must be 0 or more, not {gaps!r}.")
+        return list(zip(priors, [whole("a width", width) for width in self.widths], gaps, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    action: int
+    values: Floats  # by action; NaN for an illegal one
+    work: int  # simulated moves and leaves, the prior's included
+    prior_work: int
+
+
+@cache
+def _expand() -> Native:
+    return native(kernels.expand, kernels.EXPAND)
+
+
+class Search:
+    """Expectimax to `depth` of the player's moves, with `strata` draws of chance after each. Make one per thread.
+
+    `cache_slots` and `deepening` change the count of work, never a value: the first counts as a direct-mapped cache
+    of that size would, and the second adds the searches to depths 1, 2 and so on.
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        depth: int,
+        strata: int,
+        pruning: Pruning | None = None,
+        *,
+        cache_slots: int | None = None,
+        deepening: bool = False,
+    ) -> None:
+        self.game, self.pruning, self.deepening = game, pruning, deepening
+        self.depth, self.strata = whole("depth", depth, 1, MOST_DEPTH), whole("strata", strata, 1, MOST_STRATA)
+        if 2 * game.action_count * strata >> kernels.WORK_BITS:
+            raise InputError(f"{game.action_count:,} actions with {strata:,} strata are too many.")
+        slots = np.zeros(0 if cache_slots is None else whole("cache_slots", cache_slots, 1, 2**30), np.int32)
+        self._cuts = self._plan(pruning)
+        self._control = control = np.zeros(1, kernels.CONTROL)[0]
+        for name, function in game.compiled.items():
+            control[name] = function.address
+        control["expand"], control["end_value"] = _expand().address, game.end_value
+        by_action, by_stratum = (depth, game.action_count), (depth, strata)
+        self._tree = kernels.Tree(
+            control, *self._cuts, np.zeros(by_action, np.int64), np.zeros(by_action),
+            np.zeros((*by_stratum, game.state_size), np.int64), np.zeros(by_stratum), np.zeros(by_stratum, bool),
+            np.zeros(by_stratum), np.zeros((0, 0), np.int64), slots, np.zeros(game.memory_size, np.int64),
+        )  # fmt: skip
+        most_nodes = (game.action_count * self.strata) ** (self.depth - 1)
+        self._make_table(min(4 << most_nodes.bit_length(), _FIRST_ROWS))
+
+    def decide(self, state: Sequence[int] | Array) -> Decision:
+        """The best action in a state, and the value of each."""
+        self._forget()
+        return self._search(self._checked(state), self._cuts)
+
+    def compare(self, state: Sequence[int] | Array, prunings: Iterable[Pruning | None]) -> list[Decision]:
+        """What `decide` would give under each pruning, None being full width. They share the last ply's values."""
+        self._forget()
+        return [self._search(self._checked(state), self._plan(pruning)) for pruning in prunings]
+
+    def preview(self, state: Sequence[int] | Array, plies: int) -> Decision:
+        """How a prior of `plies` sees a state: a shallower search, whose first ply has this search's draws."""
+        self._forget()
+        return self._search(self._checked(state), self._cuts, whole("plies", plies, 1, self.depth))
+
+    def _checked(self, state: Sequence[int] | Array) -> Array:
+        words = np.asarray(state)
+        if words.shape != (self.game.state_size,) or words.dtype.kind not in "iub":
+            raise InputError(f"a state of this game is {self.game.state_size} integers, not {state!r}.")
+        return words.astype(np.int64)
+
+    def _plan(self, pruning: Pruning | None) -> tuple[Array, Floats]:
+        layers = [] if pruning is None else pruning.layers(self.depth)
+        cuts = np.zeros(self.depth + 1, kernels.CUT)
+        cuts["width"], cuts["gap"] = self.game.action_count, math.inf
+        weights = np.zeros((len(cuts), max((len(prior.weights) for prior, _, _ in layers), default=0)))
+        for left, (prior, width, gap) in enumerate(reversed(layers), 2):
+            count = len(prior.weights)
+            cuts[left] = min(width, self.game.action_count), min(prior.plies, left - 1), prior.address, count, gap
+            weights[left, :count] = prior.weights
+        return cuts, weights
+
+    def _make_table(self, rows: int) -> None:
+        width = self.game.state_size + kernels.EXTRA
+        memory = np.zeros(rows * width + 8, np.int64)
+        table = memory[-memory.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)  # on cache lines
+        self._tree = self._tree._replace(table=table)
+        self._control["may_grow"] = rows < 2**29 and 4 * table.nbytes < memory_size() / (3 * thread_count())
+        self._forget()
+
+    def _forget(self) -> None:
+        self._control["generation"] += 1
+        self._control["room"] = len(self._tree.table) * 5 // 8
+
+    def _search(self, state: Array, cuts: tuple[Any, Any], plies: int | None = None) -> Decision:
+        control, tree = self._control, kernels.Tree(self._control, *cuts, *self._tree[3:])
+        control["work"] = control["prior_work"] = 0
+        control["visit"] += 1
+        tree.slots.fill(-1)
+        try:
+            for depth in range(1 if self.deepening and not plies else self.depth, self.depth + 1):
+                count = _expand().call(state, depth, plies or depth, 0, tree)
+        except MemoryError as error:
+            if error.args != (kernels.FULL,):
+                raise
+            self._make_table(4 * len(tree.table))
+            return self._search(state, cuts, plies)
+        actions, found = tree.actions[0, :count].tolist(), tree.values[0, :count]
+        if not actions:
+            raise InputError("this state has no legal action.")
+        if min(actions) < 0 or max(actions) >= self.game.action_count:
+            raise InputError(f"actions must be from 0 to {self.game.action_count - 1}, not {actions}.")
+        values = np.full(self.game.action_count, np.nan)
+        values[actions] = found
+        return Decision(actions[found.argmax()], values, int(control["work"]), int(control["prior_work"]))

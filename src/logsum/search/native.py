@@ -1,0 +1,164 @@
+"""Compiling a game's functions, once per version of their code, and calling them by address.
+
+Numba's own cache watches one file, so it misses an edit to a helper or a constant elsewhere. Here each function is
+copied under a name that holds a digest of everything it refers to. The search calls the copies by address, so it is
+itself compiled only once, and it reaches itself the same way, since recursion does not survive Numba's cache.
+"""
+
+import hashlib
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit, types
+from numba.core import cgutils
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic, is_jitted
+
+from logsum.core.errors import InputError
+
+_LIBRARIES = {"numpy", "numba", "llvmlite", *sys.stdlib_module_names} - {"__main__"}
+_lock = threading.RLock()
+_helpers: dict[str, Any] = {}
+_entries: dict[str, "Native"] = {}
+
+
+@dataclass(frozen=True)
+class Native:
+    call: Callable[..., Any]  # from Python, with no check of the arguments' types
+    address: int
+    dispatcher: Any  # keeps the code alive
+
+
+class _Frozen(NamedTuple):
+    value: Any
+    digest: str
+    known: bool = True  # whether the digest covers all that the value means
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _freeze(value: Any, names: list[str], path: tuple[Any, ...]) -> _Frozen:
+    """A global, as a function that uses `names` sees it. `path` holds the functions and modules that led here."""
+    if value is None or isinstance(value, bool | int | float | complex | str | bytes | np.generic | np.dtype):
+        return _Frozen(value, repr(value))
+    if isinstance(value, np.ndarray):
+        return _Frozen(value, _digest(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()))
+    if isinstance(value, tuple):
+        items = [_freeze(item, names, path) for item in value]
+        plain = all(item.known and item.value is old for item, old in zip(items, value, strict=True))
+        return _Frozen(value, _digest(getattr(value, "_fields", ()), [item.digest for item in items]), plain)
+    if any(value is earlier for earlier in path):
+        return _Frozen(value, "itself", isinstance(value, ModuleType))
+    if is_jitted(value):
+        copy = _copy(value, path)
+        if copy.digest not in _helpers:
+            signatures = None if value._can_compile else value.nopython_signatures
+            _helpers[copy.digest] = njit(signatures, **_options(value))(copy.value)
+        return copy._replace(value=_helpers[copy.digest])
+    if hasattr(value, "_defn") and value._defn.__module__.startswith("logsum."):  # one of our intrinsics
+        return _Frozen(value, _digest(value.__name__, inspect.getsource(sys.modules[value._defn.__module__])))
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or ""
+    if home.partition(".")[0] in _LIBRARIES and not hasattr(value, "_defn") and " at 0x" not in repr(value):
+        return _Frozen(value, repr(value), not hasattr(value, "_dispatcher") and not hasattr(value, "class_type"))
+    if home.partition(".")[0] == "numpy":
+        return _Frozen(value, f"{home}.{value.__name__}")
+    if isinstance(value, ModuleType):
+        used = {name: _freeze(vars(value)[name], names, (*path, value)) for name in names if name in vars(value)}
+        module = ModuleType(value.__name__)
+        vars(module).update(vars(value) | {name: item.value for name, item in used.items()})
+        digest = _digest([(name, item.digest) for name, item in used.items()])
+        return _Frozen(module, digest, all(item.known for item in used.values()))
+    return _Frozen(value, str(id(value)), False)
+
+
+def _options(function: Any) -> dict[str, Any]:
+    if not is_jitted(function):
+        return {"boundscheck": True}
+    options = {name: value for name, value in function.targetoptions.items() if name != "nopython"}
+    return options | {"locals": function.locals}
+
+
+def _copy(given: Any, path: tuple[Any, ...]) -> _Frozen:
+    """A Python function that refers to fresh copies of the jitted functions that `given` calls."""
+    function, path = getattr(given, "py_func", given), (*path, given)
+    codes, scope = list(_nested(function.__code__)), function.__globals__
+    names = sorted({name for code in codes for name in code.co_names})
+    used = {name: _freeze(scope[name], names, path) for name in names if name in scope}
+    cells = [_freeze(cell.cell_contents, names, path) for cell in function.__closure__ or ()]
+    parts = [*used.values(), *cells, _freeze(function.__defaults__, names, path)]
+    text = [
+        (code.co_code, code.co_names, code.co_argcount, [c for c in code.co_consts if not isinstance(c, CodeType)])
+        for code in codes
+    ]
+    declared = given.nopython_signatures if is_jitted(given) and not given._can_compile else None
+    digest = _digest(text, _options(given), declared, list(used), [part.digest for part in parts])
+    copy = FunctionType(
+        function.__code__,
+        scope | {name: item.value for name, item in used.items()},
+        function.__name__,
+        function.__defaults__,
+        tuple(CellType(cell.value) for cell in cells),
+    )
+    copy.__qualname__ = f"{function.__name__}_{digest}"
+    importable = getattr(sys.modules.get(function.__module__), "__dict__", None) is scope  # the cache imports it
+    return _Frozen(copy, digest, importable and all(part.known for part in parts))
+
+
+def native(function: Any, signature: Any) -> Native:
+    """Compile a plain or jitted function, or load it from the disk if nothing that it refers to has changed."""
+    if not (is_jitted(function) or isinstance(function, FunctionType)):
+        raise InputError(f"{function!r} must be a function.")
+    with _lock:
+        copy = _copy(function, ())
+        key = _digest(copy.digest, signature)
+        if key not in _entries or not copy.known:
+            dispatcher = njit(copy.value, **_options(function) | {"nogil": True, "no_cpython_wrapper": False})
+            # Numba's index never finds a closure over a jitted function again.
+            if copy.known and not any(is_jitted(cell.cell_contents) for cell in copy.value.__closure__ or ()):
+                with suppress(RuntimeError):  # no source file, or nowhere to write
+                    dispatcher.enable_caching()
+            try:
+                call = dispatcher.compile(signature)
+            except (NumbaError, TypeError) as error:
+                raise InputError(f"Numba cannot compile {function.__name__} as {signature}:\n{error}") from None
+            result = dispatcher.overloads[signature.args]
+            address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            _entries[key] = Native(call, address, dispatcher)
+        return _entries[key]
+
+
+def caller(signature: Any) -> Any:
+    """For kernels: `call(address, arguments)` runs a native function of this signature, and passes on its errors."""
+
+    @intrinsic
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, __: Any, args: Any) -> Any:
+            result, kinds, convention = signature.return_type, signature.args, context.call_conv
+            given = zip(cgutils.unpack_tuple(builder, args[1]), arguments, kinds, strict=True)
+            values = [context.cast(builder, *each) for each in given]
+            callee = builder.inttoptr(args[0], convention.get_function_type(result, kinds).as_pointer())
+            status, value = convention.call_function(builder, callee, result, kinds, values)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return value
+
+        return signature.return_type(types.int64, arguments), generate
+
+    call.__name__ = str(signature)
+    return call
