@@ -12,7 +12,7 @@ from logsum.search.game import Game
 CENTRE_ORDER = (3, 2, 4, 1, 5, 0, 6)
 DEATH = -1_000_000.0
 DISC_TAG = 0x44495343
-_MEMORY_BITS = 16
+_MEMORY_BITS = 13  # more would leave the processor's cache, and is no faster
 
 
 @inline
@@ -55,20 +55,30 @@ def _move(state: Array, column: int, seed: int, after: Array, points: Floats, ov
         points[i], over[i] = gained, ended
 
 
+@inline
+def _differ(one: Board, other: Board) -> int:
+    return one[0] ^ other[0] | one[1] ^ other[1] | one[2] ^ other[2] | one[3] ^ other[3]
+
+
+@inline
+def _place(key: Board) -> int:
+    a, b, c, d = key
+    bits = a * 0x1E3779B97F4A7C15 ^ b * 0x3F58476D1CE4E5B9 ^ c * 0x14D049BB133111EB ^ d * 0x2545F4914F6CDD1D
+    return 5 * ((bits ^ bits >> 32) * 0x1E3779B97F4A7C15 >> 64 - _MEMORY_BITS & (1 << _MEMORY_BITS) - 1)
+
+
 @routine
 def _leaves(states: Array, over: Array, values: Floats, memory: Array) -> None:
-    """Most boards are reached by several orders of the same drops, so `memory` keeps the latest at each hash."""
+    """Many boards are reached by several orders of the same drops, so `memory` keeps the latest at each hash."""
     last, value = (-1, 0, 0, 0), 0.0
     for i in range(len(over)):
         if over[i]:
             continue
         board, disc, drops = unpack(states[i])
-        a, b, c, d = key = board[0], board[1], board[2], board[3] | drops << 56
-        if a ^ last[0] | b ^ last[1] | c ^ last[2] | d ^ last[3]:
-            last = key
-            bits = a * 0x1E3779B97F4A7C15 ^ b * 0x3F58476D1CE4E5B9 ^ c * 0x14D049BB133111EB ^ d * 0x2545F4914F6CDD1D
-            at = 5 * ((bits ^ bits >> 32) * 0x1E3779B97F4A7C15 >> 64 - _MEMORY_BITS & (1 << _MEMORY_BITS) - 1)
-            if a ^ memory[at] | b ^ memory[at + 1] | c ^ memory[at + 2] | d ^ memory[at + 3]:
+        key = board[0], board[1], board[2], board[3] | drops << 56
+        if _differ(key, last):
+            last, at = key, _place(key)
+            if _differ(key, (memory[at], memory[at + 1], memory[at + 2], memory[at + 3])):
                 value = board_value(board, drops)
                 memory[at], memory[at + 1], memory[at + 2], memory[at + 3] = key
                 memory[at + 4] = np.float64(value).view(np.int64)

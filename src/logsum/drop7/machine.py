@@ -9,12 +9,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _WORD, _BYTE, _LANE = ir.IntType(64), ir.IntType(8), ir.IntType(32)
-_EIGHT = ir.VectorType(ir.DoubleType(), 8)
+_EIGHT = ir.VectorType(_WORD, 8)
 
 
-def _llvm(builder: Any, name: str, result: Any, argument: Any) -> Any:
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [argument.type]), name)
-    return builder.call(function, [argument])
+def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _on_word(body: Callable[[Any, Any], Any]) -> Any:
@@ -61,7 +61,8 @@ def zeros(_: Any, size: Any) -> Any:
 
 @intrinsic
 def insert_sorted(_: Any, floats: Any, start: Any, value: Any) -> Any:
-    """Put a value among eight that descend from floats[start], dropping the least, without a branch."""
+    """Put a value among eight that descend from floats[start], dropping the least. None may be negative, for
+    they are compared as integers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def pick(one: Any, other: Any, lanes: list[int]) -> Any:
@@ -69,10 +70,9 @@ def insert_sorted(_: Any, floats: Any, start: Any, value: Any) -> Any:
 
         place = builder.bitcast(builder.gep(args[0], [args[1]]), _EIGHT.as_pointer())
         old = builder.load(place, align=8)
-        new = pick(builder.insert_element(old, args[2], _LANE(0)), old, [0] * 8)
-        before = pick(old, new, [8, *range(7)])
-        lower = builder.select(builder.fcmp_ordered("<", before, new), before, new)
-        builder.store(builder.select(builder.fcmp_ordered(">", old, lower), old, lower), place, align=8)
+        new = pick(builder.insert_element(old, builder.bitcast(args[2], _WORD), _LANE(0)), old, [0] * 8)
+        lower = _llvm(builder, "llvm.smin.v8i64", _EIGHT, pick(old, new, [8, *range(7)]), new)
+        builder.store(_llvm(builder, "llvm.smax.v8i64", _EIGHT, old, lower), place, align=8)
         return context.get_dummy_value()
 
     return types.none(floats, types.int64, types.float64), generate

@@ -35,7 +35,9 @@ def landings(filled: int) -> int:
 
 @inline
 def code_at(board: Board, cell: int) -> int:
-    return (board[0] >> cell & 1) | (board[1] >> cell & 1) << 1 | (board[2] >> cell & 1) << 2 | (board[3] >> cell & 1) << 3
+    return (
+        (board[0] >> cell & 1) | (board[1] >> cell & 1) << 1 | (board[2] >> cell & 1) << 2 | (board[3] >> cell & 1) << 3
+    )
 
 
 @inline

@@ -22,7 +22,7 @@ def _point(seed: int, event: int, stratum: int, strata: int, tag: int) -> int:
     """A point below strata * 2**32. Each event rotates the strata, and each stratum has its own jitter."""
     bits = mix(seed ^ tag ^ ((event + 1) * STRIDE))
     part = np.int64(np.uint64(stratum + bits) % np.uint64(strata))
-    return (part << 32) + mix(bits ^ ((stratum + 1) * GOLDEN))  # type: ignore[return-value]
+    return (part << 32) + mix(bits ^ ((stratum + 1) * GOLDEN))
 
 
 @inline

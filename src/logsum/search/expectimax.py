@@ -124,8 +124,8 @@ class Search:
         cuts["width"], cuts["gap"] = self.game.action_count, math.inf
         weights = np.zeros((len(cuts), max((len(prior.weights) for prior, _, _ in layers), default=0)))
         for left, (prior, width, gap) in enumerate(reversed(layers), 2):
-            count = len(prior.weights)
-            cuts[left] = min(width, self.game.action_count), min(prior.plies, left - 1), prior.address, count, gap
+            count, address = len(prior.weights), prior.compiled.address if prior.compiled else 0
+            cuts[left] = min(width, self.game.action_count), min(prior.plies, left - 1), address, count, gap
             weights[left, :count] = prior.weights
         return cuts, weights
 

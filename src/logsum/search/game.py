@@ -95,5 +95,5 @@ class Prior:
             raise InputError("a prior's weights must be a list of finite numbers.")
 
     @cached_property
-    def address(self) -> int:
-        return 0 if self.score is None else native(self.score, SCORE).address
+    def compiled(self) -> Native | None:
+        return None if self.score is None else native(self.score, SCORE)

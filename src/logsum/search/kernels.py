@@ -50,7 +50,7 @@ _score, _expand = caller(SCORE), caller(EXPAND)
 
 @inline
 def _hash(state: Array, depth: int) -> Any:
-    bits = np.uint64(depth)
+    bits = np.uint64(depth) * np.uint64(0x94D049BB133111EB)
     for word in state:
         bits = (bits ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
         bits ^= bits >> np.uint64(29)

@@ -5,6 +5,7 @@ copied under a name that holds a digest of everything it refers to. The search c
 itself compiled only once, and it reaches itself the same way, since recursion does not survive Numba's cache.
 """
 
+import dis
 import hashlib
 import inspect
 import sys
@@ -63,11 +64,13 @@ def _freeze(value: Any, names: list[str], path: tuple[Any, ...]) -> _Frozen:
         items = [_freeze(item, names, path) for item in value]
         plain = all(item.known and item.value is old for item, old in zip(items, value, strict=True))
         return _Frozen(value, _digest(getattr(value, "_fields", ()), [item.digest for item in items]), plain)
+    if isinstance(value, type) and issubclass(value, BaseException | tuple):
+        return _Frozen(value, _digest(value, getattr(value, "_fields", ()), getattr(value, "_field_defaults", ())))
     if any(value is earlier for earlier in path):
         return _Frozen(value, "itself", isinstance(value, ModuleType))
     if is_jitted(value):
         copy = _copy(value, path)
-        if copy.digest not in _helpers:
+        if copy.digest not in _helpers or not copy.known:
             signatures = None if value._can_compile else value.nopython_signatures
             _helpers[copy.digest] = njit(signatures, **_options(value))(copy.value)
         return copy._replace(value=_helpers[copy.digest])
@@ -99,7 +102,8 @@ def _copy(given: Any, path: tuple[Any, ...]) -> _Frozen:
     function, path = getattr(given, "py_func", given), (*path, given)
     codes, scope = list(_nested(function.__code__)), function.__globals__
     names = sorted({name for code in codes for name in code.co_names})
-    used = {name: _freeze(scope[name], names, path) for name in names if name in scope}
+    loaded = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    used = {name: _freeze(scope[name], names, path) for name in names if name in loaded and name in scope}
     cells = [_freeze(cell.cell_contents, names, path) for cell in function.__closure__ or ()]
     parts = [*used.values(), *cells, _freeze(function.__defaults__, names, path)]
     text = [

@@ -1,0 +1,108 @@
+"""Searching players: advice on one position, and many seeded games."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logsum.core.errors import InputError
+from logsum.drop7.game import GAME
+from logsum.drop7.position import Position
+from logsum.drop7.priors import PriorInput, named_pruning
+from logsum.drop7.seeded import MOST_MOVES, play_game, read_seed
+from logsum.drop7.workers import across_threads
+from logsum.io.output import prepare_folder, write_files
+from logsum.run.progress import log, showing_progress
+from logsum.run.threads import using_threads
+from logsum.search import Decision, Search
+from logsum.search.expectimax import MOST_STRATA
+from logsum.search.game import whole
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Player:
+    """A policy that searches. `work` adds up over its decisions. Make one per thread."""
+
+    def __init__(
+        self,
+        depth: int = 4,
+        strata: int = 7,
+        prior: PriorInput = None,
+        widths: Sequence[int] | None = None,
+        gaps: Sequence[float] | None = None,
+        **counting: Any,
+    ) -> None:
+        self.search, self.work = Search(GAME, depth, strata, named_pruning(depth, prior, widths, gaps), **counting), 0
+
+    def decide(self, position: Position) -> Decision:
+        state, mirrored = position.canonical()
+        found = self.search.decide(state)
+        self.work += found.work
+        return replace(found, action=6 - found.action, values=found.values[::-1]) if mirrored else found
+
+    def __call__(self, position: Position) -> int:
+        return self.decide(position).action
+
+
+@dataclass(frozen=True, eq=False)
+class Advice(Decision):
+    def __str__(self) -> str:
+        lines = [
+            f"{column:6}  {'full' if np.isnan(value) else f'{value:,.4f}':>16}{'  best' * (column == self.action)}"
+            for column, value in enumerate(self.values)
+        ]
+        return "\n".join([f"column  {'value':>16}", *lines, f"Play column {self.action}. Work: {self.work:,}."])
+
+
+def advise(board: str, disc: int, drops: int = 5, *, depth: int = 4, strata: int = 7, **pruning: Any) -> Advice:
+    """Each column's value, with `drops` left until the rise. It takes `prior`, `widths` and `gaps` as `play` does."""
+    position = Position(board, disc, drops)
+    if not position.legal:
+        raise InputError("every column is full, so the game is over.")
+    return Advice(**vars(Player(depth, strata, **pruning).decide(position)))
+
+
+def play(
+    *,
+    depth: int = 4,
+    strata: int = 7,
+    seed: int | str = 0,
+    games: int = 1,
+    prior: PriorInput = None,
+    widths: Sequence[int] | None = None,
+    gaps: Sequence[float] | None = None,
+    out: str | PathLike[str] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> "pd.DataFrame":
+    """Play games with seeds from `seed` upward. With `out`, write the table there as games.csv."""
+    import pandas as pd
+
+    first, pruning = read_seed(seed, games), named_pruning(depth, prior, widths, gaps)
+    whole("strata", strata, 1, MOST_STRATA)
+    if out is not None:
+        prepare_folder(Path(out), (), ())
+
+    def one_game(seed: int, check: Callable[[], None]) -> tuple[int, int, int, int, float]:
+        player = Player(depth, strata, pruning, deepening=True)
+
+        def policy(position: Position) -> int:
+            check()
+            return player(position)
+
+        record = play_game(policy, seed)
+        if record.censored:
+            log.warning("The game with seed %d was stopped after %d moves.", seed, MOST_MOVES)
+        return seed, record.score, record.moves, player.work, round(record.seconds, 4)
+
+    with using_threads(threads), showing_progress("play", progress):
+        rows = across_threads(one_game, range(first, first + games))
+    table = pd.DataFrame(rows, columns=["seed", "score", "moves", "work", "seconds"])
+    if out is not None:
+        write_files(Path(out), {"games.csv": table})
+    return table
