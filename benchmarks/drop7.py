@@ -1,4 +1,4 @@
-"""Print the table of speeds in docs/drop7.md, and check longer games against the source's. Run it on an idle machine."""
+"""Print the speeds in docs/drop7.md, and check longer games against the source's. Run it on an idle machine."""
 
 import argparse
 import os
@@ -39,7 +39,8 @@ def decision(depth, prior=None, every=1):
 
 
 def whole_command(text, repeat=3):
-    seconds, memory = command("drop7", *text.split(), repeat=repeat)
+    writing = [] if text.startswith("advise") else ["--out", SCRATCH.name]
+    seconds, memory = command("drop7", *text.split(), *writing, repeat=repeat)
     return seconds, f"{memory:.2f} GB"
 
 
@@ -64,15 +65,15 @@ ROWS = [
     ("A d5s7 decision, one core", None, lambda: decision(5, every=16)),
     ("The command `advise`", None, lambda: whole_command("advise 0000900/3588488 --disc 6 --drops 3")),
     ("The first command `advise`, compiling included", None, first_advice),
-    ("The command `play`, 64 d2s7 games", None, lambda: whole_command(f"play --depth 2 --games 64 --out {SCRATCH.name}")),
-    ("The command `study --quick`", None, lambda: whole_command(f"study --quick --out {SCRATCH.name}", 1)),
+    ("The command `play`, 64 d2s7 games", None, lambda: whole_command("play --depth 2 --games 64")),
+    ("The command `study --quick`", None, lambda: whole_command("study --quick", 1)),
 ]  # fmt: skip
 LONG_ROWS = [
     ("check: 64 d3s5 games", None, lambda: games(3, 5, SEED, 64, 305_051, 89.84)),
     ("check: 64 d3s7 games", None, lambda: games(3, 7, SEED, 64, 312_327, 92.27)),
     ("check: a d5s7 game", None, lambda: games(5, 7, SEED + 2, 1, 120_791, 38)),
     ("cohort: 64 d4s7 games", None, lambda: games(4, 7, SEED, 64, 398_498.23, 114.66)),
-    ("full-size study", None, lambda: whole_command(f"study --out {SCRATCH.name}", 1)),
+    ("full-size study", None, lambda: whole_command("study", 1)),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)

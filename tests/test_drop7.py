@@ -177,6 +177,16 @@ def test_bad_input_is_named(command, message, capsys, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_only_real_states_and_moves_are_taken():
+    for state in [-1, 0, 0, 0, 41], [1, 0, 0, 0, 41], [0, 0, 0, 0, 40], [0, 0, 0, 0, 1]:
+        with pytest.raises(InputError, match="not a state of Drop7"):
+            Search(drop7.GAME, 2, 7).decide(state)
+    with pytest.raises(InputError, match="opens more covers"):
+        Position("3800000", 3).drop(2)
+    with pytest.raises(InputError, match="the column must be"):
+        drop7.play_game(lambda position: -1, 0)
+
+
 def test_the_clauses_follow_the_registered_criteria():
     def pruned(*rows, **more):
         table = pd.DataFrame(rows, columns=["agreement", "regret", "work_ratio"]).assign(search="", **more)

@@ -170,7 +170,8 @@ def leaf(state):
     return 0
 
 with event.install_recorder("numba:compile") as compiled:
-    value = Search(Game(state_size=1, action_count=1, actions=actions, step=step, leaf=leaf), 3, 2).decide([0]).values[0]
+    game = Game(state_size=1, action_count=1, actions=actions, step=step, leaf=leaf)
+    value = Search(game, 3, 2).decide([0]).values[0]
 print(value, len(compiled.buffer))
 """
 
@@ -197,11 +198,10 @@ def ring_with(**changes):
 
 
 def test_functions_that_differ_only_in_a_closure_are_told_apart():
-    values = [
-        Search(ring_with(leaf=(lambda worth: lambda state: worth)(worth), seed=node_seed), 1, 1).decide([1]).values[2]
-        for worth in (10.0, 30.0)
-    ]
-    assert values[1] - values[0] == 20
+    def value(worth):
+        return Search(ring_with(leaf=lambda state: worth, seed=node_seed), 1, 1).decide([1]).values[2]
+
+    assert value(30.0) - value(10.0) == 20
 
 
 @pytest.mark.parametrize(

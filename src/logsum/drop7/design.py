@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from logsum.drop7.priors import Recipe
 from logsum.drop7.seeded import MOST_MOVES
+from logsum.search.game import whole
 
-PANEL_SEED, FRESH_SEED, WHOLE_SEED = 0xA5200000, 0xA5300000, 0xA5277000
+PANEL_SEED, WHOLE_SEED = 0xA5200000, 0xA5277000
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Size:
     time_every: int = 8  # one in so many roots is timed
     deep_every: int = 16  # and one in so many is searched to depth 5
     strata: int = 7
+
+    def __post_init__(self) -> None:
+        for name, count in vars(self).items():
+            whole(name, count, 2 if name == "training" else 1)
 
 
 FULL, QUICK = Size(), Size(4, 2, 2, 4, 16, 4, 4, 16)

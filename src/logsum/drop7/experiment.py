@@ -38,7 +38,7 @@ class Experiment:
     def __init__(self, store: Store, size: design.Size) -> None:
         self.store, self.size = store, size
         self.games: dict[str, list[dict[str, Any]]] = {}
-        self.training = roots = self.play("training", design.PANEL_SEED, size.training, [])
+        self.training = roots = self.play("training", size.training, [])
         features, values = feature_table(roots.states, 4, size.strata), roots.full.values
         self.fits = {
             "linear": fit_ridge(features, values, roots.seeds),
@@ -54,7 +54,9 @@ class Experiment:
         }
         self.priors = PRIORS | {name: linear_prior(weights + [0.0] * 6) for name, weights in self.weights.items()}
 
-    def play(self, name: str, first: int, count: int, beside: Sequence[Recipe]) -> Roots:
+    def play(self, name: str, count: int, beside: Sequence[Recipe]) -> Roots:
+        """A set of games, whose seeds follow those of the last."""
+        first = design.PANEL_SEED + sum(map(len, self.games.values()))
         describe(f"{name} games")
         others = [recipe.pruning(self.priors) for recipe in beside]
         self.games[name] = self.store.games(range(first, first + count), self.size.most_moves, beside=others)

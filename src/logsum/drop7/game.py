@@ -3,8 +3,9 @@
 import numpy as np
 
 from logsum.core.arrays import Array, Floats
+from logsum.core.errors import InputError
 from logsum.drop7.leaf import WEIGHTS, board_value, disc_term
-from logsum.drop7.rules import Board, canonical, code_at, drop, occupied
+from logsum.drop7.rules import CELLS, DROPS_PER_RISE, Board, canonical, code_at, drop, occupied
 from logsum.run.compile import inline, routine
 from logsum.search.chance import LOW_32, STRIDE, mix, roll
 from logsum.search.game import Game
@@ -23,7 +24,11 @@ def unpack(state: Array) -> tuple[Board, int, int]:
 
 @routine
 def _actions(state: Array, out: Array) -> int:
-    filled, found = occupied(unpack(state)[0]), 0
+    board, disc, drops = unpack(state)
+    filled, found = occupied(board), 0
+    stray = filled & ~CELLS | filled << 8 & CELLS & ~filled | board[3] & (board[1] | board[2])
+    if stray or not disc or not 1 <= drops <= DROPS_PER_RISE:
+        raise InputError("this is not a state of Drop7. Position.canonical() makes one.")
     for column in CENTRE_ORDER:
         if not filled >> column & 1:
             out[found] = column

@@ -15,8 +15,16 @@ from logsum.search.game import whole
 PriorInput: TypeAlias = str | Prior | Pruning | None
 
 # As the full study fits them, and writes them to study.json. The last six features cannot affect a ranking.
-_LINEAR = [0.0] * 26
-_RANKING = [0.0] * 26
+_LINEAR = [
+    137837.0, 378.155, -6488.38, -1347.99, -2718.09, -14309.7, 7438.25, 3999.34, -3834.74, -1230.21, -8994.55, -17894.7,
+    -1394.88, 138.118, 2044.61, -11905.0, -250.772, 7194.23, -1.7023, -271986.0, -715.617, -995.125, -87.1152, -893.157,
+    1819.63, 818.336,
+]  # fmt: skip
+_RANKING = [
+    0.536083, -0.0464138, -1.45668, -0.995015, -0.719287, -0.306361, 1.57952, 0.799719, 1.18812, 1.38248, -0.182904,
+    -0.282523, 0.0965337, -0.0585324, 0.0209057, -0.363498, 0.0206016, 0.0227003, 0.000661113, -122.739, 0.273862,
+    0.0533485, 0.0682975, 0.169778, 0.551323, -0.0257658,
+]  # fmt: skip
 PRIORS = {
     "centre": Prior(),
     "six-feature": Prior(six_score, list(SIX.values())),

@@ -56,14 +56,12 @@ def _run(store: Store, size: design.Size, whole_games: bool) -> Study:
 
     experiment = Experiment(store, size)
     candidates, chosen, chosen_deep = experiment.choose()
-    held_out = experiment.play(
-        "held-out", design.PANEL_SEED + size.training, size.held_out, [*design.PUBLISHED, chosen]
-    )
+    held_out = experiment.play("held-out", size.held_out, [*design.PUBLISHED, chosen])
     rankers, pruned = experiment.rankers(held_out), experiment.pruned(held_out, design.PUBLISHED)
     better = experiment.confirm(held_out, chosen)
     deep_roots = held_out[:: size.deep_every][: max(len(held_out.seeds) // size.deep_every, 1)]
     deep = experiment.deep(deep_roots, [*design.PUBLISHED_DEEP, chosen_deep])
-    fresh = experiment.confirm(experiment.play("fresh", design.FRESH_SEED, size.fresh, [chosen]), chosen)
+    fresh = experiment.confirm(experiment.play("fresh", size.fresh, [chosen]), chosen)
     by_name = rankers.set_index("ranker")
     verdicts = [
         clauses.top_choice(by_name.loc["linear", "top1"], by_name.loc["d1", "top1"]),

@@ -98,6 +98,7 @@ def study_page(study: "Study") -> bytes:
     page.table(_with_bounds(tables["rankers"], ["ranker"], ["top1", "recall@2", "recall@3", "regret"]))
     page.table(tables["weights"], "The fitted weights")
     page.heading("Pruned searches to depth 4")
+    page.text("A search is named by its priors, then the columns kept at each ply between the first and the last.")
     page.table(_with_bounds(tables["pruned"], ["search"], _FIGURES))
     above = sum(tables[name]["above_full"].sum() for name in ("pruned", "candidates", "better", "deep"))
     page.text(f"Pruned values above the full search's, in the whole study: {above}.")

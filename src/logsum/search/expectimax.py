@@ -1,6 +1,7 @@
 """Searches as users make them: settings, room to work in, and the answer."""
 
 import math
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -62,7 +63,7 @@ def _expand() -> Native:
 
 
 class Search:
-    """Expectimax to `depth` of the player's moves, with `strata` draws of chance after each. Make one per thread.
+    """Expectimax to `depth` of the player's moves, with `strata` draws of chance after each.
 
     `cache_slots` and `deepening` change the count of work, never a value: the first counts as a direct-mapped cache
     of that size would, and the second adds the searches to depths 1, 2 and so on.
@@ -83,7 +84,7 @@ class Search:
         if 2 * game.action_count * strata >> kernels.WORK_BITS:
             raise InputError(f"{game.action_count:,} actions with {strata:,} strata are too many.")
         slots = np.zeros(0 if cache_slots is None else whole("cache_slots", cache_slots, 1, 2**30), np.int32)
-        self._cuts = self._plan(pruning)
+        self._cuts, self._lock = self._plan(pruning), threading.Lock()
         self._control = control = np.zeros(1, kernels.CONTROL)[0]
         for name, function in game.compiled.items():
             control[name] = function.address
@@ -99,24 +100,24 @@ class Search:
 
     def decide(self, state: Sequence[int] | Array) -> Decision:
         """The best action in a state, and the value of each."""
-        self._forget()
-        return self._search(self._checked(state), self._cuts)
+        return self._searches(state, [self._cuts])[0]
 
     def compare(self, state: Sequence[int] | Array, prunings: Iterable[Pruning | None]) -> list[Decision]:
         """What `decide` would give under each pruning, None being full width. They share the last ply's values."""
-        self._forget()
-        return [self._search(self._checked(state), self._plan(pruning)) for pruning in prunings]
+        kept = list(prunings)  # their compiled priors must outlive the searches
+        return self._searches(state, [self._plan(pruning) for pruning in kept])
 
     def preview(self, state: Sequence[int] | Array, plies: int) -> Decision:
         """How a prior of `plies` sees a state: a shallower search, whose first ply has this search's draws."""
-        self._forget()
-        return self._search(self._checked(state), self._cuts, whole("plies", plies, 1, self.depth))
+        return self._searches(state, [self._cuts], whole("plies", plies, 1, self.depth))[0]
 
-    def _checked(self, state: Sequence[int] | Array) -> Array:
+    def _searches(self, state: Sequence[int] | Array, plans: list[Any], plies: int | None = None) -> list[Decision]:
         words = np.asarray(state)
         if words.shape != (self.game.state_size,) or words.dtype.kind not in "iub":
             raise InputError(f"a state of this game is {self.game.state_size} integers, not {state!r}.")
-        return words.astype(np.int64)
+        with self._lock:
+            self._forget()
+            return [self._search(words.astype(np.int64), plan, plies) for plan in plans]
 
     def _plan(self, pruning: Pruning | None) -> tuple[Array, Floats]:
         layers = [] if pruning is None else pruning.layers(self.depth)
@@ -141,7 +142,7 @@ class Search:
         self._control["generation"] += 1
         self._control["room"] = len(self._tree.table) * 5 // 8
 
-    def _search(self, state: Array, cuts: tuple[Any, Any], plies: int | None = None) -> Decision:
+    def _search(self, state: Array, cuts: tuple[Any, Any], plies: int | None) -> Decision:
         control, tree = self._control, kernels.Tree(self._control, *cuts, *self._tree[3:])
         control["work"] = control["prior_work"] = 0
         control["visit"] += 1
