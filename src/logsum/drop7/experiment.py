@@ -73,7 +73,7 @@ class Experiment:
         return _judged(roots, roots.full, self._search(roots, 4, recipes))
 
     def choose(self) -> tuple[pd.DataFrame, Recipe, Recipe]:
-        """The candidates' figures; the one of least regret within the limit of work; and a pruning for depth 5."""
+        """The candidates' figures; the one of most agreement within the limit of work; and a pruning for depth 5."""
         table = self.pruned(self.training[:: self.size.choose_every], design.CANDIDATES)
         cheap = table[table["work_ratio"] <= max(design.MOST_TRAINING_WORK, table["work_ratio"].min())]
         roots = self.training[:: 3 * self.size.deep_every]
@@ -81,7 +81,7 @@ class Experiment:
         works = self._search(roots, 5, design.DEEP_CANDIDATES)
         limit = design.MOST_DEEP_TRAINING_WORK * roots.full.work.sum()
         fitting = [recipe for recipe in design.DEEP_CANDIDATES if works[str(recipe)].work.sum() <= limit]
-        return table, design.CANDIDATES[cheap["regret"].idxmin()], (fitting or design.DEEP_CANDIDATES[-1:])[0]
+        return table, design.CANDIDATES[cheap["agreement"].idxmax()], (fitting or design.DEEP_CANDIDATES[-1:])[0]
 
     def confirm(self, roots: Roots, recipe: Recipe) -> pd.DataFrame:
         """One pruning's figures, with its processor time. It and the full search take turns, sharing nothing."""

@@ -56,10 +56,10 @@ class Recipe:
         return Pruning([known[name] for name in names] if names[1:] else known[names[0]], self.widths, self.gaps)
 
 
-BEST = {
-    4: Recipe("d2,ranking", (5, 4), (3000, 2)),
-    5: Recipe("d2,d2,ranking", (2, 2, 2)),
-}  # by depth, as the full study chooses them
+BEST = {  # by depth, as the full study chooses them
+    4: Recipe("d2,ranking", (4, 5), (3000, 2.5)),
+    5: Recipe("d2,d2,ranking", (3, 2, 3), (1500, 1500, 1.25)),
+}
 
 
 def named_pruning(

@@ -103,7 +103,7 @@ def study_page(study: "Study") -> bytes:
     above = sum(tables[name]["above_full"].sum() for name in ("pruned", "candidates", "better", "deep"))
     page.text(f"Pruned values above the full search's, in the whole study: {above}.")
     page.heading("The better prior")
-    page.text(f"The candidate of least regret within the limit of work is {held_out['search'].iloc[0]}.")
+    page.text(f"The candidate of most agreement within the limit of work is {held_out['search'].iloc[0]}.")
     page.table(_with_bounds(tables["better"], ["set"], [*_FIGURES, "time_ratio"]))
     page.table(_with_bounds(tables["candidates"], ["search"], _FIGURES), "The candidates, on training roots")
     page.heading("Pruned searches to depth 5")
