@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from logsum.api.welfare_result import Welfare
     from logsum.core.errors import InfeasibleError, InputError, LogsumError, NoEstimateError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agents", "Check", "Comparison", "Estimate", "InfeasibleError", "InputError", "LogsumError", "Matrices",
     "NoEstimateError", "Score", "Simulation", "Study", "Validation", "Welfare", "check", "compare", "estimate",
