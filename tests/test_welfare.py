@@ -235,10 +235,11 @@ def test_the_command_with_a_scenario_file_in_another_folder(city, tmp_path, open
     assert len(logsum.simulate(tmp_path / "policy/dear.toml").trips)
 
 
-def test_model_files_that_extend_each_other_are_refused(tmp_path):
-    (tmp_path / "model.toml").write_text('extends = "model.toml"')
-    with pytest.raises(InputError, match="in a circle"):
-        logsum.check(tmp_path)
+@pytest.mark.parametrize(("text", "message"), [('extends = "model.toml"', "in a circle"), ("", "is empty")])
+def test_a_scenario_file_that_says_nothing_is_refused(town, tmp_path, text, message):
+    (tmp_path / "model.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        logsum.welfare(town, tmp_path, money=-1)
 
 
 def test_results_of_the_first_release_give_intervals(smallnet):

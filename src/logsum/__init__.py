@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from logsum.api.commands import check, estimate, score, simulate
+    from logsum.api.commands import check, score, simulate
     from logsum.api.compare import Comparison, compare
+    from logsum.api.estimate import estimate
     from logsum.api.estimate_result import Estimate
     from logsum.api.example import example
     from logsum.api.export import export_matsim, export_omx
@@ -28,7 +29,8 @@ __all__ = [
 
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
 _HOMES = (
-    "core.errors", "api.commands", "api.example", "api.welfare", "api.validate", "api.export", "api.study",
+    "core.errors", "api.commands", "api.estimate", "api.example", "api.welfare", "api.validate", "api.export",
+    "api.study",
     "api.compare", "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result",
     "api.export_result", "api.study_result",
 )  # fmt: skip

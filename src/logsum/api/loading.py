@@ -52,6 +52,8 @@ def read_document(
 ) -> tuple[dict[str, Any], list[Path]]:
     """A model file merged into those that it extends, and their paths. One that is not whole extends `base`."""
     content, folder, files = read_toml(model, "model.toml")
+    if files and not content:
+        raise InputError(f"{files[0]} is empty.")
     document = anchored(content, folder)
     whole = document.keys() >= {"day", "modes"} or document.keys() >= {"markov", "data", "parameters"}
     parent = document.pop("extends", None if whole else base)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Floats, Ints
 from logsum.core.errors import Faults, InputError
 from logsum.io.ids import spelling
 from logsum.io.tables import Table
@@ -84,32 +84,3 @@ def _classes(table: Table, name: str, rows: Ints, weights: Floats, count: int | 
     everyone = np.full(len(rows), len(labels))
     everyone[known] = codes
     return pd.Categorical.from_codes(everyone, labels + [_MISSING] * (not known.all()))
-
-
-def contrast(
-    table: Table, dropped: Bools, weights: Floats, extra: dict[str, Floats], skip: Collection[str]
-) -> pd.DataFrame:
-    """How the dropped persons differ from the kept: weighted means of numbers, and shares of texts with few values."""
-    measures, skipped = dict(extra), {table.heading(name) for name in skip}
-    for name in (name for name in table.frame.columns if name not in skipped):
-        try:
-            values, text = table.column(name)
-        except InputError:  # a column that no formula reads may hold anything
-            continue
-        if not text:
-            measures[name] = values
-        elif (cells := table.cells(name)).nunique() <= _MOST_NUMBERS:
-            measures |= {f"{name} = {spelling(v)}": (cells == v).to_numpy(float) for v in cells.dropna().unique()}
-
-    def mean(values: Floats, among: Bools) -> float:
-        among = among & np.isfinite(values)
-        return float(weights[among] @ values[among] / weights[among].sum())
-
-    rows = []
-    with np.errstate(all="ignore"):
-        for name, values in measures.items():
-            kept, left = mean(values, ~dropped), mean(values, dropped)
-            spread = np.sqrt(mean((values - mean(values, True)) ** 2, True))
-            rows.append((name, kept, left, (left - kept) / spread if spread > 1e-12 * abs(kept) else np.nan))
-    frame = pd.DataFrame(rows, columns=["column", "kept", "dropped", "gap"])
-    return frame.sort_values("gap", key=abs, ascending=False, kind="stable", ignore_index=True)

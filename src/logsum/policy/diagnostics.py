@@ -1,17 +1,23 @@
 """What an estimation report needs of the model and the data, beyond the fit."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
-from logsum.core.errors import RangeError
+from logsum.core.arrays import Bools, Floats
+from logsum.core.errors import InputError, RangeError
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
 from logsum.core.problem import Observed
 from logsum.estimation.fit import Fit
 from logsum.estimation.refit import Profile
-from logsum.io.segments import contrast
+from logsum.io.ids import spelling
+from logsum.io.tables import Table
 from logsum.policy.intervals import Z
 from logsum.run.progress import describe
+
+_MOST_TEXTS = 20
 
 
 def at_zero(observed: Observed, parameters: Parameters) -> float:
@@ -26,7 +32,7 @@ def at_zero(observed: Observed, parameters: Parameters) -> float:
 def kept_and_dropped(observed: Observed) -> pd.DataFrame | None:
     if not observed.causes.found:
         return None
-    return contrast(
+    return _contrast(
         observed.persons, observed.causes.infeasible, observed.weights, observed.reported(), observed.id_columns
     )
 
@@ -52,3 +58,32 @@ def profiles(
         "profiles": pd.DataFrame(points, columns=["parameter", "value", "change"]),
         "profile_intervals": pd.DataFrame(intervals, columns=columns),
     }
+
+
+def _contrast(
+    table: Table, dropped: Bools, weights: Floats, extra: dict[str, Floats], skip: Collection[str]
+) -> pd.DataFrame:
+    """How the dropped persons differ from the kept: weighted means of numbers, and shares of texts with few values."""
+    measures, skipped = dict(extra), {table.heading(name) for name in skip}
+    for name in (name for name in table.frame.columns if name not in skipped):
+        try:
+            values, text = table.column(name)
+        except InputError:  # a column that no formula reads may hold anything
+            continue
+        if not text:
+            measures[name] = values
+        elif (cells := table.cells(name)).nunique() <= _MOST_TEXTS:
+            measures |= {f"{name} = {spelling(v)}": (cells == v).to_numpy(float) for v in cells.dropna().unique()}
+
+    def mean(values: Floats, among: Bools) -> float:
+        among = among & np.isfinite(values)
+        return float(weights[among] @ values[among] / weights[among].sum())
+
+    rows = []
+    with np.errstate(all="ignore"):
+        for name, values in measures.items():
+            kept, left = mean(values, ~dropped), mean(values, dropped)
+            spread = np.sqrt(mean((values - mean(values, True)) ** 2, True))
+            rows.append((name, kept, left, (left - kept) / spread if spread > 1e-12 * abs(kept) else np.nan))
+    frame = pd.DataFrame(rows, columns=["column", "kept", "dropped", "gap"])
+    return frame.sort_values("gap", key=abs, ascending=False, kind="stable", ignore_index=True)
