@@ -1,0 +1,105 @@
+"""The function behind `logsum estimate`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack
+
+from logsum.api.loading import ModelInput, ParamsInput
+from logsum.api.running import Folder, Options, as_list, check_seed, running
+from logsum.core.errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from logsum.api.estimate_result import Estimate
+
+_FILES = ["results.json", "infeasible.csv", "parameters.csv", "fit.csv", "tables.tex", "report.html"]
+
+
+def estimate(
+    model: ModelInput,
+    *,
+    params: ParamsInput = None,
+    out: Folder | None = None,
+    method: Literal["exact", "sa", "rl"] = "exact",
+    draws: int = 50,
+    temperature: float = 1.0,
+    proposal: Literal["adaptive", "fixed", "fitted"] = "adaptive",
+    floor: float | None = None,
+    landmarks: int | None = None,
+    seed: int = 0,
+    hessian: Literal["auto", "exact"] = "auto",
+    max_steps: int = 200,
+    profile: str | Sequence[str] = (),
+    **options: Unpack[Options],
+) -> Estimate:
+    """Maximum-likelihood estimates, starting from the model's values. Raises NoEstimateError where there are none.
+
+    With `out`, an interrupted fit resumes from a checkpoint there. `hessian="exact"` insists on exact standard
+    errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal`,
+    `floor`, `landmarks` and `seed` are for the sampled methods, "sa" and "rl".
+    `profile` names parameters to find the profile log-likelihood of.
+    """
+    choices = {
+        "method": ["exact", "sa", "rl"],
+        "proposal": ["adaptive", "fixed", "fitted"],
+        "hessian": ["auto", "exact"],
+    }
+    for (name, known), value in zip(choices.items(), (method, proposal, hessian), strict=True):
+        if value not in known:
+            raise InputError(f'there is no {name} "{value}".{suggestion(value, known)}')
+    check_seed(seed)
+    if not (isinstance(draws, Integral) and draws >= 1 and 0 < temperature < math.inf):
+        raise InputError(f"draws must be 1 or more and the temperature above 0, not {draws} and {temperature}.")
+    with running("estimate", model, params, out, _FILES, options) as run:
+        for name in as_list(profile):
+            if name not in (free := run.spec.parameters.names):
+                raise InputError(f'profile: the model has no free parameter "{name}".{suggestion(name, free)}')
+            if method != "exact":
+                raise InputError(f"profile: {method} does not maximise the likelihood. Use --method exact.")
+        if method != "exact" and getattr(run.spec, "depart_resolution", 0):
+            raise InputError(
+                f"{method} needs one observed plan for each day, and depart_resolution above 0 stands for many. "
+                "Use --method exact, or depart_resolution = 0."
+            )
+        from logsum.api.estimate_result import Estimate
+        from logsum.estimation.diagnosis import value_at
+        from logsum.estimation.fit import maximise
+        from logsum.estimation.sampled import SampledFitting, Sampling
+        from logsum.policy.diagnostics import at_zero, kept_and_dropped, profiles
+
+        how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
+        observed, parameters = run.observed(), run.spec.parameters
+        run.stop_if_infeasible(observed, "`logsum check`")
+        checkpoint, likelihood = None if out is None else Path(out) / "checkpoint.json", observed.likelihood()
+        if method == "exact":
+            fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint), None
+            log_likelihood = fit.information.log_likelihood
+        else:
+            fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
+            fit, sampling = fitting.run(how)
+            log_likelihood = math.nan if proposal == "fitted" else value_at(likelihood, fit.theta)
+        result = Estimate.of(
+            fit,
+            parameters,
+            robust=observed.leads_with_robust or method != "exact",
+            log_likelihood=log_likelihood,
+            method=method,
+            sampling=sampling,
+            persons=observed.causes.kept,
+            observations=observed.count,
+            setting=run.spec.describe(),
+            log_likelihood_at_zero=math.nan if math.isnan(log_likelihood) else at_zero(observed, parameters),
+            **profiles(likelihood, parameters, fit, as_list(profile), observed.leads_with_robust),
+            kept_and_dropped=kept_and_dropped(observed),
+            identity=observed.identity(),
+            reader=run.spec.reader,
+            **run.facts(observed),
+        )
+    if checkpoint is not None:
+        result.save(checkpoint.parent)
+        if method == "exact":
+            checkpoint.unlink(missing_ok=True)
+    return result
