@@ -89,6 +89,9 @@ def gymnasium():
 def proposals(name):
     """`sa` with K = 50, from all zeros, through the command."""
     model = logsum.example(name, WORK / name)
+    if name == "metro":  # nobody in its diaries is out at 11:00 but to work, so these two rates have no finite maximum
+        for curve in ("shop_rate = { ", "leisure_rate = { "):
+            model.write_text(model.read_text().replace(curve, curve + 'fixed = ["11:00"], '))
     parameters = read_model(model, None).spec.parameters
     truth, errors, notes = pd.Series(parameters.theta, parameters.names), {}, []
     (WORK / "zeros.json").write_text((0 * truth).to_json())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Floats, cluster_sums
+from logsum.core.arrays import Floats, Ints, cluster_sums
 from logsum.core.likelihood import Evaluation, Information, Likelihood
 from logsum.core.sampling import Drawn, Sampler
 from logsum.run.threads import in_order, thread_count
@@ -32,18 +32,27 @@ class DrawnLikelihood:
     hessian_seconds = 0.0
 
     def __init__(
-        self, sampler: Sampler, drawn: Drawn, method: str, origin: Floats, bounds: Floats, scale: Floats, metric: Floats
+        self,
+        sampler: Sampler,
+        drawn: Drawn,
+        method: str,
+        origin: Floats,
+        bounds: Floats,
+        scale: Floats,
+        metric: Floats,
+        rows: Ints | slice = slice(None),
     ) -> None:
-        """`origin` is where the plans were drawn."""
-        self.weights, self.clusters, self.method = sampler.weights, sampler.clusters, method
+        """`origin` is where the plans were drawn, and `rows` for whom."""
+        self.weights, self.method, observed = sampler.weights[rows], method, sampler.observed[rows]
+        self.clusters = None if sampler.clusters is None else sampler.clusters[rows]
         self.origin, self.bounds, self.scale, self.metric = origin, bounds, scale, metric
         persons, self.count = drawn.log_q.shape
         # Taken relative to y, large features lose no digits, and y's own are 0.
         extra = int(method == "sa")
         self.features = np.zeros((persons, self.count + extra, len(origin)))
-        np.subtract(drawn.features[..., :-1], sampler.observed[:, None, :-1], out=self.features[:, : self.count])
+        np.subtract(drawn.features[..., :-1], observed[:, None, :-1], out=self.features[:, : self.count])
         self.offsets = np.zeros(self.features.shape[:2])
-        self.offsets[:, : self.count] = drawn.features[..., -1] - sampler.observed[:, -1:] - drawn.log_q
+        self.offsets[:, : self.count] = drawn.features[..., -1] - observed[:, -1:] - drawn.log_q
         self.offsets[:, : self.count] += drawn.observed_log_q[:, None] if extra else -np.log(self.count)
         if (dead := np.isposinf(drawn.log_q)).any():  # as copies of a live draw, they widen no hull
             person, draw = np.nonzero(dead)

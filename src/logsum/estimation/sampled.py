@@ -24,7 +24,7 @@ from logsum.run.threads import memory_size
 _MOST_ROUNDS = 100
 _MOST_HALVINGS = 30
 _ROUND_DRAWS = 20  # at least
-_FAR_DRAWS = 10
+_FAR_DRAWS, _FAR_PERSONS = 10, 8  # persons for each parameter
 _JUDGES = 200  # persons
 _ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draws and diaries do not overlap
 
@@ -108,23 +108,24 @@ class SampledFitting:
         logsums = np.logaddexp.reduce(gains - drawn.log_q, axis=1) - np.log(_ROUND_DRAWS)
         return -float(sampler.weights[persons] @ np.maximum(logsums, 0))
 
-    def _objective(self, theta: Floats, how: Sampling, stream: int) -> DrawnLikelihood:
-        sampler = self.sampler
+    def _objective(self, theta: Floats, how: Sampling, stream: int, most_persons: int | None = None) -> DrawnLikelihood:
+        sampler, everyone = self.sampler, np.arange(len(self.sampler.weights))
+        persons = evenly(everyone, min(most_persons or len(everyone), len(everyone)))
         if (size := 32 * sampler.observed.size * how.draws) > memory_size() / 2:
             raise InputError(f"{how.draws:,} draws a person need {size / 1e9:,.0f} GB of memory. Ask for fewer.")
         seed = int(open_stream(np.array([stream], np.uint64), np.uint64(how.seed))[0])
         if how.shared:
             _, first, kind = np.unique(sampler.kinds, return_index=True, return_inverse=True)
             common = sampler.draw(theta, how.temperature, how.draws, seed, first)
-            own = sampler.draw(theta, how.temperature, 1, seed, np.arange(len(kind)))
+            own = sampler.draw(theta, how.temperature, 1, seed, persons)
             drawn = Drawn(common.features[kind], common.log_q[kind], own.observed_log_q)
         else:
-            drawn = sampler.draw(theta, how.temperature, how.draws, seed, np.arange(len(sampler.weights)))
+            drawn = sampler.draw(theta, how.temperature, how.draws, seed, persons)
         if how.method == "rl" and (stuck := int(np.isposinf(drawn.log_q).all(axis=1).sum())):
             detail = f"For {stuck:,} persons every draw is a dead end. Try more --draws, a lower --floor, --method sa."
             raise NoEstimateError("weight collapse", self.parameters.names, detail)
         scale, metric = self.likelihood.scale, self.likelihood.metric
-        return DrawnLikelihood(sampler, drawn, how.method, theta, self.parameters.bounds, scale, metric)
+        return DrawnLikelihood(sampler, drawn, how.method, theta, self.parameters.bounds, scale, metric, persons)
 
     def _maximise(self, objective: DrawnLikelihood, how: Sampling) -> Fit:
         def advice() -> str:
@@ -152,13 +153,14 @@ class SampledFitting:
     def adapt(self, theta: Floats, draws: int, seed: int, thrifty: bool) -> tuple[Floats, int]:
         """Refit by `sa` and redraw, until an unpenalised maximum lies within its own noise of the proposal.
 
-        If `thrifty`, rounds take few draws while they still gain much: far off, plans have many trips and are slow.
+        If `thrifty`, rounds take few draws for few persons while they still gain much.
         """
         how = Sampling("sa", max(draws, _ROUND_DRAWS), seed=seed)
+        few_draws, few_persons = replace(how, draws=_FAR_DRAWS), max(_JUDGES, _FAR_PERSONS * len(theta))
         penalty, failures, far = _ROUND_PENALTY * self.likelihood.scale**2, 0, thrifty
         for rounds in range(1, _MOST_ROUNDS + 1):
             describe(f"adapting the proposal, round {rounds}")
-            objective = self._objective(theta, replace(how, draws=_FAR_DRAWS) if far else how, rounds)
+            objective = self._objective(theta, few_draws if far else how, rounds, few_persons if far else None)
             lower, upper = self.parameters.bounds
             search = Search(objective, objective.metric, lower, upper, theta, penalty)
             start = search.begin(theta, 4.0)
@@ -167,7 +169,7 @@ class SampledFitting:
             self.evaluations += search.evaluations
             log.debug("round %d gains %.3g", rounds, point.value - first_value)
             if far:
-                far = point.value - first_value > max(self.sampler.weights.sum() / 2, 5 * len(theta))
+                far = point.value - first_value > max(objective.weights.sum() / 2, 5 * len(theta))
             elif 2 * (point.value - first_value) < len(theta):
                 try:
                     return self._maximise(objective, how).theta, rounds
