@@ -43,7 +43,9 @@ class Grid(Approximator):
     def __post_init__(self) -> None:
         if not np.iterable(self.axes) or not len(axes := list(self.axes)):
             raise InputError("axes must be a list, with the coordinates or the number of nodes for each column.")
-        if all(np.ndim(axis) == 0 for axis in axes) and not all(isinstance(a, int | np.integer) and a for a in axes):
+        if all(np.ndim(axis) == 0 for axis in axes) and not all(
+            isinstance(a, int | np.integer) and a > 1 for a in axes
+        ):
             axes = [axes]  # the coordinates of the only column
         self.axes = [_axis(f"axis {index}", axis) for index, axis in enumerate(axes)]
 
