@@ -160,6 +160,14 @@ def test_a_large_slowly_mixing_problem_takes_newton_steps():
     assert fit.iterations < 500 and fit.value([0, 3999]) == pytest.approx(np.array([1, 0.9999]) / (1 - 0.9999**4000))
 
 
+def test_threads_change_nothing(monkeypatch):
+    whole = fit_values(grow, SAVED, OUTPUTS, Kernel(0.1), discount=DISCOUNT).value(PROBES)
+    monkeypatch.setattr("logsum.fitted.space._WORTH_THREADS", 0)
+    monkeypatch.setattr("logsum.fitted.space._STATES_AT_ONCE", 150)
+    split = fit_values(grow, SAVED, OUTPUTS, Kernel(0.1), discount=DISCOUNT, threads=2)
+    assert split.value(PROBES) == pytest.approx(whole, rel=1e-12)
+
+
 def test_revisited_states_keep_their_logged_frequencies():
     step = learn_step([0, 0, 0, 0, 1, 1], ["go"] * 6, [1, 1, 1, 1, 5, 5], [0, 0, 0, 1, 1, 1], [0, 0, 0, 0, 1, 1])
     fit = fit_values(step, step.actions, [0, 1], Neighbours(1), discount=1, tolerance=1e-10)

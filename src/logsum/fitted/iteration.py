@@ -131,7 +131,7 @@ def _newton_step(backup: Backup, chooser: Chooser, q: Floats, targets: Floats, n
     assert isinstance(space, Averager)
     action, state = np.nonzero(shares)
     picked = sparse.csr_array((shares[action, state], (state, action * len(new) + state)), (len(new), q.size))
-    moves = picked @ backup.ahead.matrix
+    moves = picked @ sparse.vstack(backup.ahead.blocks, format="csr")
     try:
         system = chooser.system(moves if space.pooling is None else space.pooling @ moves)
         return new + moves @ system.solve(space.fit(new - targets)[:, None])[:, 0]

@@ -111,8 +111,9 @@ def _gathered(states: Floats, branches: list[Any]) -> Outcomes:
     after, owner = after.reshape(-1, states.shape[1]).take(goes_on, axis=0), goes_on % max(count, 1)
     if not np.isfinite(after).all():
         _refuse(states, owner[~np.isfinite(after).all(axis=1)], "a next state is NaN or infinite")
-    shape = count, len(owner)
-    return Outcomes(expected, after, sparse.csc_array((chances.take(goes_on), owner, np.arange(len(owner) + 1)), shape))
+    # Products inherit these short indices, and the sweeps are bound by memory.
+    entries = chances.take(goes_on), owner.astype(np.int32), np.arange(len(owner) + 1, dtype=np.int32)
+    return Outcomes(expected, after, sparse.csc_array(entries, (count, len(owner))))
 
 
 def _refuse(states: Floats, faulty: Ints, fault: str) -> None:

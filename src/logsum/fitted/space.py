@@ -1,7 +1,7 @@
 """What the iteration needs of an approximator, once that has seen the states."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ from scipy import sparse
 
 from logsum.core.arrays import Array, Floats
 from logsum.fitted.model import Outcomes
+from logsum.run.threads import in_order, thread_count
 
 _STATES_AT_ONCE = 50_000
+_WORTH_THREADS = 3_000_000  # weights
 
 
 class Standardiser:
@@ -29,7 +31,7 @@ class Ahead(NamedTuple):
 
     rewards: Floats  # [action, state]
     expected: Callable[[Any], Floats]  # from a fit to its mean at the next states, [action * state]
-    matrix: Any = None  # that map, where it is linear
+    blocks: Sequence[Any] = ()  # the rows of that map, where it is linear
 
     def action_values(self, fit: Any, discount: float) -> Floats:
         return self.rewards + discount * self.expected(fit).reshape(self.rewards.shape)
@@ -75,8 +77,13 @@ class LinearSpace(Space):
                 block = sparse.csr_array((len(reward), 1)) @ self.features(self.states[:1])
             rewards.append(reward)
             blocks.append(sum(parts, block))
-        matrix = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
-        return Ahead(np.array(rewards), matrix.dot, matrix)
+        if sum(block.size for block in blocks) < _WORTH_THREADS:
+            blocks = [sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)]
+
+        def expected(fit: Floats) -> Floats:
+            return np.concatenate(list(in_order(lambda block: block @ fit, blocks, thread_count())))
+
+        return Ahead(np.array(rewards), expected, blocks)
 
 
 class Averager(LinearSpace):
