@@ -22,7 +22,7 @@ from logsum.fitted.space import Standardiser
 from logsum.run.threads import using_threads
 
 _HIGHEST_DEGREE, _MOST_TERMS, _ROWS_A_TERM = 8, 130, 4
-_TREND_ROWS = 100_000
+_TREND_ROWS = 20_000
 _MOST_OUTCOMES = 256
 
 
