@@ -33,6 +33,15 @@ def test_results_equal_the_local_ones(client, smallnet, grid):
     assert not any(client.run(lambda: len(clusters._residents)).values())
 
 
+def test_sampled_fits_and_studies_equal_the_local_ones(client, smallnet, example):
+    here, there = (logsum.estimate(smallnet, method="sa", draws=10, scheduler=s).to_dict() for s in (None, client))
+    assert here == there
+    for folder in (smallnet, example("trellis")):
+        design = {"model": str(folder.path), "replications": 3, "size": 200, "sa_draws": [5]}
+        tables = (logsum.study(design, threads=1, scheduler=s).replications for s in (None, client))
+        pd.testing.assert_frame_equal(*(table.drop(columns="seconds") for table in tables), check_exact=True)
+
+
 def test_the_workers_do_the_work_and_get_the_model_once(client, grid, monkeypatch):
     sent, reduce = [], DayPlanModel.__reduce__
     monkeypatch.setattr(DayPlanModel, "__reduce__", lambda self: sent.append(1) or reduce(self))
@@ -60,7 +69,7 @@ def test_a_worker_that_is_killed_changes_nothing(client, grid, monkeypatch):
 def test_a_fault_on_a_worker_keeps_its_kind(client, town):
     name = logsum.score(town).gradient.index[0]
     with pytest.raises(logsum.InputError, match="beyond"):
-        logsum.score(town, params={name: 1e100}, scheduler=client)
+        logsum.score(town, params={name: 1e250}, scheduler=client)
 
 
 def test_no_scheduler_and_no_workers(town, monkeypatch):

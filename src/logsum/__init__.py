@@ -30,8 +30,7 @@ __all__ = [
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
 _HOMES = (
     "core.errors", "api.commands", "api.estimate", "api.example", "api.welfare", "api.validate", "api.export",
-    "api.study",
-    "api.compare", "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result",
+    "api.study", "api.compare", "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result",
     "api.export_result", "api.study_result",
 )  # fmt: skip
 _LIBRARIES = ("drop7", "fitted", "importance", "search")

@@ -73,13 +73,14 @@ def estimate(
         how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
         observed, parameters = run.observed(), run.spec.parameters
         run.stop_if_infeasible(observed, "`logsum check`")
-        checkpoint, likelihood = None if out is None else Path(out) / "checkpoint.json", observed.likelihood()
+        file = "checkpoint.json" if method == "exact" else "sampling-checkpoint.json"
+        checkpoint, likelihood = None if out is None else Path(out) / file, observed.likelihood()
         if method == "exact":
             fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint), None
             log_likelihood = fit.information.log_likelihood
         else:
             fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
-            fit, sampling = fitting.run(how)
+            fit, sampling = fitting.run(how, checkpoint)
             log_likelihood = math.nan if proposal == "fitted" else value_at(likelihood, fit.theta)
         result = Estimate.of(
             fit,
@@ -100,6 +101,5 @@ def estimate(
         )
     if checkpoint is not None:
         result.save(checkpoint.parent)
-        if method == "exact":
-            checkpoint.unlink(missing_ok=True)
+        checkpoint.unlink(missing_ok=True)
     return result

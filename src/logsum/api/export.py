@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Unpack
 
@@ -47,7 +46,7 @@ def export_omx(
         from logsum.dayplan.travel import by_pair, expect
 
         people = Residents(spec, options)
-        replace(run, spec=spec).stop_if_infeasible(people)
+        run.stop_if_infeasible(people)
         kept = np.flatnonzero(~people.causes.infeasible)
         trips = expect(people.model, spec.parameters.theta, kept, people.weights[kept], by_pair).on_links
         assert spec.tally is not None
@@ -88,8 +87,8 @@ def export_matsim(
 
         people = Residents(spec, options)
         run.stop_if_infeasible(people)
-        zones = zone_places(people.world)
-        agents, trips = draw_agents(people, spec.parameters.theta, int(repeats), scale, seed)
+        zones, kept = zone_places(people.world), (~people.causes.infeasible).nonzero()[0]
+        agents, trips = draw_agents(people.model, kept, spec.parameters.theta, int(repeats), scale, seed)
         result = Agents(
             agents=agents, trips=trips, zones=zones, crs=crs, persons=people.causes.kept, **run.facts(people)
         )

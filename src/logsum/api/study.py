@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from logsum.api.loading import ModelInput, read_toml
 from logsum.api.running import Folder, Run, running
+from logsum.core.parameters import Parameters
 from logsum.experiments.design import Design, read_design
 from logsum.run.checkpoint import Checkpoint
+from logsum.run.cluster import current_cluster, using_cluster
 from logsum.run.progress import log, tracked
 from logsum.run.threads import thread_count, using_threads
 
@@ -26,19 +29,18 @@ _WRITES = ["study.json", "replications.csv", "report.html"]
 
 
 def study(
-    design: ModelInput, *, out: Folder | None = None, threads: int | None = None, progress: bool | None = None
+    design: ModelInput, *, out: Folder | None = None, threads: int | None = None, scheduler: Any = None, progress: bool | None = None
 ) -> Study:
     """Simulate and fit many times, as a study file or the same as a dict says. With `out`, it resumes.
 
-    `threads` counts worker processes here. The numbers, apart from times, do not depend on it.
+    `threads` counts worker processes here, and `scheduler` is a Dask cluster to use instead. The numbers, apart from
+    times, depend on neither.
     """
     document, folder, _ = read_toml(design, "study.toml")
     plan = read_design(document)
     with running(
         "study", (folder / plan.model).absolute(), None, out, _WRITES, {"threads": threads, "progress": progress}
     ) as run:
-        from joblib import Parallel, delayed
-
         from logsum.api.study_result import Study
 
         people = run.population()
@@ -54,18 +56,31 @@ def study(
         done: list[Any] = saved["replications"] if saved else []
         if done:
             log.warning("Resuming after %d replications.", len(done))
-        job, saved_at, left = _Job(run, plan), time.monotonic(), range(len(done), plan.replications)
-        workers = Parallel(max(1, min(thread_count(), len(left))), return_as="generator")
-        for rows in tracked(workers(delayed(_replicate)(job, number) for number in left), len(left)):
-            done.append(rows)
-            if checkpoint and time.monotonic() - saved_at >= _SAVE_EVERY:
-                checkpoint.save({"replications": done})
-                saved_at = time.monotonic()
+        saved_at, left = time.monotonic(), range(len(done), plan.replications)
+        with closing(_replications(run, people, plan, left, scheduler)) as replications:
+            for rows in tracked(replications, len(left)):
+                done.append(rows)
+                if checkpoint and time.monotonic() - saved_at >= _SAVE_EVERY:
+                    checkpoint.save({"replications": done})
+                    saved_at = time.monotonic()
         result = Study.of(plan, [row for rows in done for row in rows], **run.facts(people))
     if checkpoint is not None:
         result.save(checkpoint.path.parent)
         checkpoint.remove()
     return result
+
+
+def _replications(run: Run, people: Population, plan: Design, numbers: range, scheduler: Any) -> Generator[Any, None, None]:
+    with using_cluster(scheduler):
+        if cluster := current_cluster():
+            cluster.settle(people)
+            parameters = run.spec.parameters
+            yield from cluster.map(lambda: partial(_replicate, plan, people, parameters), numbers)
+            return
+    from joblib import Parallel, delayed
+
+    job, workers = _Job(run, plan), Parallel(max(1, min(thread_count(), len(numbers))), return_as="generator")
+    yield from workers(delayed(_replicate_from_files)(job, number) for number in numbers)
 
 
 class _Job:
@@ -86,9 +101,13 @@ def _population(job: _Job) -> Population:
     return job.run.population()
 
 
-def _replicate(job: _Job, number: int) -> list[Mapping[str, Any]]:
+def _replicate_from_files(job: _Job, number: int) -> list[Mapping[str, Any]]:
+    return _replicate(job.design, _population(job), job.run.spec.parameters, number)
+
+
+def _replicate(design: Design, people: Population, parameters: Parameters, number: int) -> list[Mapping[str, Any]]:
     from logsum.experiments.replicate import replicate
     from logsum.run.progress import without_progress
 
     with using_threads(1), without_progress():
-        return list(replicate(job.design, _population(job), job.run.spec.parameters, number))
+        return list(replicate(design, people, parameters, number))

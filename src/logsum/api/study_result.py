@@ -39,6 +39,10 @@ class Study(Result):
         means = {name: "mean" for name in ("coverage", *OF_DRAWS) if name in self.summary}
         return self.summary.groupby(setting_of(self.summary), as_index=False, dropna=False).agg(medians | means)
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"overview": self.overview, "laws": self.laws, "failures": self.failures}
+        return {name: table for name, table in tables.items() if len(table)} | super().tables()
+
     def to_dict(self) -> dict[str, Any]:
         """The content of study.json."""
         tables = {"summary": self.summary, "laws": self.laws, "failures": self.failures}

@@ -47,6 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
     study = _command(commands, "study", "measure the estimators' errors on simulated data")
     study.add_argument("design", metavar="STUDY", help="a study file, or a folder with a study.toml")
     study.add_argument("--threads", type=int, metavar="N", help="worker processes (default: one a core)")
+    _add_scheduler(study)
     drop7.add_commands(commands)
     return parser
 

@@ -46,8 +46,8 @@ class RangeError(InputError):
 
 
 class NoEstimateError(LogsumError):
-    """A fit without an estimate. `reason` is "not identified", "no finite maximum", "not converged" or
-    "weight collapse"."""
+    """A fit without an estimate. `reason` is "not identified", "no finite maximum", "not converged",
+    "weight collapse" or "excluded plans"."""
 
     def __init__(self, reason: str, parameters: Sequence[str], detail: str) -> None:
         super().__init__(reason, parameters, detail)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats, ranks_within
+from logsum.core.arrays import Floats, Ints, ranks_within
 from logsum.core.errors import InputError
 from logsum.core.streams import open_stream, uniform
 from logsum.dayplan.kernels.arguments import PLAN
-from logsum.dayplan.residents import Residents
+from logsum.dayplan.model import DayPlanModel
 from logsum.dayplan.spec import HOME
 from logsum.dayplan.world import World
 from logsum.io.ids import stream_keys
@@ -26,10 +26,10 @@ def zone_places(world: World) -> pd.DataFrame:
 
 
 def draw_agents(
-    people: Residents, theta: Floats, repeats: int, scale: float | None, seed: int
+    model: DayPlanModel, kept: Ints, theta: Floats, repeats: int, scale: float | None, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A person's first agent has the day that `simulate` gives them."""
-    world, kept = people.world, np.flatnonzero(~people.causes.infeasible)
+    world = model.world
     counts, weights = np.full(len(kept), float(repeats)), world.weights[kept] / repeats
     if scale is not None:  # rounded at random, so that totals are right on average
         luck = uniform(open_stream(~stream_keys(world.person_ids[kept]), np.uint64(seed)), 0)
@@ -40,7 +40,7 @@ def draw_agents(
     counts = counts.astype(np.int64)
     persons, repeat = kept.repeat(counts), ranks_within(counts)
     ids = world.person_ids[persons]
-    plans = people.model.simulate(theta, persons, ids, seed, repeat)
+    plans = model.simulate(theta, persons, ids, seed, repeat)
     names = (
         ids
         if repeats == 1 and scale is None

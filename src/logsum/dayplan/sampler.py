@@ -41,13 +41,9 @@ class DayPlanSampler:
         def keys(groups: Ints) -> Any:
             return stream_keys(((persons[rows_of(groups)] << 32)[:, None] + np.arange(count)).ravel())
 
-        def at_one(solved: Solved) -> None:
-            """At temperature 1, a plan's probability is the model's own."""
+        def at_one(solved: Solved) -> tuple[Floats, Floats]:
             assert solved.plans is not None
-            rows, logsums = rows_of(solved.task.groups), np.repeat(solved.logsums, sizes[solved.task.groups])
-            drawn.features[rows] = features = model.features(solved.plans)[:, :SLACK].reshape(len(rows), count, -1)
-            drawn.log_q[rows] = features @ utility - logsums[:, None]
-            drawn.observed_log_q[rows] = self.observed[persons[rows]] @ utility - logsums
+            return solved.logsums, model.features(solved.plans)[:, :SLACK]
 
         def tempered(arguments: tuple[Any, ...], groups: Ints) -> None:
             day, rows, lanes = model.engine.day, rows_of(groups), np.repeat(np.arange(len(groups)), sizes[groups])
@@ -70,7 +66,12 @@ class DayPlanSampler:
 
         tasks = model.tasks_for(self.plans.persons[persons])
         if temperature == 1:
-            list(model.sweep(at_one, theta, tasks, draws=Draws(sizes * count, keys, seed)))
+            swept = model.spread(at_one, theta, tasks, draws=Draws(sizes * count, keys, seed))
+            for task, (logsums, features) in zip(tasks, swept, strict=True):  # a plan's probability is the model's own
+                rows, logsums = rows_of(task.groups), np.repeat(logsums, sizes[task.groups])
+                drawn.features[rows] = features = features.reshape(len(rows), count, -1)
+                drawn.log_q[rows] = features @ utility - logsums[:, None]
+                drawn.observed_log_q[rows] = self.observed[persons[rows]] @ utility - logsums
         else:
             solver = Solver(model.engine, model.workspaces, coefficients(theta), visit=tempered)
             list(solver.map(lambda _: None, tasks))

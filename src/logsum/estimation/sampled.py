@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from logsum.core.arrays import Floats, evenly
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, NoEstimateError, RangeError
+from logsum.core.identity import digest
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
 from logsum.core.sampling import FLOOR, LANDMARKS, Drawn, ExcludedError, Sampler
@@ -18,8 +20,9 @@ from logsum.estimation.diagnosis import value_at
 from logsum.estimation.drawn import DrawnLikelihood, Unbounded
 from logsum.estimation.fit import Fit, best_start, maximise
 from logsum.estimation.newton import Search
+from logsum.run.checkpoint import Checkpoint
 from logsum.run.progress import describe, log
-from logsum.run.threads import memory_size
+from logsum.run.threads import require_memory
 
 _MOST_ROUNDS = 100
 _MOST_HALVINGS = 30
@@ -37,9 +40,7 @@ class Sampling:
     proposal: str = "adaptive"
     seed: int = 0
     shared: bool = False  # persons who face the same choices get the same draws, which spoils the standard errors
-    floor: float | None = (
-        None  # of the fitted proposal: the expected number of decisions in a plan that are left to chance
-    )
+    floor: float | None = None  # of the fitted proposal: the decisions in a plan expected to be left to chance
     landmarks: int | None = None  # the zones at which it backs up values
 
     def __post_init__(self) -> None:
@@ -59,8 +60,8 @@ class SampledFitting:
         self.likelihood, self.sampler, self.parameters, self.most_steps = likelihood, sampler, parameters, most_steps
         self.evaluations = 0
 
-    def run(self, how: Sampling) -> tuple[Fit, dict[str, Any]]:
-        """The fit, and what is known of its draws."""
+    def run(self, how: Sampling, path: Path | None = None) -> tuple[Fit, dict[str, Any]]:
+        """The fit, and what is known of its draws. The caller removes the checkpoint at `path`."""
         theta, rounds = np.clip(self.parameters.theta, *self.parameters.bounds), 0
         settings: dict[str, Any] = {}
         if how.proposal == "fitted":
@@ -69,12 +70,9 @@ class SampledFitting:
                 "landmarks": int(how.landmarks or LANDMARKS),
             }
             self.sampler = self.sampler.fitted(**settings)
-            starts = np.unique(self.likelihood.starts(theta, self.parameters.bounds), axis=0)
-            theta = max(starts, key=self._rough_value) if len(starts) > 1 else starts[0]
-        elif how.proposal == "adaptive":
-            theta = best_start(self.likelihood, self.likelihood, self.parameters)
         if how.proposal != "fixed":
-            theta, rounds = self.adapt(theta, how.draws, how.seed, how.proposal == "fitted")
+            checkpoint = path and Checkpoint(path, digest(self.likelihood.fingerprint(), self.parameters.free, how))
+            theta, rounds = self.adapt(theta, how, checkpoint)
         describe(f"{how.method}: drawing and fitting")
         objective = self._objective(theta, how, 0)
         fit = self._maximise(objective, how)
@@ -111,8 +109,7 @@ class SampledFitting:
     def _objective(self, theta: Floats, how: Sampling, stream: int, most_persons: int | None = None) -> DrawnLikelihood:
         sampler, everyone = self.sampler, np.arange(len(self.sampler.weights))
         persons = evenly(everyone, min(most_persons or len(everyone), len(everyone)))
-        if (size := 32 * sampler.observed.size * how.draws) > memory_size() / 2:
-            raise InputError(f"{how.draws:,} draws a person need {size / 1e9:,.0f} GB of memory. Ask for fewer.")
+        require_memory(32 * sampler.observed.size * how.draws, f"{how.draws:,} draws a person need", "Ask for fewer.")
         seed = int(open_stream(np.array([stream], np.uint64), np.uint64(how.seed))[0])
         if how.shared:
             _, first, kind = np.unique(sampler.kinds, return_index=True, return_inverse=True)
@@ -150,15 +147,28 @@ class SampledFitting:
         self.evaluations += fit.evaluations
         return fit
 
-    def adapt(self, theta: Floats, draws: int, seed: int, thrifty: bool) -> tuple[Floats, int]:
+    def _start(self, theta: Floats, fitted: bool) -> Floats:
+        if not fitted:
+            return best_start(self.likelihood, self.likelihood, self.parameters)
+        starts = np.unique(self.likelihood.starts(theta, self.parameters.bounds), axis=0)
+        return max(starts, key=self._rough_value) if len(starts) > 1 else starts[0]
+
+    def adapt(self, theta: Floats, asked: Sampling, checkpoint: Checkpoint | None = None) -> tuple[Floats, int]:
         """Refit by `sa` and redraw, until an unpenalised maximum lies within its own noise of the proposal.
 
-        If `thrifty`, rounds take few draws for few persons while they still gain much.
+        The fitted proposal's rounds take few draws for few persons while they still gain much.
         """
-        how = Sampling("sa", max(draws, _ROUND_DRAWS), seed=seed)
+        how = Sampling("sa", max(asked.draws, _ROUND_DRAWS), seed=asked.seed)
         few_draws, few_persons = replace(how, draws=_FAR_DRAWS), max(_JUDGES, _FAR_PERSONS * len(theta))
-        penalty, failures, far = _ROUND_PENALTY * self.likelihood.scale**2, 0, thrifty
-        for rounds in range(1, _MOST_ROUNDS + 1):
+        penalty, done, failures, far = _ROUND_PENALTY * self.likelihood.scale**2, 0, 0, asked.proposal == "fitted"
+        if state := checkpoint and checkpoint.load():
+            theta, (done, failures, far, self.evaluations) = np.array(state["theta"]), state["progress"]
+            log.warning("Resuming from the checkpoint, after %d rounds.", done)
+        else:
+            theta = self._start(theta, far)
+        for rounds in range(done + 1, _MOST_ROUNDS + 1):
+            if checkpoint:
+                checkpoint.save({"theta": theta.tolist(), "progress": [rounds - 1, failures, bool(far), self.evaluations]})
             describe(f"adapting the proposal, round {rounds}")
             objective = self._objective(theta, few_draws if far else how, rounds, few_persons if far else None)
             lower, upper = self.parameters.bounds

@@ -1,1 +1,1 @@
-"""The fitted proposal: day plans drawn under a fitted value function, with a floor under every decision."""
+"""Day plans drawn for the sampled estimators: from the exact values, or under fitted ones with a floor."""
