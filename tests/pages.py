@@ -32,9 +32,9 @@ def follow(page):
             elif language == "toml" and (path := re.match(r"# (\S+\.toml)\n", text)):
                 Path(path[1]).write_text(text)
             elif language == "sh":
-                for line in text.replace("\\\n", " ").splitlines():
+                for line in re.split(r"\n| && ", text.replace("\\\n", " ").strip()):
                     program, *arguments = shlex.split(line, comments=True)
-                    if program == "logsum":
+                    if Path(program).name == "logsum":
                         assert main(arguments) == 0, line
                     else:
                         left.append((language, line))

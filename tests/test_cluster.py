@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import logsum
-from logsum.dayplan.model import DayPlanModel
+from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.run import cluster as clusters
 
 QUIET = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1, "silence_logs": 50}

@@ -12,8 +12,8 @@ from random_models import diaries, random_case
 from scipy.stats import chi2
 
 import logsum
-from logsum.dayplan import engine, schedule
-from logsum.dayplan.solver import Solver
+from logsum.dayplan.sweep import engine, schedule
+from logsum.dayplan.sweep.solver import Solver
 
 
 def observed_case(seed, values=None, **sizes):

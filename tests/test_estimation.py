@@ -10,7 +10,7 @@ from scipy.stats import chi2
 from test_enumeration import free_values, plan_features
 
 import logsum
-from logsum.dayplan import information
+from logsum.dayplan.scoring import information
 from logsum.estimation import fit as fitting
 from logsum.run.checkpoint import Checkpoint
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from pages import follow
 from scipy.special import logsumexp, ndtr, softmax
 from scipy.stats import kstest
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
-from test_project import blocks
 
 from logsum import InputError
 from logsum.fitted import Grid, Gym, Kernel, Linear, Neighbours, Neural, Polynomial, fit_values, learn_step, load
@@ -246,5 +246,5 @@ def test_classic_control(name, nodes, least):
 
 def test_the_docs_run_and_drive_the_mountain_car(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks("docs/fitted.md", "python")), {})
+    assert follow("docs/fitted.md") == []
     assert (tmp_path / "residuals.png").is_file()

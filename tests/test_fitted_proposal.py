@@ -15,7 +15,7 @@ from scipy.stats import chi2
 from test_sampling import sampler_of, tempered_chances
 
 import logsum
-from logsum.dayplan.solver import Solver
+from logsum.dayplan.sweep.solver import Solver
 
 
 @cache

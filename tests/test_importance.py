@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_project import ROOT, blocks
+from pages import ROOT, blocks
 
 from logsum import InputError, importance
 
@@ -96,5 +96,5 @@ def test_bad_input(name, arguments, message):
 
 
 def test_the_bandit_in_the_docs_prints_its_table(capsys):
-    exec(blocks("docs/importance.md", "python")[0], {})
+    exec(blocks("docs/importance.md")[0][1], {})
     assert capsys.readouterr().out in (ROOT / "docs/importance.md").read_text(encoding="utf-8")

@@ -16,7 +16,7 @@ from test_estimation import ERRORS, zeros
 from test_model_file import faults
 
 import logsum
-from logsum.dayplan import information
+from logsum.dayplan.scoring import information
 
 
 def overlap(time, low, high, step=30):

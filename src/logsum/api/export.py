@@ -11,8 +11,8 @@ from logsum.api.loading import ModelInput, ParamsInput
 from logsum.api.running import Folder, Options, Run, check_seed, running
 from logsum.core.clock import format_clock
 from logsum.core.errors import InputError
-from logsum.dayplan.spec import Spec
-from logsum.dayplan.tally import tallied
+from logsum.dayplan.inputs.spec import Spec
+from logsum.dayplan.inputs.tally import tallied
 
 if TYPE_CHECKING:
     from logsum.api.export_result import Agents, Matrices
@@ -42,8 +42,8 @@ def export_omx(
         import numpy as np
 
         from logsum.api.export_result import Matrices
+        from logsum.dayplan.demand.travel import by_pair, expect
         from logsum.dayplan.residents import Residents
-        from logsum.dayplan.travel import by_pair, expect
 
         people = Residents(spec, options)
         run.stop_if_infeasible(people)
@@ -82,7 +82,7 @@ def export_matsim(
     with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options) as run:
         spec = _day_plans(run)
         from logsum.api.export_result import Agents
-        from logsum.dayplan.agents import draw_agents, zone_places
+        from logsum.dayplan.demand.agents import draw_agents, zone_places
         from logsum.dayplan.residents import Residents
 
         people = Residents(spec, options)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from logsum.api.scenario import anchored, extended
 from logsum.core.errors import InputError
 from logsum.core.limits import MOST_FILE_BYTES
-from logsum.dayplan.spec import Spec, read_spec
+from logsum.dayplan.inputs.spec import Spec, read_spec
 from logsum.markov.spec import MarkovSpec, read_markov_spec
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from logsum.api.loading import ModelFile, ModelInput, ParamsInput, read_model
 from logsum.core.errors import InfeasibleError, InputError, suggestion
-from logsum.dayplan.spec import Spec
+from logsum.dayplan.inputs.spec import Spec
 from logsum.io.output import prepare_folder
 from logsum.markov.spec import MarkovSpec
 from logsum.run.cluster import using_cluster
@@ -53,7 +53,7 @@ class Run:
 
     def observed(self) -> Observed:
         if isinstance(self.spec, Spec):
-            from logsum.dayplan.problem import ObservedDays
+            from logsum.dayplan.observed import ObservedDays
 
             return ObservedDays(self.spec, self.options)
         from logsum.markov.problem import ObservedChoices

@@ -29,7 +29,12 @@ _WRITES = ["study.json", "replications.csv", "report.html"]
 
 
 def study(
-    design: ModelInput, *, out: Folder | None = None, threads: int | None = None, scheduler: Any = None, progress: bool | None = None
+    design: ModelInput,
+    *,
+    out: Folder | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+    progress: bool | None = None,
 ) -> Study:
     """Simulate and fit many times, as a study file or the same as a dict says. With `out`, it resumes.
 
@@ -70,7 +75,9 @@ def study(
     return result
 
 
-def _replications(run: Run, people: Population, plan: Design, numbers: range, scheduler: Any) -> Generator[Any, None, None]:
+def _replications(
+    run: Run, people: Population, plan: Design, numbers: range, scheduler: Any
+) -> Generator[Any, None, None]:
     with using_cluster(scheduler):
         if cluster := current_cluster():
             cluster.settle(people)

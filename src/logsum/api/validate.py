@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Unpack
 from logsum.api.loading import ModelInput, ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, running
 from logsum.core.errors import InputError
-from logsum.dayplan.spec import Spec
-from logsum.dayplan.tally import tallied
+from logsum.dayplan.inputs.spec import Spec
+from logsum.dayplan.inputs.tally import tallied
 
 if TYPE_CHECKING:
     from logsum.api.validate_result import Validation

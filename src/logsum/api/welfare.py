@@ -12,8 +12,8 @@ from logsum.api.loading import ModelInput, Params, ParamsInput, read_document, r
 from logsum.api.running import Folder, Options, Run, as_list, prepare, working
 from logsum.core.errors import Faults, InputError, suggestion
 from logsum.core.formula.quantity import Quantity
-from logsum.dayplan.spec import Spec
-from logsum.dayplan.tally import tallied
+from logsum.dayplan.inputs.spec import Spec
+from logsum.dayplan.inputs.tally import tallied
 from logsum.markov.spec import MarkovSpec
 
 if TYPE_CHECKING:

@@ -16,16 +16,16 @@ from logsum.core.errors import Faults, InputError
 from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Outlook
 from logsum.core.sampling import Sampler
-from logsum.dayplan.columns import EXTRA_COLUMNS
-from logsum.dayplan.feasibility import note_impossible
-from logsum.dayplan.likelihood import DayPlanLikelihood
-from logsum.dayplan.model import DayPlanModel
-from logsum.dayplan.problem import sampler_of
-from logsum.dayplan.sample import Sample
-from logsum.dayplan.spec import Spec
-from logsum.dayplan.tally import with_totals
-from logsum.dayplan.travel import expect
-from logsum.dayplan.world import World, load_world, open_persons
+from logsum.dayplan.demand.travel import expect
+from logsum.dayplan.diaries.feasibility import note_impossible
+from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
+from logsum.dayplan.inputs.spec import Spec
+from logsum.dayplan.inputs.tally import with_totals
+from logsum.dayplan.inputs.world import World, load_world, open_persons
+from logsum.dayplan.observed import sampler_of
+from logsum.dayplan.scoring.likelihood import DayPlanLikelihood
+from logsum.dayplan.scoring.sample import Sample
+from logsum.dayplan.sweep.model import DayPlanModel
 
 
 class Residents:

@@ -71,7 +71,8 @@ class SampledFitting:
             }
             self.sampler = self.sampler.fitted(**settings)
         if how.proposal != "fixed":
-            checkpoint = path and Checkpoint(path, digest(self.likelihood.fingerprint(), self.parameters.free, how))
+            parts = self.parameters.free, how
+            checkpoint = None if path is None else Checkpoint(path, digest(self.likelihood.fingerprint(), *parts))
             theta, rounds = self.adapt(theta, how, checkpoint)
         describe(f"{how.method}: drawing and fitting")
         objective = self._objective(theta, how, 0)
@@ -168,7 +169,9 @@ class SampledFitting:
             theta = self._start(theta, far)
         for rounds in range(done + 1, _MOST_ROUNDS + 1):
             if checkpoint:
-                checkpoint.save({"theta": theta.tolist(), "progress": [rounds - 1, failures, bool(far), self.evaluations]})
+                checkpoint.save(
+                    {"theta": theta.tolist(), "progress": [rounds - 1, failures, bool(far), self.evaluations]}
+                )
             describe(f"adapting the proposal, round {rounds}")
             objective = self._objective(theta, few_draws if far else how, rounds, few_persons if far else None)
             lower, upper = self.parameters.bounds

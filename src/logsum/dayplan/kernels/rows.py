@@ -67,7 +67,7 @@ def clear(space: Array, row: int, count: int) -> None:
 
 @routine
 def settle(space: Array, row: int, count: int) -> None:
-    """Add the floor to a finished row, and note its range. See `dayplan.solver` for what these prove."""
+    """Add the floor to a finished row, and note its range. See `dayplan.sweep.solver` for what these prove."""
     if in_logs(space):
         return
     floor, lowest, highest = load(space, FLOOR), load(space, LOWEST), load(space, HIGHEST)

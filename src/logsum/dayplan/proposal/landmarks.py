@@ -6,8 +6,8 @@ import numpy as np
 from scipy.cluster.vq import kmeans, vq
 
 from logsum.core.arrays import Floats, Ints, evenly
-from logsum.dayplan.engine import Engine
-from logsum.dayplan.scope import Scope
+from logsum.dayplan.inputs.scope import Scope
+from logsum.dayplan.sweep.engine import Engine
 from logsum.fitted import Neighbours
 
 _PROBES = 48

@@ -3,13 +3,13 @@
 import numpy as np
 
 from logsum.core.arrays import Floats, Ints, evenly
-from logsum.dayplan.columns import columns_of
-from logsum.dayplan.engine import Engine
-from logsum.dayplan.network import trip_steps
-from logsum.dayplan.parts import Carrier
+from logsum.dayplan.inputs.columns import columns_of
+from logsum.dayplan.inputs.scope import Scope, number_alike
 from logsum.dayplan.proposal.arguments import Trips, factors_of
 from logsum.dayplan.proposal.landmarks import Landmarks
-from logsum.dayplan.scope import Scope, number_alike
+from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.network import trip_steps
+from logsum.dayplan.sweep.parts import Carrier
 from logsum.run.threads import in_order, thread_count
 
 _MOST_TASTES = 12

@@ -8,17 +8,17 @@ import numpy as np
 from logsum.core.arrays import Floats, Ints, rows_by
 from logsum.core.errors import BEYOND_RANGE, InputError, RangeError, listing
 from logsum.core.sampling import Drawn, ExcludedError
-from logsum.dayplan.columns import SLACK, coefficients
-from logsum.dayplan.engine import Engine
+from logsum.dayplan.inputs.columns import SLACK, coefficients
 from logsum.dayplan.kernels.arguments import FROM_HOME, PERSONAL, PERSONAL_WEIGHTS, PLAN, TOUR, TRIP_COLUMNS
-from logsum.dayplan.plans import Plans
 from logsum.dayplan.proposal.arguments import Persons, Trips, Walks, empty_values, factors_of
+from logsum.dayplan.proposal.exact import DayPlanSampler
 from logsum.dayplan.proposal.landmarks import place_landmarks
 from logsum.dayplan.proposal.links import stand_ins, weigh_trips
 from logsum.dayplan.proposal.values import fit_day
 from logsum.dayplan.proposal.walk import walk_days
-from logsum.dayplan.sample import Sample
-from logsum.dayplan.sampler import DayPlanSampler
+from logsum.dayplan.scoring.sample import Sample
+from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.plans import Plans
 from logsum.io.ids import stream_keys
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order

@@ -1,0 +1,1 @@
+"""Expected and simulated travel, for validation and forecasts."""

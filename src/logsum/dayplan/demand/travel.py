@@ -1,0 +1,87 @@
+"""Exact expectations of trips and stays, read off the flows of a forward sweep. The model must have a tally."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from logsum.core.arrays import Floats, Ints
+from logsum.core.formula.tree import substitute
+from logsum.dayplan.inputs.spec import period_at
+from logsum.dayplan.kernels.arguments import RATE, SLOTS_PER_ACTIVITY, START
+from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.network import Network
+from logsum.dayplan.sweep.solver import Solved
+
+
+class Travel(NamedTuple):
+    """Sums over some persons, each times a mass."""
+
+    logsums: Floats  # [person] not summed
+    features: Floats  # [column]
+    trips: Floats  # [mode, step of departure]
+    starts: Floats  # [activity]
+    present: Floats  # [activity, step]
+    on_links: Floats  # what `of_links` made of the links' flows
+
+
+def expect(
+    model: DayPlanModel,
+    theta: Floats,
+    persons: Ints,
+    masses: Floats,
+    of_links: Callable[[Network, Floats], Floats] | None = None,
+) -> Travel:
+    """`of_links` gets a network and the flow on each link, and must be linear in the flows."""
+    spec = model.world.spec
+    activities, groups = len(spec.activities), model.engine.group_of[persons]
+
+    def finish(solved: Solved) -> tuple[Floats, ...]:
+        flows = solved.flows
+        assert flows is not None
+
+        def by_step(slot: int) -> Floats:
+            return model.engine.grid.slot_view(flows.shared, slot).sum(axis=(0, 1, 2, 4, 5))
+
+        trips = np.zeros((len(spec.modes), spec.day.steps))
+        for index, carrier in enumerate(model.engine.parts.carriers):
+            trips[carrier.mode] += by_step(SLOTS_PER_ACTIVITY * activities + 1 + index)
+        starts, present = (
+            np.array([by_step(SLOTS_PER_ACTIVITY * activity + kind) for activity in range(activities)])
+            for kind in (START, RATE)
+        )
+        on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
+        return solved.logsums, model.expected_features(solved), trips, starts.sum(axis=1), present, on_links
+
+    tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
+    sums: list[Floats] = []
+    swept = model.spread(finish, theta, tasks, np.bincount(groups, masses, model.group_count), every_flow=True)
+    for task, (own, *parts) in zip(tasks, swept, strict=True):
+        logsums[task.groups] = own
+        sums = [np.add(total, part, out=total) for total, part in zip(sums, parts, strict=True)] if sums else parts
+    return Travel(logsums[groups], *sums)
+
+
+def by_pair(network: Network, flows: Floats) -> Floats:
+    """[mode, period, origin, destination]"""
+    world = network.tables[0].world
+    assert world.spec.tally is not None
+    periods, zones = world.spec.tally.periods, len(world.zone_ids)
+    matrices, period = (
+        np.zeros((len(world.spec.modes), max(len(periods), 1), zones**2)),
+        period_at(world.spec.day, periods),
+    )
+    for table, span in zip(network.tables, network.spans, strict=True):
+        pairs = table.origin.astype(np.intp) * zones + table.destination
+        matrices[table.carrier.mode, period[table.step]] += np.bincount(pairs, flows[span], zones**2)
+    return matrices.reshape(*matrices.shape[:2], zones, zones)
+
+
+def link_lengths(network: Network) -> Floats:
+    """The tally's length of each link."""
+    lengths = np.empty(network.size)
+    for table, span in zip(network.tables, network.spans, strict=True):
+        tally = table.world.spec.tally
+        assert tally is not None and tally.length is not None
+        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.carrier.time}))
+    return lengths

@@ -1,0 +1,238 @@
+"""The trips table, put in order, and the rules that a diary can break whatever its times."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.causes import Causes
+from logsum.core.errors import Faults, listing, suggestion
+from logsum.dayplan.inputs.spec import HOME, Activity, Mode, Spec
+from logsum.dayplan.inputs.world import World
+from logsum.io.derive import open_extended
+from logsum.io.ids import Lookup, canonical, spelling
+from logsum.io.tables import Table
+from logsum.io.times import read_times
+
+TRIP_FIELDS = ["person", "depart", "origin", "destination", "mode", "activity"]
+
+
+@dataclass(frozen=True)
+class Diaries:
+    """Trips by person, then in the order of the day."""
+
+    person: Ints
+    depart: Floats
+    origin: Ints
+    destination: Ints
+    mode: Ints
+    activity: Ints
+
+    def take(self, rows: Ints | Bools | slice) -> "Diaries":
+        return Diaries(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def is_first(self) -> Bools:
+        return np.diff(self.person, prepend=-1) != 0
+
+    @property
+    def is_last(self) -> Bools:
+        return np.diff(self.person, append=-1) != 0
+
+    @property
+    def position(self) -> Ints:
+        """Within the person's day, from 0."""
+        return np.arange(len(self.person)) - latest(self.is_first)
+
+    @property
+    def tour_start(self) -> Ints:
+        """The first trip of each trip's tour."""
+        return latest(self.is_first | (np.roll(self.activity, 1) == HOME))
+
+
+def latest(flags: Bools) -> Ints:
+    """For each row, the last row so far that is flagged."""
+    return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), 0))
+
+
+def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> Table:
+    table = open_extended(spec.sources["trips"], frames, TRIP_FIELDS, TRIP_FIELDS, rows_needed=False, persons=persons)
+    read_times(table, "depart", spec.depart_unit, np.zeros(len(table), np.int64))  # to list its faults with the rest
+    return table
+
+
+def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
+    """Everyone's diaries, with -1 for what the model does not know. Those who break a rule here get their cause."""
+    spec, faults = world.spec, Faults()
+    person = Lookup(world.person_ids).find(table.cells("person"))
+    if (stray := person < 0).any():
+        ids = listing([spelling(cell) for cell in pd.unique(table.cells("person").fillna("(empty)")[stray])])
+        faults.add(f"{table.place(int(stray.argmax()))}: trips belong to persons who are not among the persons: {ids}.")
+    sequence = np.zeros(len(table))
+    with faults.catch():
+        sequence = table.numbers("sequence") if table.heading("sequence") else sequence
+    faults.raise_any()
+    depart = read_times(table, "depart", spec.depart_unit, person)
+    half = (spec.depart_resolution or 0) / 2
+    depart = depart + half * spec.rounded_down  # the middle of its interval
+    too_early = depart + half <= spec.day.start if half else depart < spec.day.start
+    zones = Lookup(world.zone_ids)
+    diaries = Diaries(
+        person,
+        np.where(too_early, depart + 1440, depart),
+        zones.find(table.cells("origin")),
+        zones.find(table.cells("destination")),
+        _named(spec.modes).find(table.cells("mode")),
+        _named(spec.activities).find(table.cells("activity")),
+    )
+    order = np.lexsort([sequence, diaries.depart, person])
+    order = order[_join_ties(diaries.take(order), sequence[order], world.limits.place[HOME])]
+    diaries = diaries.take(order)
+    _check_cells(world, table, order, diaries, causes)
+    readable = diaries.take(~causes.infeasible[diaries.person])
+    _check_sequence(world, readable, causes)
+    _check_counts(world, readable, causes)
+    return diaries
+
+
+def _named(options: Sequence[Mode | Activity]) -> Lookup:
+    spellings = [(word, index) for index, option in enumerate(options) for word in (option.name, *option.codes)]
+    return Lookup(*zip(*spellings, strict=True))
+
+
+def _join_ties(diaries: Diaries, sequence: Floats, homes: Ints) -> Ints:
+    """Reorder trips that leave at the same time, so that each starts where the last one ended."""
+    order, is_first = np.arange(len(sequence)), diaries.is_first
+    tied = ~is_first & (diaries.depart == np.roll(diaries.depart, 1)) & ~(sequence > np.roll(sequence, 1))
+    starts = np.flatnonzero(~tied & np.roll(tied, -1))
+    ends = np.flatnonzero(tied & ~np.roll(tied, -1)) + 1
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        here = homes[diaries.person[start]] if is_first[start] else diaries.destination[order[start - 1]]
+        legs = {row: (int(diaries.origin[row]), int(diaries.destination[row])) for row in range(start, end)}
+        if trail := _first_trail(int(here), legs):
+            order[start:end] = trail
+    return order
+
+
+def _first_trail(here: int, legs: dict[int, tuple[int, int]]) -> list[int] | None:
+    """Fleury's rule: take the first leg after which all the others can still be reached."""
+
+    def all_reachable(start: int, others: list[tuple[int, int]]) -> bool:
+        seen = {start}
+        while found := {end for origin, end in others if origin in seen} - seen:
+            seen |= found
+        return all(origin in seen for origin, _ in others)
+
+    trail = []
+    while legs:
+        onward = (row for row, (origin, _) in legs.items() if origin == here)
+        row = next((r for r in onward if all_reachable(legs[r][1], [v for k, v in legs.items() if k != r])), None)
+        if row is None:
+            return None
+        trail.append(row)
+        here = legs.pop(row)[1]
+    return trail
+
+
+def _check_cells(world: World, table: Table, order: Ints, diaries: Diaries, causes: Causes) -> None:
+    position, spec = diaries.position, world.spec
+    causes.add(diaries.person, np.isnan(diaries.depart), lambda _: ("a trip has no departure time",) * 2)
+
+    def check(column: str, known: list[str] | None) -> None:
+        cells = table.cells(column).to_numpy(object)
+
+        def describe(row: int) -> tuple[str, str]:
+            cell, trip = cells[order[row]], f"trip {position[row] + 1}"
+            if pd.isna(cell):
+                return f"a trip has no {column}", f"{trip} has no {column}"
+            if known is None:
+                return "a trip's zone is not among the zones", f"{trip}: {column} {canonical(cell)} is no zone"
+            kind = f'the model has no {column} "{spelling(cell)}"'
+            hints[kind] = hints.get(kind) or suggestion(spelling(cell), known)
+            return kind, f"{trip}: {kind}.{hints[kind]}"
+
+        hints: dict[str, str] = {}
+        causes.add(diaries.person, getattr(diaries, column) < 0, describe)
+
+    check("destination", None)
+    check("origin", None)
+    check("mode", [mode.name for mode in spec.modes])
+    check("activity", [activity.name for activity in spec.activities])
+
+
+def _check_sequence(world: World, diaries: Diaries, causes: Causes) -> None:
+    spec, zone, person, trip = world.spec, world.zone_ids, diaries.person, diaries.position + 1
+    origin, destination, first = diaries.origin, diaries.destination, diaries.is_first
+    home, place = world.limits.place[HOME, person], world.limits.place[diaries.activity, person]
+    pinned = np.array([activity.at is not None for activity in spec.activities])[diaries.activity]
+    purpose = np.array([activity.name for activity in spec.activities], object)[diaries.activity]
+    mode = np.array([mode.name for mode in spec.modes], object)[diaries.mode]
+    opener = diaries.tour_start
+    barred = ~spec.modes_on_tours[diaries.mode, spec.tour_of_mode[diaries.mode[opener]]]
+
+    def rule(failing: Bools, kind: str, cause: str) -> None:
+        def describe(row: int) -> tuple[str, str]:
+            words = {
+                "trip": f"trip {trip[row]}", "origin": zone[origin[row]], "destination": zone[destination[row]],
+                "home": zone[home[row]], "place": zone[place[row]], "before": zone[destination[row - 1]],
+                "purpose": purpose[row], "mode": mode[row], "opener": mode[opener[row]],
+            }  # fmt: skip
+            return kind.format(**words), cause.format(**words)
+
+        causes.add(person, failing, describe)
+
+    rule(
+        first & (origin != home),
+        "the day does not start at home",
+        "the day does not start at home: trip 1 leaves from zone {origin}, and home is zone {home}",
+    )
+    rule(
+        diaries.is_last & (diaries.activity != HOME),
+        "the day does not end at home",
+        "the day does not end at home: {trip}, the last, goes to {purpose} in zone {destination}",
+    )
+    rule(
+        ~first & (origin != np.roll(destination, 1)),
+        "a trip does not start where the one before ended",
+        "{trip}: leaves from zone {origin}, but the trip before ended in zone {before}",
+    )
+    rule(
+        pinned & (place < 0),
+        "{purpose} by a person who has no zone for it",
+        "{trip}: goes to {purpose} in zone {destination}, but activities.{purpose}.at is missing for this person",
+    )
+    rule(
+        pinned & (place != destination),
+        "{purpose} is not in the person's own zone for it",
+        "{trip}: goes to {purpose} in zone {destination}, but this person's is in zone {place}",
+    )
+    rule(
+        barred & np.array([mode.binding for mode in spec.modes])[diaries.mode[opener]],
+        "a tour that starts by {opener} changes mode",
+        "{trip}: goes by {mode}, but the tour started by {opener}, a vehicle that must serve all of its trips",
+    )
+    rule(
+        barred,
+        "{mode} is used on a tour that started without it",
+        "{trip}: goes by {mode}, a vehicle, but the tour started by {opener}",
+    )
+
+
+def _check_counts(world: World, diaries: Diaries, causes: Causes) -> None:
+    everyone, limits = np.arange(len(world.person_ids)), world.limits
+
+    def check(index: int, name: str) -> None:
+        stays = np.bincount(diaries.person[diaries.activity == index], minlength=len(everyone))
+
+        def describe(person: int) -> tuple[str, str]:
+            key = "min_times" if stays[person] < limits.min_times[index, person] else "max_times"
+            kind = f"too {'few' if key == 'min_times' else 'many'} stays in {name}"
+            return kind, f"{kind}: the day has {stays[person]}, and {key} is {getattr(limits, key)[index, person]}"
+
+        causes.add(everyone, (stays < limits.min_times[index]) | (stays > limits.max_times[index]), describe)
+
+    for index, activity in enumerate(world.spec.activities):
+        check(index, activity.name)

@@ -1,0 +1,1 @@
+"""The likelihood of observed days, and its standard errors."""

@@ -1,0 +1,162 @@
+"""The Hessian and the days' scores, for standard errors.
+
+Along one direction, a tiny step gives both: the change in the exact gradient, and in each person's logsum. That
+costs one gradient a direction. Where all directions would take long, the covariance of drawn plans serves instead;
+its sampling error is measured for each standard error, and any that it leaves too uncertain gets its exact direction.
+Rare events cause most of that error, so the plans are drawn under a tilt that makes them commoner.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from logsum.core.arrays import Floats, cluster_sums
+from logsum.core.likelihood import Information
+from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
+from logsum.dayplan.scoring.moments import Drawing, Moments
+from logsum.dayplan.scoring.sample import Sample
+from logsum.run.progress import describe
+
+_EXACT_SECONDS = 8.0  # nominal, on one core
+_STEP = 2e-6  # standard errors: truncation and rounding are then both near 1e-6
+_ALLOWED_ERROR = 0.006  # a standard error's relative standard deviation, so that 2% is over three of them
+_ROBUST_FACTOR = 1.5  # the sandwich has the Hessian twice, and noise in its filling: (4 + 2) / 4 times the variance
+_MOST_DRAWS_A_TASK = 600_000  # whose trips are in memory together
+_PILOT_DRAWS = 80_000
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    log_likelihood: float
+    hessian: Floats
+    expected: Floats  # [group, parameter]
+    biases: Floats  # what the noise in `expected` adds to the two sums of squared scores
+    draws: int = 0
+
+
+def measure_information(
+    sample: Sample, theta: Floats, guide: Floats, exact: bool, lost: Floats | float = 0.0
+) -> Information:
+    """`lost` is taken off the Hessian, which makes its noise count for more."""
+    size = len(theta)
+    directions = np.linalg.inv(guide)  # a standard error depends, to first order, on the Hessian along its column only
+    errors, uncertain = np.zeros(size), np.ones(size, bool)
+    estimate = _Estimate(0.0, guide, np.zeros((len(sample.masses), size)), np.zeros((2, size, size)))
+    if not exact and size * sample.seconds > _EXACT_SECONDS:
+        estimate, errors = _from_draws(
+            sample, theta, directions, lost, *_plan_draws(sample, theta, guide, directions, lost)
+        )
+        uncertain = ~(errors <= _ALLOWED_ERROR)
+    if uncertain.any():
+        estimate = _made_exact(sample, theta, estimate, guide, directions[:, uncertain])
+    scores = sample.features[:, :-EXTRA_COLUMNS] - estimate.expected[sample.groups]
+    weighted = sample.weights[:, None] * scores
+    by_cluster = cluster_sums(weighted, sample.clusters)
+    return Information(
+        estimate.log_likelihood,
+        estimate.hessian - lost,
+        weighted.T @ scores - estimate.biases[0],
+        by_cluster.T @ by_cluster - estimate.biases[1],
+        draws=0 if uncertain.all() else estimate.draws,
+        error=float(errors[~uncertain].max(initial=0.0)),
+    )
+
+
+def _errors(moments: Moments, directions: Floats, lost: Floats | float) -> Floats:
+    """The relative standard deviation of each standard error; NaN if no drawn plan bears on it."""
+    hessian = np.asarray(moments.covariance)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS] - lost
+    with np.errstate(all="ignore"):
+        return np.sqrt(_ROBUST_FACTOR * moments.noise) / np.abs((directions * (hessian @ directions)).sum(axis=0))
+
+
+def _plan_draws(
+    sample: Sample, theta: Floats, guide: Floats, directions: Floats, lost: Floats | float
+) -> tuple[int, Floats | None]:
+    """How many plans to draw, and under what tilt: the cheapest mix with exact directions, going by trials."""
+    describe("standard errors: trial draws")
+    groups = int(np.count_nonzero(sample.masses))
+    pilot = sample.thinned(min(groups // 6, 1024)) if groups >= 1536 else sample
+    counts = pilot.draw_counts(_PILOT_DRAWS)
+    plain = pilot.sweep(theta, False, Drawing(counts, 1, directions=directions, keep=True))
+    tilt = _fit_tilt(plain.moments, guide / sample.masses.sum(), directions)
+    tilted = pilot.sweep(theta + tilt, False, Drawing(counts, 2, tilt, plain.logsums, directions))
+    most = _MOST_DRAWS_A_TASK * sample.masses.sum() / max(sample.masses[task.groups].sum() for task in sample.tasks)
+    plans = []
+    for trial, its_tilt in ((plain, None), (tilted, tilt)):
+        errors = np.sort(
+            np.nan_to_num(_errors(trial.moments, directions, lost * pilot.masses.sum() / sample.masses.sum()), nan=1e3)
+        )[::-1]
+        needed = 1.3 * counts.sum() * (errors / _ALLOWED_ERROR) ** 2  # if the worst i get exact directions
+        sweeps = np.arange(len(needed)) + (np.arange(len(needed)) > 0) + (its_tilt is not None) / 3
+        costs = np.where(needed <= most, needed * sample.draw_seconds + sweeps * sample.seconds, np.inf)
+        plans.append((costs.min(), max(int(min(needed[costs.argmin()], most)), 16 * groups), its_tilt))
+    return min(plans, key=lambda plan: plan[0])[1:]
+
+
+def _fit_tilt(pilot: Moments, covariance: Floats, directions: Floats) -> Floats:
+    """The change of parameters that makes the largest errors smallest, going by reweighted trial draws."""
+    from scipy.optimize import minimize
+
+    features, weights = map(np.concatenate, zip(*pilot.kept, strict=True))
+    weights, whitening = weights / weights.sum(), np.linalg.inv(np.linalg.cholesky(covariance)).T
+    squares = np.square(features @ (directions / np.sqrt(directions.diagonal())).astype(np.float32))
+    squares /= np.maximum(weights @ squares, 1e-30).astype(np.float32)
+    noise = np.square(squares, out=squares)
+
+    def objective(whitened: Floats) -> tuple[float, Floats]:
+        raised = np.clip(features @ (whitening @ whitened).astype(np.float32), -30, 30)
+        drawn, counted = weights * np.exp(raised), weights * np.exp(-raised)
+        variances = (counted.astype(np.float32) @ noise).astype(float) + 1
+        worst = variances**3 / (variances**4).sum()  # the slope of a smooth maximum
+        slope = drawn / drawn.sum() - counted * (noise @ worst.astype(np.float32))
+        value = np.log(drawn.sum()) + np.log((variances**4).sum()) / 4 + whitened @ whitened / 2
+        return value, whitening.T @ (slope.astype(np.float32) @ features) + whitened
+
+    start = np.zeros(len(covariance))
+    return whitening @ minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxfun": 30}).x
+
+
+def _from_draws(
+    sample: Sample, theta: Floats, directions: Floats, lost: Floats | float, total: int, tilt: Floats | None
+) -> tuple[_Estimate, Floats]:
+    describe("standard errors: drawing plans")
+    counts = sample.draw_counts(total)
+    clusters = np.arange(len(sample.groups)) if sample.clusters is None else sample.clusters
+    shares = pd.Series(sample.weights).groupby([sample.groups, clusters]).sum()
+    squared_shares = np.bincount(shares.index.get_level_values(0), shares.to_numpy() ** 2, len(counts))
+    drawing = Drawing(counts, 3, directions=directions, noise_weights=(sample.masses, squared_shares))
+    if tilt is None:
+        here = swept = sample.sweep(theta, False, drawing)
+    else:
+        here = sample.sweep(theta, False)
+        swept = sample.sweep(theta + tilt, False, replace(drawing, tilt=tilt, logsums=here.logsums))
+    hessian, biases = (
+        np.asarray(matrix)[..., :-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
+        for matrix in (swept.moments.covariance, swept.moments.mean_noise)
+    )
+    estimate = _Estimate(here.log_likelihood, hessian, swept.means[:, :-EXTRA_COLUMNS], biases, int(counts.sum()))
+    return estimate, _errors(swept.moments, directions, lost)
+
+
+def _made_exact(sample: Sample, theta: Floats, estimate: _Estimate, guide: Floats, directions: Floats) -> _Estimate:
+    root = np.linalg.cholesky(guide).T
+    whitened = np.linalg.qr(root @ directions)[0]
+    basis, dual = np.linalg.solve(root, whitened), root.T @ whitened  # each of `basis` is one standard error long
+    here = sample.sweep(theta)
+    products, expected = np.empty_like(basis), np.empty((len(here.logsums), basis.shape[1]))
+    for index, direction in enumerate(basis.T):
+        describe(f"standard errors: direction {index + 1} of {basis.shape[1]}")
+        there = sample.sweep(theta + _STEP * direction)
+        products[:, index] = (here.gradient - there.gradient) / _STEP
+        expected[:, index] = (there.logsums - here.logsums) / _STEP
+    rest = np.eye(len(theta)) - basis @ dual.T
+    across = rest.T @ products @ dual.T
+    hessian = rest.T @ estimate.hessian @ rest + across + across.T + dual @ (basis.T @ products) @ dual.T
+    return replace(
+        estimate,
+        log_likelihood=here.log_likelihood,
+        hessian=(hessian + hessian.T) / 2,
+        expected=estimate.expected @ rest + expected @ dual.T,
+        biases=rest.T @ estimate.biases @ rest,
+    )

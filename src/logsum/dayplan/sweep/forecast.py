@@ -1,0 +1,21 @@
+"""The time and memory that a model will take, from its sizes. docs/performance.md says how well that holds."""
+
+from logsum.core.problem import Forecast
+from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.schedule import Task
+
+_ACTUAL = 0.8  # of a task's nominal time
+_TOUCHED = 0.6  # of a workspace: hours that nobody can use never take memory
+
+
+def forecast(model: DayPlanModel, tasks: list[Task]) -> Forecast:
+    engine, world, longest = model.engine, model.world, max(tasks, key=lambda task: task.seconds)
+    width, network = max(task.width for task in tasks), engine.network(longest.structure, longest.width)
+    threads, seconds = min(engine.threads_for(width), len(tasks)), _ACTUAL * sum(task.seconds for task in tasks)
+    arrays = [values for table in network.tables for values in (*dict(table.shared).values(), *table.known.values())]
+    links = sum(values.nbytes for values in arrays) + 40 * network.size
+    inputs = sum(skim.matrices.nbytes for skim in world.skims.values()) + len(world.person_ids) * (
+        900 + 8 * model.columns
+    )
+    each = _TOUCHED * 8 * width * engine.vectors + 16 * network.size
+    return Forecast(max(seconds / threads, _ACTUAL * longest.seconds), inputs + links + threads * each, threads)

@@ -1,0 +1,180 @@
+"""Cuts groups into batches of lanes, and batches into tasks for threads.
+
+Nothing here depends on the number of threads, so neither do sums over tasks.
+
+Once work is over, workers who differ only in their work have the same rest of the day. Where that saves enough, a
+task sweeps those *tail* layers once, with one lane for each kind of tail, and its batches sweep only the layers before.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from logsum.core.arrays import Bools, Floats, Ints
+from logsum.dayplan.kernels.arguments import OPENS, TOUR, UNTIL, Batch
+from logsum.dayplan.kernels.lanes import WIDE
+from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.reach import NEVER, make_batches
+
+_WIDE_WORKSPACE_BYTES = 2.5e9
+_TASK_SECONDS = 0.02  # long beside the cost of turning a task's flows into a gradient
+_GROUPS_A_TAIL = 1.3, 4  # with fewer, shared tails cannot pay for their wider windows; with more, they surely do
+_HEAD_SHARE = 0.6  # roughly what a batch before the tail costs, beside the tail
+_BATCHES_A_TAIL = 64
+
+
+class Job(NamedTuple):
+    batch: Batch
+    filled: int  # lanes; the rest repeat the last
+    taste: int
+
+
+class Task(NamedTuple):
+    """What one thread does at a time: batches of one width, cohort and network."""
+
+    cohort: int
+    structure: int
+    jobs: list[Job]
+    groups: Ints  # of the filled lanes, in order, numbered over all cohorts
+    seconds: float  # a nominal time for its gradient on one core, from its size alone
+    tail: Batch | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.jobs[0].batch.groups)
+
+    def unshared(self) -> "Task":
+        if self.tail is None:
+            return self
+        jobs = [job._replace(batch=job.batch._replace(end=self.tail.end)) for job in self.jobs]
+        return self._replace(jobs=jobs, tail=None)
+
+
+def schedule(engine: Engine, chosen: Bools) -> list[Task]:
+    """Tasks for these groups."""
+    # A taste too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
+    rare = np.bincount(engine.taste[chosen], minlength=len(engine.taste_examples))[engine.taste] <= WIDE // 8
+    narrow = rare & ((rare & chosen).sum() * engine.day.zones**2 > 2e4)
+    narrow |= 8 * WIDE * engine.vectors > _WIDE_WORKSPACE_BYTES
+    tasks = [task for cohort in range(len(engine.reach)) for task in _Cohort(engine, cohort).tasks(chosen, narrow)]
+    # Long tasks first, so that threads finish together; but those that share tables stay together.
+    return sorted(tasks, key=lambda task: (task.cohort, task.structure, -task.seconds))
+
+
+def _runs(keys: Ints) -> list[tuple[int, int]]:
+    return list(pairwise(np.flatnonzero(np.diff(keys, prepend=-1, append=-1)).tolist()))
+
+
+def _total(tasks: Iterable[Task]) -> float:
+    return sum(task.seconds for task in tasks)
+
+
+class _Cohort:
+    def __init__(self, engine: Engine, index: int) -> None:
+        self.engine, self.index, self.reach = engine, index, engine.reach[index]
+        self.own = slice(index * engine.cohort_size, (index + 1) * engine.cohort_size)
+        self.taste, self.structure = engine.taste[self.own], engine.structure[self.own]
+        self.likeness = self.reach.likeness()
+
+    def tasks(self, chosen: Bools, narrow: Bools) -> Iterator[Task]:
+        reach, likeness = self.reach, self.likeness
+        wide, narrow = (chosen & ~narrow)[self.own], (chosen & narrow)[self.own]
+        sharing, earliest = np.flatnonzero(wide & (reach.tail >= 0)), np.full(len(wide), NEVER)
+        np.minimum.at(
+            earliest,
+            reach.tail[sharing],
+            reach.first[self.engine.grid.states.tail :, sharing].min(axis=0, initial=NEVER),
+        )
+        order = sharing[
+            np.lexsort([key[sharing] for key in (reach.tail, earliest[reach.tail], *likeness[2:], self.taste)])
+        ]
+        for start, end in _runs(self.taste[order]):
+            groups = order[start:end]
+            kinds = np.cumsum(np.diff(reach.tail[groups], prepend=-1) != 0) - 1
+            if (each := len(groups) / max(kinds[-1] + 1, WIDE)) < _GROUPS_A_TAIL[0]:
+                continue
+            shared = list(self._sharing_tails(groups, kinds))
+            if each >= _GROUPS_A_TAIL[1] or _total(shared) < _total(self._plain(groups, WIDE)):
+                wide[groups] = False
+                yield from shared
+        for width, wanted in ((WIDE, wide), (1, narrow)):
+            if wanted.any():
+                yield from self._plain(np.flatnonzero(wanted), width)
+
+    def _sharing_tails(self, groups: Ints, kinds: Ints) -> Iterator[Task]:
+        """Each tail takes so many kinds that the batches before it are as full as can be."""
+        starts, kind = np.searchsorted(kinds, np.arange(kinds[-1] + 2)), 0
+        while kind <= kinds[-1]:
+            first, ends = starts[kind], starts[kind + 1 : kind + 1 + WIDE]
+            count = 1 + int(np.argmax((ends - first) / (1 + _HEAD_SHARE * -((first - ends) // WIDE))))
+            own = groups[first : ends[count - 1]]
+            by_window = first + np.lexsort([self.likeness[0][own], self.likeness[3][own]])
+            for cut in range(0, len(own), _BATCHES_A_TAIL * WIDE):
+                some = by_window[cut : cut + _BATCHES_A_TAIL * WIDE]
+                yield self._sharing_a_tail(groups[some], kinds[some] - kind)
+            kind += count
+
+    def _lanes(self, groups: Ints, width: int) -> tuple[Ints, list[int]]:
+        """Positions in `groups` as [batch, lane], and how many lanes each batch fills."""
+        starts = np.concatenate([np.arange(start, end, width) for start, end in _runs(self.taste[groups])])
+        filled = np.diff(starts, append=len(groups))
+        return starts[:, None] + np.minimum(np.arange(width), filled[:, None] - 1), filled.tolist()
+
+    def _task(self, jobs: list[Job], seconds: float, tail: Batch | None = None) -> Task:
+        groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
+        structure = int(self.structure[groups[0]])
+        return Task(self.index, structure, jobs, self.own.start + groups, seconds, tail)
+
+    def _sharing_a_tail(self, groups: Ints, tail_lanes: Ints) -> Task:
+        day, begin = self.engine.day, self.engine.grid.states.tail * self.engine.day.tours
+        positions, filled = self._lanes(groups, WIDE)
+        heads = [
+            batch._replace(end=begin, lanes=np.stack([np.arange(WIDE), tail_lanes[lanes]]))
+            for batch, lanes in zip(make_batches(self.reach, day, groups[positions]), positions, strict=True)
+        ]
+        examples = np.full(WIDE, groups[0])
+        examples[tail_lanes] = groups
+        (lanes,), (everyone,) = (make_batches(self.reach, day, members[None]) for members in (examples, groups))
+        tail = everyone._replace(groups=lanes.groups, zones=lanes.zones, lanes=lanes.lanes, begin=begin)
+        jobs = [Job(batch, count, int(self.taste[groups[0]])) for batch, count in zip(heads, filled, strict=True)]
+        return self._task(jobs, self._seconds([tail, *heads]).sum(), tail)
+
+    def _plain(self, groups: Ints, width: int) -> Iterator[Task]:
+        groups = groups[np.lexsort([key[groups] for key in (*self.likeness, self.taste, self.structure)])]
+        positions, filled = self._lanes(groups, width)
+        batches = make_batches(self.reach, self.engine.day, groups[positions])
+        seconds = self._seconds(batches)
+        budget = max(
+            min(_TASK_SECONDS, seconds.sum() / 8), _TASK_SECONDS / 10, min(seconds.sum() / 256, 5 * _TASK_SECONDS)
+        )
+        jobs: list[Job] = []
+        spent = 0.0
+        for batch, count, cost in zip(batches, filled, seconds.tolist(), strict=True):
+            if jobs and (spent >= budget or self.structure[batch.groups[0]] != self.structure[jobs[0].batch.groups[0]]):
+                yield self._task(jobs, spent)
+                jobs, spent = [], 0.0
+            jobs.append(Job(batch, count, int(self.taste[batch.groups[0]])))
+            spent += cost
+        yield self._task(jobs, spent)
+
+    def _seconds(self, batches: list[Batch]) -> Floats:
+        """Nominal times of a gradient, which only ever choose between equally right ways to work."""
+        day, network = (
+            self.engine.day,
+            self.engine.network(int(self.structure[batches[0].groups[0]]), len(batches[0].groups)),
+        )
+        window, stays, running, begin, end = (
+            np.array([getattr(batch, field) for batch in batches])
+            for field in ("window", "stays", "running", "begin", "end")
+        )
+        swept = (begin[:, None] <= np.arange(len(day.target))) & (np.arange(len(day.target)) < end[:, None])
+        hours = (
+            (np.maximum(window[..., 1] - window[..., 0], 0) * swept).reshape(len(batches), -1, day.tours).sum(axis=1)
+        )
+        rows = np.array([len(table.destinations) for table in network.tables])[network.links.table_at[:, 0]]
+        link_rows = (hours[:, day.carriers[:, TOUR]] * running) @ (rows + 4 * day.zones)
+        cells = np.where(day.pinned, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
+        stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells
+        return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else 0.2)
