@@ -13,13 +13,14 @@ from logsum.cli.arguments import make_parser
 
 FOLLOWED = ["tutorial", "reports", "welfare", "exports", "api"]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models"]
+WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]
 WITH_THEIR_OWN_TESTS = ["sampling", "fitted", "importance", "search", "drop7"]
 
 
 def test_no_page_is_left_out():
     pages = {path.stem for path in (ROOT / "docs").glob("*.md") if blocks(path)}
-    assert pages == {*FOLLOWED, *FRAGMENTS, *NEED_DATA, *WITH_THEIR_OWN_TESTS}
+    assert pages == {*FOLLOWED, *FRAGMENTS, *WITHOUT_CODE, *NEED_DATA, *WITH_THEIR_OWN_TESTS}
 
 
 @pytest.mark.parametrize("page", FOLLOWED)
