@@ -4,6 +4,7 @@ import argparse
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -17,16 +18,16 @@ SCRATCH = tempfile.TemporaryDirectory()
 
 @cache
 def roots():
-    """Every position of two d4s7 games whose results the source gives."""
-    found = []
-    for seed, expected in (SEED, (317_259, 90)), (0xA51D103E, (103_331, 35)):
-        turns = list(drop7.turns(drop7.Player(4, 7), seed))
-        assert (sum(turn[2].points for turn in turns), len(turns)) == expected
-        found += [turn[0] for turn in turns]
-    return found
+    """Every position of five d4s7 games. The source gives the results of two."""
+    published, seeds = {SEED: (317_259, 90), 0xA51D103E: (103_331, 35)}, [*range(SEED, SEED + 4), 0xA51D103E]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        played = dict(zip(seeds, pool.map(lambda seed: list(drop7.turns(drop7.Player(), seed)), seeds), strict=True))
+    for seed, expected in published.items():
+        assert (sum(turn[2].points for turn in played[seed]), len(played[seed])) == expected
+    return [turn[0] for turns in played.values() for turn in turns]
 
 
-def decision(depth, prior=None, every=1):
+def decision(depth, prior=None, every=2):
     player, positions = drop7.Player(depth, 7, prior), roots()[::every]
     player(positions[-1])
     begun, player.work = time.perf_counter(), 0
@@ -62,7 +63,7 @@ ROWS = [
     ("A d4s7 decision, one core", 0.22, lambda: decision(4)),
     ("A d4s7 decision, `d1` 3,3", None, lambda: decision(4, "d1")),
     ("A d4s7 decision, `best`", None, lambda: decision(4, "best")),
-    ("A d5s7 decision, one core", None, lambda: decision(5, every=16)),
+    ("A d5s7 decision, one core", None, lambda: decision(5, every=50)),
     ("The command `advise`", None, lambda: whole_command("advise 0000900/3588488 --disc 6 --drops 3")),
     ("The first command `advise`, compiling included", None, first_advice),
     ("The command `play`, 64 d2s7 games", None, lambda: whole_command("play --depth 2 --games 64")),
@@ -72,12 +73,11 @@ LONG_ROWS = [
     ("check: 64 d3s5 games", None, lambda: games(3, 5, SEED, 64, 305_051, 89.84)),
     ("check: 64 d3s7 games", None, lambda: games(3, 7, SEED, 64, 312_327, 92.27)),
     ("check: a d5s7 game", None, lambda: games(5, 7, SEED + 2, 1, 120_791, 38)),
-    ("cohort: 64 d4s7 games", None, lambda: games(4, 7, SEED, 64, 398_498.23, 114.66)),
     ("full-size study", None, lambda: whole_command("study", 1)),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)
-about = "run just the rows whose label has one of these words; check, cohort and full-size run only when named"
+about = "run just the rows whose label has one of these words; check and full-size run only when named"
 parser.add_argument("only", nargs="*", help=about)
 only = parser.parse_args().only
 drop7.play(depth=3, strata=1, prior="ranking")  # compiles

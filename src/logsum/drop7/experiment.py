@@ -125,7 +125,8 @@ class Experiment:
     def whole_games(self, recipe: Recipe) -> pd.DataFrame:
         """Scores on common seeds, each less that of the full search. Depth 5 plays half as many."""
         rows, full = [], np.empty(0)
-        for depth, each in (4, None), (4, Recipe("d1", (3, 3))), (4, recipe), (5, Recipe("d1", (2, 2, 2))):
+        players = [(4, None), (4, Recipe("d1", (3, 3))), (4, recipe), (5, Recipe("d1", (2, 2, 2)))]
+        for depth, each in dict.fromkeys(players):
             describe(name := f"depth {depth}, {each or FULL_WIDTH}")
             seeds = range(
                 design.WHOLE_SEED, design.WHOLE_SEED + (self.size.whole if depth == 4 else -(-self.size.whole // 2))
