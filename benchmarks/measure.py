@@ -15,7 +15,7 @@ print(statistics.median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=
 LAUNCHER = """
 import resource, subprocess, sys, time
 begun = time.perf_counter()
-assert subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode == int(sys.argv[1])
+assert subprocess.run(sys.argv[2:], capture_output=True).returncode == int(sys.argv[1])
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(time.perf_counter() - begun, peak / 1e9)
 """

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Unpack
 
 from logsum.api.loading import ModelInput, ParamsInput
 from logsum.api.running import Folder, Options, Run, check_seed, running
+from logsum.core.checks import whole_number
 from logsum.core.clock import format_clock
 from logsum.core.errors import InputError
 from logsum.dayplan.inputs.spec import Spec
@@ -75,8 +76,7 @@ def export_matsim(
     `crs` names the coordinate system of the zones' columns x and y.
     """
     check_seed(seed)
-    if not isinstance(repeats, Integral) or repeats < 1:
-        raise InputError(f"repeats must be a whole number of 1 or more, not {repeats}.")
+    repeats = whole_number("repeats", repeats)
     if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf and repeats == 1):
         raise InputError("scale must be a number above 0, and takes the place of repeats.")
     with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options) as run:
@@ -88,7 +88,7 @@ def export_matsim(
         people = Residents(spec, options)
         run.stop_if_infeasible(people)
         zones, kept = zone_places(people.world), (~people.causes.infeasible).nonzero()[0]
-        agents, trips = draw_agents(people.model, kept, spec.parameters.theta, int(repeats), scale, seed)
+        agents, trips = draw_agents(people.model, kept, spec.parameters.theta, repeats, scale, seed)
         result = Agents(
             agents=agents, trips=trips, zones=zones, crs=crs, persons=people.causes.kept, **run.facts(people)
         )

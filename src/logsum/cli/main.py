@@ -32,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"logsum {command}: out of memory. Try fewer --threads, or a longer step.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted." + " Run the same command to resume." * (command in ("estimate", "study")), file=sys.stderr)
+        resumes = arguments.get("action", command) in ("estimate", "study")
+        print("Interrupted." + " Run the same command to resume." * resumes, file=sys.stderr)
         return 130
     print(report)
     return 0

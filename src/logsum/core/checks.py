@@ -1,5 +1,6 @@
 """Checks on the arrays and numbers that users pass to the libraries."""
 
+import math
 from numbers import Integral
 from typing import Any
 
@@ -38,7 +39,8 @@ def probabilities(name: str, given: Any) -> Floats:
     return array
 
 
-def whole_number(name: str, given: Any, least: int = 1) -> int:
-    if not isinstance(given, Integral) or int(given) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {given!r}.")
+def whole_number(name: str, given: Any, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(given, bool) or not isinstance(given, Integral) or not least <= int(given) <= most:
+        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {limits}, not {given!r}.")
     return int(given)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from logsum.core.checks import whole_number
 from logsum.drop7.priors import Recipe
 from logsum.drop7.seeded import MOST_MOVES
-from logsum.search.game import whole
 
 PANEL_SEED, WHOLE_SEED = 0xA5200000, 0xA5277000
 
@@ -23,7 +23,7 @@ class Size:
 
     def __post_init__(self) -> None:
         for name, count in vars(self).items():
-            whole(name, count, 2 if name == "training" else 1)
+            whole_number(name, count, 2 if name == "training" else 1)
 
 
 FULL, QUICK = Size(), Size(4, 2, 2, 4, 16, 4, 4, 16)

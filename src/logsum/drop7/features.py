@@ -8,6 +8,7 @@ import numpy as np
 from numba import types
 
 from logsum.core.arrays import Array, Floats
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.drop7.game import DISC_TAG, node_seed, unpack
 from logsum.drop7.leaf import RUN_LENGTH, TERMS, WEIGHTS, board_terms, disc_term
@@ -17,7 +18,7 @@ from logsum.drop7.rules import COLUMN, TOP, Board, canonical, drop, landings, oc
 from logsum.run.compile import inline, routine
 from logsum.search import Prior, roll
 from logsum.search.expectimax import MOST_DEPTH, MOST_STRATA
-from logsum.search.game import FLOAT, FLOATS, INT, INTS, STATES, whole
+from logsum.search.game import FLOAT, FLOATS, INT, INTS, STATES
 from logsum.search.native import native
 
 SIX = {
@@ -157,7 +158,9 @@ def leaf_value(position: Position) -> float:
 def q_features(position: Position, depth: int = 4, strata: int = 7) -> Floats:
     """For each column a row of 32, in the order of FEATURES."""
     state, mirrored = position.canonical()
-    table = feature_table(state[None], whole("depth", depth, 1, MOST_DEPTH), whole("strata", strata, 1, MOST_STRATA))
+    table = feature_table(
+        state[None], whole_number("depth", depth, 1, MOST_DEPTH), whole_number("strata", strata, 1, MOST_STRATA)
+    )
     return table[0, ::-1] if mirrored else table[0]
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.drop7.game import GAME
 from logsum.drop7.position import Position
@@ -19,7 +20,6 @@ from logsum.run.progress import log, showing_progress
 from logsum.run.threads import using_threads
 from logsum.search import Decision, Search
 from logsum.search.expectimax import MOST_STRATA
-from logsum.search.game import whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +84,7 @@ def play(
     import pandas as pd
 
     first, pruning = read_seed(seed, games), named_pruning(depth, prior, widths, gaps)
-    whole("strata", strata, 1, MOST_STRATA)
+    whole_number("strata", strata, 1, MOST_STRATA)
     if out is not None:
         prepare_folder(Path(out), (), ())
 

@@ -10,11 +10,12 @@ import numpy as np
 from numba import types
 
 from logsum.core.arrays import Array
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.drop7.game import unpack
 from logsum.drop7.rules import DROPS_PER_RISE, MOST_REVEALS, code_at, drop
 from logsum.run.compile import routine
-from logsum.search.game import INT, INTS, whole
+from logsum.search.game import INT, INTS
 from logsum.search.native import native
 
 START = "8888888"
@@ -52,8 +53,8 @@ class Position:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "board", _read_board(self.board))
-        object.__setattr__(self, "disc", whole("the disc", self.disc, 1, 7))
-        object.__setattr__(self, "drops", whole("the drops until the rise", self.drops, 1, DROPS_PER_RISE))
+        object.__setattr__(self, "disc", whole_number("the disc", self.disc, 1, 7))
+        object.__setattr__(self, "drops", whole_number("the drops until the rise", self.drops, 1, DROPS_PER_RISE))
 
     @property
     def legal(self) -> list[int]:
@@ -70,7 +71,7 @@ class Position:
 
     def drop(self, column: int, reveals: Sequence[int] | Array = ()) -> "Outcome":
         """Play a column. Covers that open take the numbers in `reveals`, in turn."""
-        given = [whole("a revealed number", number, 1, 7) for number in reveals[:MOST_REVEALS]]
+        given = [whole_number("a revealed number", number, 1, 7) for number in reveals[:MOST_REVEALS]]
         outcome = self.resolve(column, np.array(given + [7] * (MOST_REVEALS - len(given)), np.int64))
         if outcome.opened > len(given):
             raise InputError(f"this move opens more covers than the {len(given)} that reveals has numbers for.")
@@ -78,7 +79,7 @@ class Position:
 
     def resolve(self, column: int, reveals: Array) -> "Outcome":
         """`drop`, for a caller that holds as many reveals as any move can need."""
-        if self.board[whole("the column", column, 0, 6)] != "0":
+        if self.board[whole_number("the column", column, 0, 6)] != "0":
             raise InputError(f"column {column} is full.")
         if reveals.shape != (MOST_REVEALS,) or reveals.dtype != np.int64 or not reveals.flags.c_contiguous:
             raise InputError(f"resolve takes an int64 array of {MOST_REVEALS} reveals; drop takes any list.")

@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, suggestion
 from logsum.drop7.features import SIX, linear_prior, six_score
 from logsum.search import Prior, Pruning
 from logsum.search.expectimax import MOST_DEPTH
-from logsum.search.game import whole
 
 PriorInput: TypeAlias = str | Prior | Pruning | None
 
@@ -66,7 +66,7 @@ def named_pruning(
     depth: int, prior: PriorInput, widths: Sequence[int] | None, gaps: Sequence[float] | None
 ) -> Pruning | None:
     """Widths or gaps alone mean d1, and a prior alone means widths of 3. One number serves for every ply."""
-    plies = max(whole("depth", depth, 1, MOST_DEPTH) - 2, 0)
+    plies = max(whole_number("depth", depth, 1, MOST_DEPTH) - 2, 0)
     if prior is None and widths is None and gaps is None:
         return None
     if prior == "best" or isinstance(prior, Pruning):

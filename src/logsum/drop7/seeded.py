@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from logsum.core.arrays import Array
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.drop7.position import START, Outcome, Position
 from logsum.drop7.rules import DROPS_PER_RISE, MOST_REVEALS, REVEAL_TAG
 from logsum.run.compile import inline, routine
 from logsum.search.chance import GOLDEN, LOW_32, STRIDE, mix
-from logsum.search.game import INT, INTS, whole
+from logsum.search.game import INT, INTS
 from logsum.search.native import native
 
 MOST_MOVES = 2000
@@ -64,13 +65,13 @@ def read_seed(seed: int | str, games: int = 1) -> int:
             seed = int(seed, 16 if seed.lower().startswith("0x") else 10)
         except ValueError:
             raise InputError(f'the seed must be a whole number, such as 12 or 0xa51d1000, not "{seed}".') from None
-    return whole("the seed", seed, 0, 2**32 - whole("games", games, 1, 2**32))
+    return whole_number("the seed", seed, 0, 2**32 - whole_number("games", games, 1, 2**32))
 
 
 def turns(policy: Policy, seed: int | str, most_moves: int = MOST_MOVES) -> Iterator[tuple[Position, int, Outcome]]:
     """Each position of a game, the column played there, and what came of it."""
     seed, board, drops, reveals = read_seed(seed), START, DROPS_PER_RISE, np.empty(MOST_REVEALS, np.int64)
-    for move in range(whole("most_moves", most_moves)):
+    for move in range(whole_number("most_moves", most_moves)):
         position = Position(board, _compiled_deal()(seed, move, reveals), drops)
         column = policy(position)
         outcome = position.resolve(column, reveals)

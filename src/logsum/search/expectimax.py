@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from logsum.core.arrays import Array, Floats
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.run.threads import memory_size, thread_count
 from logsum.search import kernels
-from logsum.search.game import Game, Prior, whole
+from logsum.search.game import Game, Prior
 from logsum.search.native import Native, native
 
 MOST_DEPTH, MOST_STRATA = 2**kernels.DEPTH_BITS - 1, 10_000
@@ -46,7 +47,7 @@ class Pruning:
             raise InputError(f"each prior must be a Prior, not {self.prior!r}.")
         if not all(isinstance(gap, Real) and float(gap) >= 0 for gap in gaps):
             raise InputError(f"gaps must be 0 or more, not {gaps!r}.")
-        return list(zip(priors, [whole("a width", width) for width in self.widths], gaps, strict=True))
+        return list(zip(priors, [whole_number("a width", width) for width in self.widths], gaps, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +81,13 @@ class Search:
         deepening: bool = False,
     ) -> None:
         self.game, self.pruning, self.deepening = game, pruning, deepening
-        self.depth, self.strata = whole("depth", depth, 1, MOST_DEPTH), whole("strata", strata, 1, MOST_STRATA)
+        self.depth, self.strata = (
+            whole_number("depth", depth, 1, MOST_DEPTH),
+            whole_number("strata", strata, 1, MOST_STRATA),
+        )
         if 2 * game.action_count * strata >> kernels.WORK_BITS:
             raise InputError(f"{game.action_count:,} actions with {strata:,} strata are too many.")
-        slots = np.zeros(0 if cache_slots is None else whole("cache_slots", cache_slots, 1, 2**30), np.int32)
+        slots = np.zeros(0 if cache_slots is None else whole_number("cache_slots", cache_slots, 1, 2**30), np.int32)
         self._cuts, self._lock = self._plan(pruning), threading.Lock()
         self._control = control = np.zeros(1, kernels.CONTROL)[0]
         for name, function in game.compiled.items():
@@ -109,7 +113,7 @@ class Search:
 
     def preview(self, state: Sequence[int] | Array, plies: int) -> Decision:
         """How a prior of `plies` sees a state: a shallower search, whose first ply has this search's draws."""
-        return self._searches(state, [self._cuts], whole("plies", plies, 1, self.depth))[0]
+        return self._searches(state, [self._cuts], whole_number("plies", plies, 1, self.depth))[0]
 
     def _searches(self, state: Sequence[int] | Array, plans: list[Any], plies: int | None = None) -> list[Decision]:
         words = np.asarray(state)

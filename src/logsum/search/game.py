@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numba import types
 
 from logsum.core.arrays import Floats
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.search.native import Native, native
 
@@ -27,13 +28,6 @@ SIGNATURES = {
 SCORE = types.Tuple((FLOAT, INT))(INTS, INT, INT, INT, FLOATS)
 
 
-def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
-    return int(value)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Game:
     """A game of one player against chance, as functions that Numba can compile. A state is `state_size` integers.
@@ -43,7 +37,7 @@ class Game:
     move(state, action, seed, after, points, over): in place of `step`, fill in every stratum at once.
     leaf(state) -> value: what a state is worth where the search stops.
     leaves(states, over, values, memory): in place of `leaf`, value all strata that are not over. `memory` is
-        `memory_size` integers, zero at first, that the game may use to remember values.
+    `memory_size` integers, zero at first, that the game may use to remember values.
     seed(state, depth) -> seed: the source of a node's draws. By default a hash of both.
     """
 
@@ -59,9 +53,9 @@ class Game:
     memory_size: int = 0
 
     def __post_init__(self) -> None:
-        whole("state_size", self.state_size)
-        whole("action_count", self.action_count)
-        whole("memory_size", self.memory_size, 0)
+        whole_number("state_size", self.state_size)
+        whole_number("action_count", self.action_count)
+        whole_number("memory_size", self.memory_size, 0)
         if not isinstance(self.end_value, Real) or not math.isfinite(self.end_value):
             raise InputError(f"end_value must be a finite number, not {self.end_value!r}.")
         if self.actions is None:
@@ -88,7 +82,7 @@ class Prior:
     plies: int = 0
 
     def __post_init__(self) -> None:
-        if whole("plies", self.plies, 0) and self.score is not None:
+        if whole_number("plies", self.plies, 0) and self.score is not None:
             raise InputError("a prior has either a score or plies, and not both.")
         weights = np.asarray(self.weights)
         if weights.ndim != 1 or weights.dtype.kind not in "iuf" or not np.isfinite(weights).all():

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logsum.core.arrays import Array, Floats
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
-from logsum.search.game import whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,7 +82,7 @@ def ranked(values: Any, scores: Any, order: Sequence[int] | None = None) -> Arra
 def recalled(values: Any, ranking: Array, k: int) -> Array:
     """Whether one of each root's first k actions is a best one."""
     values = checked_values(values)
-    leading = np.take_along_axis(values, ranking[:, : whole("k", k)], axis=1)
+    leading = np.take_along_axis(values, ranking[:, : whole_number("k", k)], axis=1)
     return np.nanmax(leading, axis=1) == np.nanmax(values, axis=1)
 
 

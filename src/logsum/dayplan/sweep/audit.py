@@ -12,7 +12,7 @@ from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
 from logsum.dayplan.kernels.arguments import SLOTS_PER_ACTIVITY
 from logsum.dayplan.sweep.blocks import Block, Tables
 from logsum.dayplan.sweep.engine import Engine
-from logsum.dayplan.sweep.schedule import Task
+from logsum.dayplan.sweep.schedule import Task, running_in
 from logsum.dayplan.sweep.solver import Solved, Solver, Workspaces
 from logsum.run.threads import in_order, thread_count
 
@@ -27,7 +27,9 @@ def audit(engine: Engine, workspaces: Workspaces, tasks: list[Task]) -> None:
         for taste, own in groupby(task.jobs, lambda job: job.taste):
             jobs = list(own)
             groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
-            if suspects[task.cohort][groups].any() or any(network.undefined(engine.taste_examples[taste])):
+            if suspects[task.cohort][groups].any() or any(
+                network.undefined(engine.taste_examples[taste], running_in(jobs))
+            ):
                 parts.append(task._replace(jobs=jobs, groups=task.cohort * engine.cohort_size + groups))
         return parts
 
@@ -76,7 +78,9 @@ def _faults(engine: Engine, solved: Solved) -> dict[str, str]:
             met = block.undefined & (solved.tables.flow_through(block, solved.flows) > 0)
             if met.any():
                 faults |= _message(block.part.where, _stay_places(engine, block, np.argwhere(met)[0]), block.part.nodes)
-    for table, span, undefined in zip(network.tables, network.spans, network.undefined(person), strict=True):
+    for table, span, undefined in zip(
+        network.tables, network.spans, network.undefined(person, running_in(solved.task.jobs)), strict=True
+    ):
         flows: Floats = solved.flows.links[span]
         for key, cells in undefined:
             if (met := cells & (flows > 0)).any():

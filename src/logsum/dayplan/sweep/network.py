@@ -138,11 +138,12 @@ class Network:
             longest=int(longest.max(initial=0)),
         )
 
-    def undefined(self, person: int) -> list[list[Undefined]]:
-        """[table]"""
+    def undefined(self, person: int, running: Bools) -> list[list[Undefined]]:
+        """[table] The person's own terms are looked at only for the carriers that are `running`."""
         found = [list(table.undefined) for table in self.tables]
-        for table, own in zip(self.tables, found, strict=True):
-            table.personal_terms(person, own)
+        for table, own, carrier in zip(self.tables, found, self.carrier_of, strict=True):
+            if table.personal and running[carrier]:
+                table.personal_terms(person, own)
         return found
 
     def add_expected(self, flows: Floats, features: Floats) -> None:

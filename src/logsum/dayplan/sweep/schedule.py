@@ -7,6 +7,7 @@ task sweeps those *tail* layers once, with one lane for each kind of tail, and i
 """
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -29,6 +30,11 @@ class Job(NamedTuple):
     batch: Batch
     filled: int  # lanes; the rest repeat the last
     taste: int
+
+
+def running_in(jobs: list[Job]) -> Bools:
+    """[carrier]"""
+    return reduce(np.logical_or, (job.batch.running for job in jobs))
 
 
 class Task(NamedTuple):

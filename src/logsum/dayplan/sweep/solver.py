@@ -34,7 +34,7 @@ from logsum.dayplan.sweep.blocks import Tables
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.plans import Plans
-from logsum.dayplan.sweep.schedule import Task
+from logsum.dayplan.sweep.schedule import Task, running_in
 from logsum.dayplan.sweep.weights import Factors, LinkWeights, SharedLinks, require_finite
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order, kept, thread_count
@@ -139,7 +139,7 @@ class Solver:
         trips: list[Ints] = []
         for taste, own in groupby(task.jobs, lambda job: job.taste):
             jobs = list(own)
-            links.set_taste(self.engine.taste_examples[taste], np.any([job.batch.running for job in jobs], axis=0))
+            links.set_taste(self.engine.taste_examples[taste], running_in(jobs))
             faint = links.faint or self.shared.least < -LARGEST_UTILITY
             if task.tail:
                 lowest, highest = sweep_backward(*head, weights, gather, task.tail, 0.0)
