@@ -86,7 +86,8 @@ def measure(folder, changes, size):
     seconds = [
         call(lambda m=m: list(model.sweep(model.expected_features, theta, tasks, m)), 3)[0] for m in (None, masses)
     ]
-    return useful_edges(model, tasks), *seconds, model.engine.network(0, tasks[0].width)
+    edges, unshared = (useful_edges(model, own) for own in (tasks, [task.unshared() for task in tasks]))
+    return edges, *seconds, model.engine.network(0, tasks[0].width), unshared / edges
 
 
 if __name__ == "__main__":
@@ -96,12 +97,13 @@ if __name__ == "__main__":
         print(f"Y = {Y:.3f} s\n\n| Model | Edges | Backward, G a second | Of BLAS | A gradient's time an edge |")
         with using_threads(None):
             for name, variant in VARIANTS.items():
-                edges, backward, gradient, network = measure(folder, *variant)
+                edges, backward, gradient, network, saving = measure(folder, *variant)
                 if name == "`city`":
-                    plain, rate, listed = gradient / edges, edges / backward, edge_list_rate(network)
+                    plain, rate, listed, unshared = gradient / edges, edges / backward, edge_list_rate(network), saving
                 share, slower = edges / backward / (1e11 / Y), gradient / edges / plain
                 print(
                     f"| {name} | {edges:.2g} | {edges / backward / 1e9:.1f} | {share:.0%} | {slower:.1f} |",
                     flush=True,
                 )
-        print(f"\nA NumPy edge list does {listed / 1e9:.2f} G a second; the sweep {rate / listed:.0f} times that.")
+        print(f"\nA NumPy edge list does {listed / 1e9:.2f} G a second. The sweep does {rate / listed:.0f} times that,")
+        print(f"or {rate * unshared / listed:.0f} times, counting the edges that a list has and shared tails save.")

@@ -14,7 +14,7 @@ from logsum.io.output import write_files
 from logsum.report.tables import fixed, headed, render
 
 _NOTEBOOK_ROWS = 100
-_GRADIENTS_A_FIT = 10, 40  # warm-ups and standard errors included
+_GRADIENTS_A_FIT = 5, 40  # warm-ups and standard errors included
 _BASE_MEMORY = 0.25e9
 
 
