@@ -14,7 +14,7 @@ from logsum.estimation.newton import Point, Search
 from logsum.run.progress import describe
 
 _MOST_STEPS = 200
-_CLOSE = 1e-3  # in the signed root of twice the fall, which counts standard errors
+_CLOSE = 0.03  # in the signed root of twice the fall, which counts standard errors
 _MOST_TRIES = 12
 
 
@@ -31,10 +31,8 @@ def refit(likelihood: Likelihood, parameters: Parameters) -> Floats:
         raise NoEstimateError("not converged", parameters.names, f"It still rises after {_MOST_STEPS} steps.")
     found, names = likelihood.evaluate(theta, hessian=True), np.array(parameters.names)
     assert found.hessian is not None
-    rough, (lower, upper) = (
-        Information(found.log_likelihood, found.hessian, found.hessian, found.hessian),
-        parameters.bounds,
-    )
+    rough = Information(found.log_likelihood, found.hessian, found.hessian, found.hessian)
+    lower, upper = parameters.bounds
     verdict = diagnose(likelihood, theta, rough, (lower < theta) & (theta < upper))
     if verdict.flat.any():
         raise NoEstimateError("not identified", names[verdict.flat].tolist(), "")
@@ -106,7 +104,7 @@ class Profile:
             if inside == bound:
                 break
             onward = away + (abs(root) - fallen) * fallen / -(side * slope) if side * slope < 0 else np.inf
-            if abs(fallen - abs(root)) < 30 * _CLOSE and inside <= onward <= outside:  # Newton's error is its square
+            if abs(fallen - abs(root)) < _CLOSE and inside <= onward <= outside:  # Newton's error is its square
                 return float(best + side * min(onward, bound))
             away = min(onward, 3 * away) if inside < onward < outside else min((inside + outside) / 2, 3 * away)
         return float(best + side * bound) if inside == bound else np.nan

@@ -32,7 +32,7 @@ class Gym:
         try:
             import gymnasium
         except ImportError:
-            raise InputError('Gym needs Gymnasium: pip install "logsum[gymnasium]"') from None
+            raise InputError('Gym needs Gymnasium: pip install ".[gymnasium]"') from None
         if (task := str(name).partition("-v")[0]) not in _TASKS:
             raise InputError(f'"{name}" is not a classic-control task.{suggestion(task, _TASKS)}')
         self._make = lambda: gymnasium.make(name, **options)

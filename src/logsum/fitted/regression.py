@@ -108,7 +108,7 @@ def _scikit_learn() -> Any:
         import sklearn.neural_network
         import sklearn.pipeline
     except ImportError:
-        raise InputError('Neural and regressors need scikit-learn: pip install "logsum[fitted]"') from None
+        raise InputError('Neural and regressors need scikit-learn: pip install ".[fitted]"') from None
     return sklearn
 
 

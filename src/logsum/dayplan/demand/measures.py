@@ -196,10 +196,7 @@ class Measurer:
         drawn = self.of_days(
             days_of_plans(self.world, model.simulate(theta, many, self.world.person_ids[many], seed, repeat))
         )
-        counts = {
-            name: values if not (m := self.describe().get(name)) or not m.exact else 0 * values
-            for name, values in drawn.items()
-        }
+        counts = {name: values.copy() for name, values in drawn.items()}  # what is exact is replaced below
         present = np.zeros((self.cells, len(spec.activities) + 2, spec.day.steps))
         hour = (spec.day.time_at(np.arange(spec.day.steps)) // 60 - self.hours[0]).astype(int)
         by_length = _ByLength(self.lengths)
