@@ -17,6 +17,7 @@ import os, resource, signal, sys
 import logsum.api.study, logsum.estimation.fit
 from logsum.cli.main import run
 logsum.api.study._SAVE_EVERY = logsum.estimation.fit._SAVE_EVERY = 0
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 fault, left = sys.argv.pop(1), int(sys.argv.pop(1))
 def strike():
     if fault != "full":
