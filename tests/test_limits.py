@@ -95,7 +95,7 @@ def test_the_deepest_formula_works(smallnet):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"zones.csv"', f'"{"z" * 300}"', "too long"),
+        ('"zones.csv"', f'"{"z" * 300}"', "too long|no such file"),  # Python 3.14 takes it as absent
         ('"zones.csv"', '"\\u0000"', "no such file"),
         ("0.3 * skim.km", "0.3 * skim.km) - (1e308", "beyond the range"),
     ],
