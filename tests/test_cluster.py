@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 
 import logsum
 from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.solver import Solver
 from logsum.run import cluster as clusters
 
 QUIET = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1, "silence_logs": 50}
@@ -45,7 +46,7 @@ def test_sampled_fits_and_studies_equal_the_local_ones(client, smallnet, example
 def test_the_workers_do_the_work_and_get_the_model_once(client, grid, monkeypatch):
     sent, reduce = [], DayPlanModel.__reduce__
     monkeypatch.setattr(DayPlanModel, "__reduce__", lambda self: sent.append(1) or reduce(self))
-    monkeypatch.setattr(DayPlanModel, "sweep", None)
+    monkeypatch.setattr(Solver, "solve", None)
     assert logsum.validate(grid, holdout=0, by="worker", scheduler=client).persons == 3000
     assert len(sent) == 1
 

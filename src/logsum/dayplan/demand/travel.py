@@ -55,7 +55,7 @@ def expect(
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
-    swept = model.spread(finish, theta, tasks, np.bincount(groups, masses, model.group_count), every_flow=True)
+    swept = model.sweep(finish, theta, tasks, np.bincount(groups, masses, model.group_count), every_flow=True)
     for task, (own, *parts) in zip(tasks, swept, strict=True):
         logsums[task.groups] = own
         sums = [np.add(total, part, out=total) for total, part in zip(sums, parts, strict=True)] if sums else parts

@@ -66,7 +66,7 @@ class DayPlanSampler:
 
         tasks = model.tasks_for(self.plans.persons[persons])
         if temperature == 1:
-            swept = model.spread(at_one, theta, tasks, draws=Draws(sizes * count, keys, seed))
+            swept = model.sweep(at_one, theta, tasks, draws=Draws(sizes * count, keys, seed))
             for task, (logsums, features) in zip(tasks, swept, strict=True):  # a plan's probability is the model's own
                 rows, logsums = rows_of(task.groups), np.repeat(logsums, sizes[task.groups])
                 drawn.features[rows] = features = features.reshape(len(rows), count, -1)

@@ -56,7 +56,7 @@ class Sample:
             return solved.logsums, model.expected_features(solved), drawn
 
         slope, moments = self.observed.copy(), Moments()
-        swept = model.spread(
+        swept = model.sweep(
             finish, theta, self.tasks, masses if gradient else None, drawing.request if drawing else None
         )
         for task, (own, expected, drawn) in zip(self.tasks, swept, strict=True):

@@ -57,25 +57,17 @@ class DayPlanModel:
         draws: Draws | None = None,
         every_flow: bool = False,
     ) -> Iterator[Result]:
-        return Solver(self.engine, self.workspaces, coefficients(theta), masses, draws, every_flow).map(finish, tasks)
+        """On the cluster if there is one, so `finish` must do nothing but return its result."""
 
-    def spread(
-        self,
-        finish: Callable[[Solved], Result],
-        theta: Floats,
-        tasks: list[Task],
-        masses: Floats | None = None,
-        draws: Draws | None = None,
-        every_flow: bool = False,
-    ) -> Iterator[Result]:
-        """`sweep`, on the cluster if there is one. So `finish` must do nothing but return its result."""
-        if (cluster := current_cluster()) is None:
-            return self.sweep(finish, theta, tasks, masses, draws, every_flow)
+        def solver() -> Solver:
+            return Solver(self.engine, self.workspaces, coefficients(theta), masses, draws, every_flow)
 
         def prepare() -> Callable[[Task], Result]:
-            solver = Solver(self.engine, self.workspaces, coefficients(theta), masses, draws, every_flow)
-            return lambda task: finish(solver.solve(task))
+            solve = solver().solve
+            return lambda task: finish(solve(task))
 
+        if (cluster := current_cluster()) is None:
+            return solver().map(finish, tasks)
         cluster.settle(self)
         return tracked(cluster.map(prepare, tasks), len(tasks))
 
@@ -158,5 +150,5 @@ class DayPlanModel:
             return trips
 
         draws = Draws(members.counts, lambda groups: keys[members.of(groups)], seed)
-        trips = np.concatenate(list(self.spread(finish, theta, self.tasks_for(persons), draws=draws)))
+        trips = np.concatenate(list(self.sweep(finish, theta, self.tasks_for(persons), draws=draws)))
         return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))
