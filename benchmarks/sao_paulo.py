@@ -31,7 +31,7 @@ def make(survey, folder, size=None, seed=1):
             "x": xy[:, 0].round(2),
             "y": xy[:, 1].round(2),
             "jobs": total("ZONA_TRAB1"),
-            "residents": total("ZONA_DOM"),
+            "population": total("ZONA_DOM"),
         }
     ).to_csv(folder / "zones.csv", index=False)
     km = np.hypot(*(xy[:, None] - xy).transpose(2, 0, 1))

@@ -12,7 +12,7 @@ from measure import call, yardstick
 
 import logsum
 from logsum.api.loading import read_document, read_model
-from logsum.dayplan.residents import Residents
+from logsum.dayplan.population import DayPlanPopulation
 from logsum.run.threads import using_threads
 
 VARIANTS = {  # what each changes in the model file, and the persons it is timed on
@@ -55,11 +55,11 @@ def useful_edges(model, tasks):
         batches += [(task.tail, len(set(task.tail.groups)))] if task.tail else []
         for batch, lanes in batches:
             for layer in range(batch.begin, batch.end):
-                for carrier in np.flatnonzero(batch.running & (day.carriers[:, 0] == layer % day.tours)):
+                for trip_type in np.flatnonzero(batch.running & (day.trip_types[:, 0] == layer % day.tours)):
                     for k in range(*batch.window[layer]):
-                        index = network.links.table_at[carrier, k]
+                        index = network.links.table_at[trip_type, k]
                         tiles = real[index][min(batch.window[layer, 1] - k, len(real[index]) - 1)]
-                        if k < batch.roaming[layer]:
+                        if k < batch.flexible[layer]:
                             tiles = tiles[batch.origins[0][network.tables[index].origins].any(axis=1)]
                         total += lanes * tiles.sum()
     return total
@@ -81,7 +81,7 @@ def measure(folder, changes, size):
     persons = pd.read_csv(f"{folder}/persons.csv")[:size]
     persons["own"] = np.random.default_rng(0).lognormal(0, 0.2, len(persons))
     spec = read_model(read_document(changes, folder)[0], None).spec
-    model, theta = Residents(spec, {"persons": persons}).model, spec.parameters.theta
+    model, theta = DayPlanPopulation(spec, {"persons": persons}).model, spec.parameters.theta
     tasks, masses = model.tasks_for(np.arange(len(persons))), np.ones(model.group_count)
     seconds = [
         call(lambda m=m: list(model.sweep(model.expected_features, theta, tasks, m)), 3)[0] for m in (None, masses)

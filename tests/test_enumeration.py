@@ -83,7 +83,7 @@ def test_gradient_equals_finite_differences_on_longer_days(seed):
         assert gradient[name] == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-4)
 
 
-@pytest.mark.parametrize("setting", ["one lane", "cohorts", "shared tails"])
+@pytest.mark.parametrize("setting", ["one lane", "chunks", "shared tails"])
 @pytest.mark.parametrize("seed", range(300, 310))
 def test_every_way_of_batching_gives_the_same(seed, setting, monkeypatch):
     case = random_case(seed, steps=14, persons=150)
@@ -94,7 +94,7 @@ def test_every_way_of_batching_gives_the_same(seed, setting, monkeypatch):
     monkeypatch.setattr(
         *{
             "one lane": (schedule, "_WIDE_WORKSPACE_BYTES", 0),
-            "cohorts": (engine, "_COHORT_BYTES", 3000),
+            "chunks": (engine, "_CHUNK_BYTES", 3000),
             "shared tails": (schedule, "_GROUPS_A_TAIL", (0, 0)),
         }[setting]
     )

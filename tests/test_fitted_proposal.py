@@ -140,7 +140,7 @@ def test_it_finds_the_maximum_with_no_exact_solve(smallnet, monkeypatch, method)
     assert results[0]["sampling"]["floor"] == 0.05 and 0 < results[0]["sampling"]["dead_ends"] < 0.05
 
 
-def test_personal_tastes_are_guided_by_stand_ins_and_still_weighed_exactly():
+def test_personal_user_classes_are_guided_by_stand_ins_and_still_weighed_exactly():
     model, tables = shopping(utility="b_time * time / person.income")
     tables["persons"] = tables["persons"][::10]
     tables["trips"] = logsum.simulate(model, **tables).table

@@ -12,7 +12,7 @@ LAYERS = {  # from the bottom; packages on one line do not import each other
         "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "policy",
         "experiments report examples", "api drop7", "cli",
     ],
-    "logsum.dayplan": ["inputs", "kernels", "sweep", "diaries", "scoring demand", "proposal", "observed", "residents"],
+    "logsum.dayplan": ["inputs", "kernels", "sweep", "diaries", "scoring demand", "proposal", "observed", "population"],
 }  # fmt: skip
 
 

@@ -107,7 +107,7 @@ def test_the_interval_agrees_with_a_parametric_bootstrap(city, scenario):
     from scipy.stats import qmc
 
     from logsum.api.loading import read_document, read_model
-    from logsum.dayplan.residents import Residents
+    from logsum.dayplan.population import DayPlanPopulation
 
     model, fit = city
     covariance = fit.covariances["hessian"] / 4  # as from four times the diaries, so that no draw has a cost above 0
@@ -117,7 +117,7 @@ def test_the_interval_agrees_with_a_parametric_bootstrap(city, scenario):
     money = "cost * (1 + person.worker)"
     found = logsum.welfare(model, scenario, money=money, params=results, persons=persons)
     sides = [
-        Residents(read_model(read_document(own, model)[0], None).spec, {"persons": persons}).model
+        DayPlanPopulation(read_model(read_document(own, model)[0], None).spec, {"persons": persons}).model
         for own in ({}, scenario)
     ]
 

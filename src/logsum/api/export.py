@@ -44,16 +44,16 @@ def export_omx(
 
         from logsum.api.export_result import Matrices
         from logsum.dayplan.demand.travel import by_pair, expect
-        from logsum.dayplan.residents import Residents
+        from logsum.dayplan.population import DayPlanPopulation
 
-        people = Residents(spec, options)
+        people = DayPlanPopulation(spec, options)
         run.stop_if_infeasible(people)
         kept = np.flatnonzero(~people.causes.infeasible)
         trips = expect(people.model, spec.parameters.theta, kept, people.weights[kept], by_pair).on_links
         assert spec.tally is not None
         suffixes = [f"__{name}" for name in spec.tally.periods] or [""]
         matrices = {m.name + s: trips[i, j] for i, m in enumerate(spec.modes) for j, s in enumerate(suffixes)}
-        result = Matrices(matrices=matrices, zones=people.world.zone_ids, persons=len(kept), **run.facts(people))
+        result = Matrices(matrices=matrices, zones=people.region.zone_ids, persons=len(kept), **run.facts(people))
     if out is not None:
         result.save(out)
     return result
@@ -83,11 +83,11 @@ def export_matsim(
         spec = _day_plans(run)
         from logsum.api.export_result import Agents
         from logsum.dayplan.demand.agents import draw_agents, zone_places
-        from logsum.dayplan.residents import Residents
+        from logsum.dayplan.population import DayPlanPopulation
 
-        people = Residents(spec, options)
+        people = DayPlanPopulation(spec, options)
         run.stop_if_infeasible(people)
-        zones, kept = zone_places(people.world), (~people.causes.infeasible).nonzero()[0]
+        zones, kept = zone_places(people.region), (~people.causes.infeasible).nonzero()[0]
         agents, trips = draw_agents(people.model, kept, spec.parameters.theta, repeats, scale, seed)
         result = Agents(
             agents=agents, trips=trips, zones=zones, crs=crs, persons=people.causes.kept, **run.facts(people)

@@ -62,9 +62,9 @@ class Run:
 
     def population(self) -> Population:
         if isinstance(self.spec, Spec):
-            from logsum.dayplan.residents import Residents
+            from logsum.dayplan.population import DayPlanPopulation
 
-            return Residents(self.spec, self.options)
+            return DayPlanPopulation(self.spec, self.options)
         from logsum.markov.problem import Starters
 
         return Starters(self.spec, self.options)

@@ -17,13 +17,18 @@ class Causes:
 
     @property
     def kept(self) -> int:
-        return len(self.infeasible) - len(self.found)
+        return int(np.count_nonzero(~self.infeasible))
 
     def add(self, persons: Ints, failing: Bools, describe: Callable[[int], tuple[str, str]]) -> None:
         """`persons` and `failing` run over some rows, and `describe` words a row's fault."""
         for row in np.flatnonzero(failing & ~self.infeasible[persons]).tolist():
             if not self.infeasible[persons[row]]:
                 self.set(int(persons[row]), *describe(row))
+
+    def leave_out(self, absent: Bools) -> None:
+        """Treat these persons as if they were not in the data: they are neither kept nor listed."""
+        self.infeasible |= absent
+        self.found = {person: cause for person, cause in self.found.items() if not absent[person]}
 
     def set(self, person: int, kind: str, cause: str) -> None:
         self.infeasible[person], self.found[person] = True, (kind, cause)

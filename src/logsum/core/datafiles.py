@@ -10,6 +10,8 @@ from logsum.core.formula.tree import Node
 from logsum.core.parameters import Parameters
 from logsum.core.section import Section
 
+READING_KEYS = ("columns", "missing", "derive")  # of [data]: how the tables are read, in either kind of model
+
 
 @dataclass(frozen=True)
 class Source:

@@ -21,8 +21,8 @@ from logsum.dayplan.diaries.heaping import refuse_heaped
 from logsum.dayplan.diaries.matching import Reading, match_diaries
 from logsum.dayplan.diaries.reading import open_trips, read_diaries
 from logsum.dayplan.inputs.columns import coefficients
+from logsum.dayplan.inputs.region import load_region, open_persons
 from logsum.dayplan.inputs.spec import Spec
-from logsum.dayplan.inputs.world import load_world, open_persons
 from logsum.dayplan.kernels.arguments import ARRIVE, PLAN
 from logsum.dayplan.scoring.chains import Chains
 from logsum.dayplan.scoring.identity import identify
@@ -43,33 +43,33 @@ class ObservedDays:
         self.persons = persons = open_persons(spec, frames, faults)
         with faults.catch():
             table = open_trips(spec, frames, persons)
-        self.world = world = load_world(spec, frames, persons, faults)
-        self.person_ids, self.causes = world.person_ids, Causes(len(world.person_ids))
-        self.weights, self.clusters, self.id_columns = world.weights, world.clusters, spec.id_columns
+        self.region = region = load_region(spec, frames, persons, faults)
+        self.person_ids, self.causes = region.person_ids, Causes(len(region.person_ids))
+        self.weights, self.clusters, self.id_columns = region.weights, region.clusters, spec.id_columns
         self.leads_with_robust = bool(spec.weight or spec.cluster)
         with faults.catch():
-            self.diaries = read_diaries(world, table, self.causes)
+            self.diaries = read_diaries(region, table, self.causes)
             diaries = self.diaries.take(~self.causes.infeasible[self.diaries.person])
-            found = match_diaries(world, diaries, Reading(spec.max_shift, spec.depart_resolution or 0), self.causes)
+            found = match_diaries(region, diaries, Reading(spec.max_shift, spec.depart_resolution or 0), self.causes)
             if spec.depart_resolution is None and not _is_own_output(table, found.trips, spec):
                 refuse_heaped(diaries.depart, spec.day.step)
         with faults.catch():
-            self.model = DayPlanModel(world)
+            self.model = DayPlanModel(region)
         faults.raise_any()
         note_impossible(self.model, np.flatnonzero(self.causes.infeasible), self.causes)
-        self.matched = Plans(np.arange(len(world.person_ids)), found.trips).take(
+        self.matched = Plans(np.arange(len(region.person_ids)), found.trips).take(
             np.flatnonzero(~self.causes.infeasible)
         )
         self.count, self.edges = len(self.matched.persons), found.edges
         self.widened = found.widened if spec.depart_resolution else None
 
     def plans(self) -> pd.DataFrame:
-        return self.matched.to_frame(self.world)
+        return self.matched.to_frame(self.region)
 
     @cached_property
     def _sample(self) -> Sample:
-        persons, clusters = self.matched.persons, self.world.clusters
-        if not (weights := self.world.weights[persons]).any():
+        persons, clusters = self.matched.persons, self.region.clusters
+        if not (weights := self.region.weights[persons]).any():
             raise InputError("every day that is kept has the weight 0.")
         with np.errstate(all="ignore"):
             features = self.model.features(self.matched)
@@ -81,10 +81,10 @@ class ObservedDays:
 
     @cached_property
     def _chains(self) -> Chains | None:
-        if not self.world.spec.depart_resolution:
+        if not self.region.spec.depart_resolution:
             return None
         persons = self.matched.persons
-        at_home = days_at_home(self.world, np.delete(persons, self.matched.trips[:, PLAN]))
+        at_home = days_at_home(self.region, np.delete(persons, self.matched.trips[:, PLAN]))
         return Chains(self.model, Edges.joined([*self.edges, at_home]), persons)
 
     def score(self, theta: Floats) -> Scores:
@@ -121,17 +121,17 @@ class ObservedDays:
         return forecast(self.model, self.model.tasks_for(self.matched.persons))
 
     def identity(self) -> Identity:
-        return identify(self.world, self.matched, self._sample, self.diaries)
+        return identify(self.region, self.matched, self._sample, self.diaries)
 
     def count_all(
         self, theta: Floats, cell: Ints, cells: int, seed: int
     ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
         from logsum.dayplan.demand.measures import Measurer, days_of, days_of_plans
 
-        scored = days_of_plans(self.world, self.matched)
+        scored = days_of_plans(self.region, self.matched)
         measurer, reported = (
             Measurer(self.model, cell, cells, scored),
-            days_of(self.world, np.arange(len(cell)), self.diaries),
+            days_of(self.region, np.arange(len(cell)), self.diaries),
         )
         expected = measurer.expected(theta, self.matched.persons, seed)
         return measurer.describe(), [measurer.of_days(reported), measurer.of_days(scored), expected]

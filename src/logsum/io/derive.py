@@ -11,7 +11,8 @@ from logsum.core.arrays import Floats
 from logsum.core.datafiles import Source
 from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.kinds import Text, require_any
-from logsum.core.formula.tree import TEXT_RANGE, Node, evaluate, text_code, variables, walk
+from logsum.core.formula.text import TEXT_RANGE, text_code
+from logsum.core.formula.tree import Node, evaluate, variables, walk
 from logsum.io.ids import Lookup, as_labels, spelling
 from logsum.io.tables import Table, open_source
 

@@ -19,7 +19,7 @@ from pandas.io.common import get_handle
 from logsum.core.arrays import Floats
 from logsum.core.datafiles import Source
 from logsum.core.errors import InputError, listing, suggestion
-from logsum.core.formula.tree import text_code
+from logsum.core.formula.text import text_code
 from logsum.io.ids import Lookup, spelling
 
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null"], np.nan)

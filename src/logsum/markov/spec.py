@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from logsum.core.datafiles import Source, read_sources
+from logsum.core.datafiles import READING_KEYS, Source, read_sources
 from logsum.core.errors import Faults
 from logsum.core.formula.parse import Formulas
 from logsum.core.formula.tree import Term
@@ -33,7 +33,7 @@ def read_markov_spec(document: Mapping[str, Any], values: Mapping[str, object], 
     faults = Faults()
     top = Section(document, "", faults).expect(["data", "parameters", "define"], required=["markov"])
     markov = top.section("markov").expect(["discount", "horizon"], required=["utility"])
-    data = top.section("data").expect([*_TABLES, "on_infeasible", "columns", "missing"])
+    data = top.section("data").expect([*_TABLES, "on_infeasible", *READING_KEYS])
     discount, horizon = markov.number("discount", 1, least=0), markov.number("horizon", 1, least=1)
     if discount > 1:
         markov.fault("discount", f"must be 1 or less, not {discount:g}.")

@@ -11,7 +11,8 @@ from scipy.sparse import csgraph
 from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.kinds import Text, require_number
-from logsum.core.formula.tree import evaluate, text_code, variables
+from logsum.core.formula.text import text_code
+from logsum.core.formula.tree import evaluate, variables
 from logsum.io.ids import Lookup, number_ids
 from logsum.io.tables import Table, open_source, read_number
 from logsum.markov.process import Process

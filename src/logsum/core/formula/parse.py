@@ -1,4 +1,4 @@
-"""From a formula's text to terms that are linear in the free parameters."""
+"""From a formula's text to a sum of terms, each a free parameter times a feature wherever that is possible."""
 
 import ast
 import copy
@@ -10,7 +10,20 @@ from itertools import pairwise
 
 from logsum.core.clock import parse_clock
 from logsum.core.errors import InputError, suggestion
-from logsum.core.formula.tree import ONE, ZERO, Node, Term, apply, join, number, text, variable, variables
+from logsum.core.formula.tree import (
+    ONE,
+    ZERO,
+    Node,
+    Term,
+    apply,
+    join,
+    number,
+    parameters_in,
+    text,
+    variable,
+    variables,
+    whole,
+)
 from logsum.core.limits import MOST_DEPTH, MOST_PARTS, MOST_PARTS_IN_ALL
 from logsum.core.parameters import Parameters
 from logsum.core.section import Section, is_number
@@ -22,20 +35,27 @@ _SYMBOLS: dict[type, str] = {
     ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 _FUNCTIONS = ("min", "max", "abs", "exp", "log", "sqrt", "clock", "missing")
+_NONLINEAR = ""  # while reading, the parameter of a term that has free parameters only inside its feature
+_MOST_PRODUCTS = 16  # terms that a product of two sums is multiplied out to
 
 
 class Formulas:
     """Reads the formulas of one model file.
 
     `vocabulary` is every variable that some formula may read, with "person.*" standing for a table's columns.
+    Those of them in `optional` give way to a parameter or definition of the same name.
     """
 
-    def __init__(self, parameters: Parameters, define: Section, vocabulary: Collection[str]) -> None:
+    def __init__(
+        self, parameters: Parameters, define: Section, vocabulary: Collection[str], optional: Collection[str] = ()
+    ) -> None:
+        taken = {*parameters.by_name, *parameters.curves, *define.content}.intersection(optional)
+        vocabulary = [name for name in vocabulary if name not in taken]
         self.parameters, self.definitions, self.vocabulary = parameters, define.content, vocabulary
         self.parts = 0  # read so far
         knots = {name for curve in parameters.curves.values() for name in curve.names}
         self.own_names = [*(name for name in parameters.by_name if name not in knots), *parameters.curves]
-        reserved = {*_FUNCTIONS, *(name.removesuffix(".*") for name in vocabulary)}
+        reserved = {*_FUNCTIONS, *(name.removesuffix(".*") for name in vocabulary)} - set(optional)
         for table, names in (("parameters", self.own_names), ("define", self.definitions)):
             for name in names:
                 if name in reserved or keyword.iskeyword(name):
@@ -49,7 +69,8 @@ class Formulas:
 
     def terms(self, table: Section, key: str, readable: Collection[str]) -> tuple[Term, ...]:
         """A formula that may hold parameters; no terms if it is absent."""
-        return tuple(term for term in self._read(table, key, readable, True) or () if term.feature != ZERO)
+        terms = self._read(table, key, readable, True) or ()
+        return tuple(Term(term.parameter or None, term.feature) for term in terms if term.feature != ZERO)
 
     def value(self, table: Section, key: str, readable: Collection[str]) -> Node | None:
         """A formula without parameters; None if it is absent."""
@@ -111,11 +132,11 @@ def _checked_variables(level: list[Node]) -> list[str]:
 
 
 def _total(terms: list[Term]) -> Node:
-    return join("+", [term.feature for term in terms], ZERO)
+    return join("+", [whole(term) for term in terms], ZERO)
 
 
 def _has_free(terms: list[Term]) -> bool:
-    return any(term.parameter for term in terms)
+    return any(term.parameter is not None for term in terms)
 
 
 def _plain(node: Node) -> list[Term]:
@@ -126,6 +147,28 @@ def _scaled(terms: list[Term], op: str, factor: Node) -> list[Term]:
     if not _has_free(terms):  # as written, so that steps and comparisons round as they would in Python
         return _plain(apply(op, _total(terms), factor))
     return [Term(term.parameter, apply(op, term.feature, factor)) for term in terms]
+
+
+def _smooth(op: str, *operands: list[Term]) -> list[Term]:
+    """An operation that need not be linear in its operands."""
+    return [Term(_NONLINEAR if any(map(_has_free, operands)) else None, apply(op, *map(_total, operands)))]
+
+
+def _marked(terms: list[Term]) -> list[Term]:
+    return [Term(term.parameter or _NONLINEAR, term.feature) for term in terms]
+
+
+def _product(left: list[Term], op: str, right: list[Term]) -> list[Term]:
+    """A product or quotient, kept as separate terms so that each reads few variables."""
+    if not _has_free(right):
+        return _scaled(left, op, _total(right))
+    if op == "/" or len(left) * len(right) > _MOST_PRODUCTS:
+        return _scaled(_marked(left), op, _total(right))
+    return [
+        Term(a.parameter or b.parameter or _NONLINEAR, apply(op, a.feature, whole(b) if a.parameter else b.feature))
+        for a in left
+        for b in right
+    ]
 
 
 def _branches(condition: Node, yes: list[Term], no: list[Term]) -> list[Term]:
@@ -201,33 +244,38 @@ class _Reading:
     def plain(self, syntax: ast.expr, within: ast.expr) -> Node:
         """An operand that must hold no free parameter."""
         terms = self.terms(syntax)
-        if free := next((term.parameter for term in terms if term.parameter), None):
-            raise InputError(f'"{ast.unparse(within)}" is not linear in {free}. Free parameters must enter linearly.')
+        if _has_free(terms):
+            free = parameters_in(_total(terms))[:1] or ["a parameter"]
+            raise InputError(
+                f'"{ast.unparse(within)}" jumps as {free[0]} changes. A free parameter cannot decide a condition, '
+                "or enter // or %. Fix it, or write a smooth formula."
+            )
         return _total(terms)
 
     def arithmetic(self, syntax: ast.BinOp, op: str) -> list[Term]:
-        if op not in ("+", "-", "*", "/"):
+        if op in ("//", "%"):
             return _plain(apply(op, self.plain(syntax.left, syntax), self.plain(syntax.right, syntax)))
-        left = self.terms(syntax.left)
-        if op == "/" or (op == "*" and _has_free(left)):
-            return _scaled(left, op, self.plain(syntax.right, syntax))
-        right = self.terms(syntax.right)
-        if op == "*":
+        left, right = self.terms(syntax.left), self.terms(syntax.right)
+        if op == "**":
+            return _smooth(op, left, right)
+        if op == "*" and not _has_free(left):
             return _scaled(right, op, _total(left))
+        if op in ("*", "/"):
+            return _product(left, op, right)
         if not _has_free(left + right):
             return _plain(apply(op, _total(left), _total(right)))
         return left + (right if op == "+" else _scaled(right, "*", number(-1)))
 
-    def comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, whole: ast.expr) -> Node:
-        value = self.plain(left, whole)
+    def comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, within: ast.expr) -> Node:
+        value = self.plain(left, within)
         if type(op) in _SYMBOLS:
-            return apply(_SYMBOLS[type(op)], value, self.plain(right, whole))
+            return apply(_SYMBOLS[type(op)], value, self.plain(right, within))
         if isinstance(op, ast.Is | ast.IsNot):
-            raise InputError(f'"{ast.unparse(whole)}": write == to compare, or missing(x).')
+            raise InputError(f'"{ast.unparse(within)}": write == to compare, or missing(x).')
         options = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
         if options == [right] and not isinstance(right, ast.Constant):
-            raise InputError(f'"{ast.unparse(whole)}": "in" takes a list in brackets, such as (1, 2).')
-        found = join("or", [apply("==", value, self.plain(option, whole)) for option in options], ZERO)
+            raise InputError(f'"{ast.unparse(within)}": "in" takes a list in brackets, such as (1, 2).')
+        found = join("or", [apply("==", value, self.plain(option, within)) for option in options], ZERO)
         return found if isinstance(op, ast.In) else apply("not", found)
 
     def name(self, name: str) -> list[Term]:
@@ -238,8 +286,8 @@ class _Reading:
             raise InputError(f"{name} is a curve: call it, as in {name}(t).")
         if name in formulas.parameters.by_name:
             self.allow_parameter(name)
-            parameter = formulas.parameters.by_name[name]
-            return _plain(number(parameter.value)) if parameter.fixed else [Term(name, ONE)]
+            known = formulas.parameters.by_name[name]
+            return _plain(number(known.value)) if known.fixed else [Term(name, ONE)]
         if name not in formulas.definitions:
             return self.unknown_name(name, [*formulas.own_names, *formulas.definitions, *formulas.vocabulary])
         if name in self.open_definitions:
@@ -257,22 +305,29 @@ class _Reading:
         if not self.parameters_allowed:
             raise InputError(f"the parameter {name} cannot appear here: parameters belong in utilities.")
 
-    def call(self, name: str, args: list[ast.expr], whole: ast.expr) -> list[Term]:
+    def call(self, name: str, args: list[ast.expr], within: ast.expr) -> list[Term]:
         curves = self.formulas.parameters.curves
-        if name not in _FUNCTIONS and name not in curves:
-            raise InputError(f'"{name}" is no function or curve.{suggestion(name, [*_FUNCTIONS, *curves])}')
-        values = [self.plain(arg, whole) for arg in args]
+        if name not in (known := [*_FUNCTIONS, "boxcox", *curves]):
+            raise InputError(f'"{name}" is no function or curve.{suggestion(name, known)}')
+        operands = [_plain(self.plain(arg, within)) if name == "missing" else self.terms(arg) for arg in args]
+        values, free = list(map(_total, operands)), any(map(_has_free, operands))
+        if name == "boxcox" and name not in curves:
+            if len(values) != 2:
+                raise InputError(f'"{ast.unparse(within)}": boxcox takes a value and a power.')
+            return _smooth(name, *operands)
         if name in ("min", "max"):
             if len(values) < 2:
-                raise InputError(f'"{ast.unparse(whole)}": {name} takes two or more values.')
-            return _plain(join(name, values, ZERO))
+                raise InputError(f'"{ast.unparse(within)}": {name} takes two or more values.')
+            return [Term(_NONLINEAR if free else None, join(name, values, ZERO))]
         if len(values) != 1:
-            raise InputError(f'"{ast.unparse(whole)}": {name} takes one value.')
+            raise InputError(f'"{ast.unparse(within)}": {name} takes one value.')
         if name == "clock":
             if values[0].op != "text":
-                raise InputError(f"\"{ast.unparse(whole)}\": clock takes a time in quotes, as in clock('07:30').")
+                raise InputError(f"\"{ast.unparse(within)}\": clock takes a time in quotes, as in clock('07:30').")
             return _plain(number(parse_clock(values[0].value)))
-        return self.curve(name, values[0]) if name in curves else _plain(apply(name, values[0]))
+        if name not in curves:
+            return _smooth(name, *operands)
+        return _marked(self.curve(name, values[0])) if free else self.curve(name, values[0])
 
     def curve(self, name: str, at: Node) -> list[Term]:
         self.allow_parameter(name)

@@ -4,7 +4,6 @@ Every value is a float and NaN means missing. Text is held as a float too (see `
 comparing it needs no second kind of array.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -13,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Floats
+from logsum.core.formula.text import text_code
 
 
 class Node(NamedTuple):
-    """An operation on `args`. Leaves are "number", "text" and "variable", and carry a `value`."""
+    """An operation on `args`. Leaves are "number", "text", "variable" and "parameter", and carry a `value`."""
 
     op: str
     args: tuple["Node", ...] = ()
@@ -24,7 +24,10 @@ class Node(NamedTuple):
 
 
 class Term(NamedTuple):
-    """`feature` times a free parameter, or by itself where `parameter` is None."""
+    """`feature` times a free parameter, or by itself where `parameter` is None.
+
+    In a utility that is not linear, the feature reads free parameters too. See `slopes.term_slopes`.
+    """
 
     parameter: str | None
     feature: Node
@@ -42,16 +45,15 @@ def variable(name: str) -> Node:
     return Node("variable", value=name)
 
 
+def parameter(name: str) -> Node:
+    return Node("parameter", value=name)
+
+
 ZERO, ONE = number(0), number(1)
-TEXT_RANGE = 2.0**1000
 
 
-def text_code(value: str) -> float:
-    """A float that stands for this text, far above any number in a model. Digits stand for their number."""
-    if value.isdecimal():
-        return float(value)
-    digest = int.from_bytes(hashlib.blake2b(value.encode(), digest_size=8).digest()) >> 12
-    return TEXT_RANGE * (1 + math.ldexp(digest, -52))
+def _boxcox(x: Any, power: Any) -> Any:
+    return np.where(power == 0, np.log(x), np.expm1(power * np.log(x)) / power)
 
 
 def _keeping_missing(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -86,6 +88,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "sqrt": np.sqrt,
+    "boxcox": _boxcox,
     "floor": np.floor,
     "missing": lambda a: np.isnan(a).astype(float),
 }
@@ -108,6 +111,11 @@ def _value(node: Node, lookup: Callable[[str], Any], known: Mapping[Node, Floats
         case "variable":
             return lookup(node.value)
     args = [_value(arg, lookup, known) for arg in node.args]
+    return operate(node, args)
+
+
+def operate(node: Node, args: Sequence[Any]) -> Any:
+    """The value of `node`, given those of its arguments."""
     if node.op == "curve":
         return np.where(np.isnan(args[0]), np.nan, np.interp(args[0], *node.value))
     return OPERATIONS[node.op](*args)
@@ -135,6 +143,11 @@ def join(op: str, nodes: Sequence[Node], empty: Node) -> Node:
     return apply(op, join(op, nodes[:half], empty), join(op, nodes[half:], empty))
 
 
+def whole(term: Term) -> Node:
+    """The term as one expression."""
+    return apply("*", parameter(term.parameter), term.feature) if term.parameter else term.feature
+
+
 def walk(node: Node) -> Iterator[Node]:
     yield node
     for arg in node.args:
@@ -145,6 +158,11 @@ def variables(*nodes: Node) -> list[str]:
     return list(dict.fromkeys(part.value for node in nodes for part in walk(node) if part.op == "variable"))
 
 
+def parameters_in(*nodes: Node) -> list[str]:
+    """The free parameters that these read."""
+    return list(dict.fromkeys(part.value for node in nodes for part in walk(node) if part.op == "parameter"))
+
+
 def substitute(node: Node, replacements: Mapping[str, Node]) -> Node:
     if not node.args:
         return replacements.get(node.value, node) if node.op == "variable" else node
@@ -152,15 +170,22 @@ def substitute(node: Node, replacements: Mapping[str, Node]) -> Node:
 
 
 def largest_subtrees(node: Node, within: Callable[[str], bool]) -> list[Node]:
-    """The largest subtrees that read some variable, and only variables for which `within` holds."""
+    """The largest subtrees that read some variable, only variables for which `within` holds, and no parameter."""
     names = variables(node)
-    if all(map(within, names)):
+    if all(map(within, names)) and not parameters_in(node):
         return [node] if names else []
     return [subtree for arg in node.args for subtree in largest_subtrees(arg, within)]
 
 
 def conjuncts(node: Node) -> list[Node]:
     return [part for arg in node.args for part in conjuncts(arg)] if node.op == "and" else [node]
+
+
+def factors(node: Node) -> list[Node]:
+    """Parts whose product is `node`."""
+    if node.op == "*":
+        return factors(node.args[0]) + factors(node.args[1])
+    return [*factors(node.args[0]), apply("/", ONE, node.args[1])] if node.op == "/" else [node]
 
 
 def addends(node: Node) -> list[Node]:

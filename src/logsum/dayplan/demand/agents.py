@@ -6,8 +6,8 @@ import pandas as pd
 from logsum.core.arrays import Floats, Ints, ranks_within
 from logsum.core.errors import InputError
 from logsum.core.streams import open_stream, uniform
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.inputs.world import World
 from logsum.dayplan.kernels.arguments import PLAN
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.io.ids import stream_keys
@@ -16,12 +16,12 @@ from logsum.run.threads import require_memory
 _BYTES_AN_AGENT = 1000
 
 
-def zone_places(world: World) -> pd.DataFrame:
-    places = pd.DataFrame({"zone": world.zone_ids})
-    for name in ("x", "y") if world.zones.heading("x") or world.zones.heading("y") else ():
-        places[name] = values = world.zones.numbers(name)
+def zone_places(region: Region) -> pd.DataFrame:
+    places = pd.DataFrame({"zone": region.zone_ids})
+    for name in ("x", "y") if region.zones.heading("x") or region.zones.heading("y") else ():
+        places[name] = values = region.zones.numbers(name)
         if (unknown := ~np.isfinite(values)).any():
-            raise InputError(f"{world.zones.place(int(unknown.argmax()))}: {name} is missing, and MATSim needs it.")
+            raise InputError(f"{region.zones.place(int(unknown.argmax()))}: {name} is missing, and MATSim needs it.")
     return places
 
 
@@ -29,17 +29,17 @@ def draw_agents(
     model: DayPlanModel, kept: Ints, theta: Floats, repeats: int, scale: float | None, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A person's first agent has the day that `simulate` gives them."""
-    world = model.world
-    counts, weights = np.full(len(kept), float(repeats)), world.weights[kept] / repeats
+    region = model.region
+    counts, weights = np.full(len(kept), float(repeats)), region.weights[kept] / repeats
     if scale is not None:  # rounded at random, so that totals are right on average
-        luck = uniform(open_stream(~stream_keys(world.person_ids[kept]), np.uint64(seed)), 0)
-        counts, weights = np.floor(world.weights[kept] * scale + luck), np.full(len(kept), 1 / scale)
+        luck = uniform(open_stream(~stream_keys(region.person_ids[kept]), np.uint64(seed)), 0)
+        counts, weights = np.floor(region.weights[kept] * scale + luck), np.full(len(kept), 1 / scale)
     if not counts.any():
         raise InputError("at this scale there is no agent to write.")
     require_memory(counts.sum() * _BYTES_AN_AGENT, f"{counts.sum():,.0f} agents need", "Ask for fewer.")
     counts = counts.astype(np.int64)
     persons, repeat = kept.repeat(counts), ranks_within(counts)
-    ids = world.person_ids[persons]
+    ids = region.person_ids[persons]
     plans = model.simulate(theta, persons, ids, seed, repeat)
     names = (
         ids
@@ -50,11 +50,11 @@ def draw_agents(
         {
             "agent": names,
             "person": ids,
-            "home": world.zone_ids[world.limits.place[HOME, persons]],
+            "home": region.zone_ids[region.limits.place[HOME, persons]],
             "weight": weights.repeat(counts),
             "trips": np.bincount(plans.trips[:, PLAN], minlength=len(ids)),
         }
     )
-    trips = plans.to_frame(world)
+    trips = plans.to_frame(region)
     trips.insert(0, "agent", names[plans.trips[:, PLAN]])
     return agents, trips

@@ -14,9 +14,9 @@ from logsum.core.clock import format_clock
 from logsum.core.problem import Measure
 from logsum.dayplan.demand.travel import expect, link_lengths
 from logsum.dayplan.diaries.reading import Diaries
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.inputs.world import World
 from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.network import Network
@@ -37,9 +37,9 @@ class Days(NamedTuple):
     length: Floats
 
 
-def days_of(world: World, persons: Ints, trips: Diaries, arrive: Floats | None = None) -> Days:
+def days_of(region: Region, persons: Ints, trips: Diaries, arrive: Floats | None = None) -> Days:
     """Without `arrive`, each trip takes the model's time; or none, where the model has no such trip."""
-    spec, day = world.spec, world.spec.day
+    spec, day = region.spec, region.spec.day
     assert spec.tally is not None and spec.tally.length is not None
     step = np.clip(np.nan_to_num((trips.depart - day.start) // day.step), 0, day.steps - 1).astype(np.intp)
     tour, (time, length) = spec.tour_of_mode[trips.mode[trips.tour_start]], np.full((2, len(step)), np.nan)
@@ -47,7 +47,7 @@ def days_of(world: World, persons: Ints, trips: Diaries, arrive: Floats | None =
         own = np.flatnonzero((trips.mode == index) & (trips.origin >= 0) & (trips.destination >= 0))
         origin, destination = trips.origin[own], trips.destination[own]
         scope = Scope(
-            world,
+            region,
             persons[trips.person[own]],
             step[own],
             mode=mode,
@@ -64,10 +64,10 @@ def days_of(world: World, persons: Ints, trips: Diaries, arrive: Floats | None =
     return Days(persons, trips, arrive, np.where(exists, length, np.nan))
 
 
-def days_of_plans(world: World, plans: Plans) -> Days:
-    trips, time_at = plans.trips.T.astype(np.intp), world.spec.day.time_at
+def days_of_plans(region: Region, plans: Plans) -> Days:
+    trips, time_at = plans.trips.T.astype(np.intp), region.spec.day.time_at
     diaries = Diaries(trips[PLAN], time_at(trips[DEPART]), *trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]])
-    return days_of(world, plans.persons, diaries, time_at(trips[ARRIVE]))
+    return days_of(region, plans.persons, diaries, time_at(trips[ARRIVE]))
 
 
 def _spans(edges: Floats) -> list[str]:
@@ -100,8 +100,8 @@ class _ByLength:
 class Measurer:
     def __init__(self, model: DayPlanModel, cell: Ints, cells: int, scored: Days) -> None:
         """`cell` is [person]. The scored plans set the classes of length."""
-        self.model, self.world, self.cell, self.cells = model, model.world, cell, cells
-        spec = self.world.spec
+        self.model, self.region, self.cell, self.cells = model, model.region, cell, cells
+        spec = self.region.spec
         self.hours = np.arange(spec.day.start // 60, -(-spec.day.end // 60))
         known = scored.length[np.isfinite(scored.length) & (scored.length > 0)]
         rough = np.quantile(known, 0.95) / 9 if len(known) else 1.0
@@ -109,7 +109,7 @@ class Measurer:
         self.lengths = np.arange(10) * widths[np.abs(np.log(widths / rough)).argmin()]
 
     def describe(self) -> dict[str, Measure]:
-        spec = self.world.spec
+        spec = self.region.spec
         activities, day = [activity.name for activity in spec.activities], spec.day
         times = [format_clock(time) for time in day.time_at(np.arange(day.steps))]
         doing = [*activities, "(travel)", _OTHER]
@@ -134,15 +134,15 @@ class Measurer:
         """`present` is [cell, what, step]."""
         counts |= {
             "trips": counts["mode"].sum(axis=1, keepdims=True),
-            "minutes": self.world.spec.day.step * present.sum(axis=2),
+            "minutes": self.region.spec.day.step * present.sum(axis=2),
         }
         counts["measured"] = counts["trip length"][:, :-1].sum(axis=1, keepdims=True)
         doing = [name for name in self.describe() if name.startswith("doing: ")]
         return counts | dict(zip(doing, present.transpose(1, 0, 2), strict=True))
 
     def of_days(self, days: Days) -> dict[str, Floats]:
-        spec, trips = self.world.spec, days.trips
-        cell, weight = self.cell[days.persons], self.world.weights[days.persons]
+        spec, trips = self.region.spec, days.trips
+        cell, weight = self.cell[days.persons], self.region.weights[days.persons]
         of_trip, activities = (cell[trips.person], weight[trips.person]), len(spec.activities)
 
         def per_trip(categories: Ints, size: int) -> Floats:
@@ -172,11 +172,11 @@ class Measurer:
 
     def _present(self, days: Days, cell: Ints, weight: Floats) -> Floats:
         """What everyone does at the middle of each step: each departure and arrival moves their weight."""
-        spec, trips = self.world.spec, days.trips
+        spec, trips = self.region.spec, days.trips
         travel, other, steps = len(spec.activities), len(spec.activities) + 1, spec.day.steps
         timed = trips.take(known := np.isfinite(trips.depart))
         after = np.where(timed.activity < 0, other, timed.activity)
-        at_home = timed.origin == self.world.limits.place[HOME, days.persons[timed.person]]
+        at_home = timed.origin == self.region.limits.place[HOME, days.persons[timed.person]]
         before = np.where(timed.is_first, np.where(at_home, HOME, other), np.roll(after, 1))
         first = np.full(len(cell), HOME)
         first[timed.person[timed.is_first]] = before[timed.is_first]
@@ -189,12 +189,12 @@ class Measurer:
         return _without_dust(np.cumsum(moves.reshape(self.cells, other + 1, steps + 1), axis=2)[..., :steps])
 
     def expected(self, theta: Floats, persons: Ints, seed: int) -> dict[str, Floats]:
-        model, spec, weights = self.model, self.world.spec, self.world.weights
+        model, spec, weights = self.model, self.region.spec, self.region.weights
         describe("drawing days")
         repeat = np.tile(np.arange(-(-_DRAWN_DAYS // len(persons))), len(persons))
         many = np.repeat(persons, repeat.max() + 1)
         drawn = self.of_days(
-            days_of_plans(self.world, model.simulate(theta, many, self.world.person_ids[many], seed, repeat))
+            days_of_plans(self.region, model.simulate(theta, many, self.region.person_ids[many], seed, repeat))
         )
         counts = {name: values.copy() for name, values in drawn.items()}  # what is exact is replaced below
         present = np.zeros((self.cells, len(spec.activities) + 2, spec.day.steps))

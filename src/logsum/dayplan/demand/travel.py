@@ -7,8 +7,8 @@ import numpy as np
 
 from logsum.core.arrays import Floats, Ints
 from logsum.core.formula.tree import substitute
-from logsum.dayplan.inputs.spec import period_at
-from logsum.dayplan.kernels.arguments import RATE, SLOTS_PER_ACTIVITY, START
+from logsum.dayplan.inputs.periods import period_at
+from logsum.dayplan.kernels.arguments import COMPONENTS_PER_ACTIVITY, RATE, START
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.solver import Solved
@@ -33,21 +33,21 @@ def expect(
     of_links: Callable[[Network, Floats], Floats] | None = None,
 ) -> Travel:
     """`of_links` gets a network and the flow on each link, and must be linear in the flows."""
-    spec = model.world.spec
+    spec = model.region.spec
     activities, groups = len(spec.activities), model.engine.group_of[persons]
 
     def finish(solved: Solved) -> tuple[Floats, ...]:
         flows = solved.flows
         assert flows is not None
 
-        def by_step(slot: int) -> Floats:
-            return model.engine.grid.slot_view(flows.shared, slot).sum(axis=(0, 1, 2, 4, 5))
+        def by_step(component: int) -> Floats:
+            return model.engine.tabulator.component_view(flows.shared, component).sum(axis=(0, 1, 2, 4, 5))
 
         trips = np.zeros((len(spec.modes), spec.day.steps))
-        for index, carrier in enumerate(model.engine.parts.carriers):
-            trips[carrier.mode] += by_step(SLOTS_PER_ACTIVITY * activities + 1 + index)
+        for index, trip_type in enumerate(model.engine.parts.trip_types):
+            trips[trip_type.mode] += by_step(COMPONENTS_PER_ACTIVITY * activities + 1 + index)
         starts, present = (
-            np.array([by_step(SLOTS_PER_ACTIVITY * activity + kind) for activity in range(activities)])
+            np.array([by_step(COMPONENTS_PER_ACTIVITY * activity + kind) for activity in range(activities)])
             for kind in (START, RATE)
         )
         on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
@@ -64,16 +64,16 @@ def expect(
 
 def by_pair(network: Network, flows: Floats) -> Floats:
     """[mode, period, origin, destination]"""
-    world = network.tables[0].world
-    assert world.spec.tally is not None
-    periods, zones = world.spec.tally.periods, len(world.zone_ids)
+    region = network.tables[0].region
+    assert region.spec.tally is not None
+    periods, zones = region.spec.tally.periods, len(region.zone_ids)
     matrices, period = (
-        np.zeros((len(world.spec.modes), max(len(periods), 1), zones**2)),
-        period_at(world.spec.day, periods),
+        np.zeros((len(region.spec.modes), max(len(periods), 1), zones**2)),
+        period_at(region.spec.day, periods),
     )
     for table, span in zip(network.tables, network.spans, strict=True):
         pairs = table.origin.astype(np.intp) * zones + table.destination
-        matrices[table.carrier.mode, period[table.step]] += np.bincount(pairs, flows[span], zones**2)
+        matrices[table.trip_type.mode, period[table.step]] += np.bincount(pairs, flows[span], zones**2)
     return matrices.reshape(*matrices.shape[:2], zones, zones)
 
 
@@ -81,7 +81,7 @@ def link_lengths(network: Network) -> Floats:
     """The tally's length of each link."""
     lengths = np.empty(network.size)
     for table, span in zip(network.tables, network.spans, strict=True):
-        tally = table.world.spec.tally
+        tally = table.region.spec.tally
         assert tally is not None and tally.length is not None
-        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.carrier.time}))
+        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.trip_type.time}))
     return lengths

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Floats, Ints
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.inputs.world import World
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
 
 END = -1
@@ -30,7 +30,7 @@ def table(*columns: Ints | int) -> Ints:
     return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(np.int32)
 
 
-def days_at_home(world: World, persons: Ints) -> Edges:
-    stays = table(HOME, world.limits.place[HOME, persons], 0, 0, 0, world.spec.day.steps)
+def days_at_home(region: Region, persons: Ints) -> Edges:
+    stays = table(HOME, region.limits.place[HOME, persons], 0, 0, 0, region.spec.day.steps)
     trips, zeros = np.zeros((len(persons), TRIP_COLUMNS), np.int32), np.zeros_like(persons)
     return Edges(persons, zeros, persons, zeros + END, zeros.astype(float), stays, trips)

@@ -19,19 +19,19 @@ _KIND = "no feasible plan at all"
 
 def note_impossible(model: DayPlanModel, persons: Ints, causes: Causes) -> None:
     """Give those of `persons` who have no feasible plan that as their cause."""
-    world, engine = model.world, model.engine
-    needs = world.limits.min_times
+    region, engine = model.region, model.engine
+    needs = region.limits.min_times
     busy = persons[(needs[:, persons] > 0).any(axis=0)]  # the others can stay at home
     doubtful = np.unique(engine.group_of[busy])
-    for mode in np.argsort(world.spec.tour_of_mode, kind="stable").tolist():
+    for mode in np.argsort(region.spec.tour_of_mode, kind="stable").tolist():
         if len(doubtful):
             doubtful = doubtful[~np.isin(engine.persons[doubtful], _have_plain_day(model, doubtful, mode))]
     if not len(doubtful):
         return
     impossible = doubtful[~model.has_plan(engine.persons[doubtful])]
     for person in busy[np.isin(engine.group_of[busy], impossible)].tolist():
-        required = [(a, activity.name) for a, activity in enumerate(world.spec.activities) if needs[a, person]]
-        if homeless := [name for a, name in required if world.limits.place[a, person] < 0]:
+        required = [(a, activity.name) for a, activity in enumerate(region.spec.activities) if needs[a, person]]
+        if homeless := [name for a, name in required if region.limits.place[a, person] < 0]:
             why = f"min_times asks for {homeless[0]}, but activities.{homeless[0]}.at is missing for this person"
         else:
             why = f"no day fits the {' and '.join(name for _, name in required)} that min_times asks for"
@@ -41,8 +41,8 @@ def note_impossible(model: DayPlanModel, persons: Ints, causes: Causes) -> None:
 
 def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
     """The examples of those groups who can make one tour by `mode`, through each required activity in turn."""
-    world, engine = model.world, model.engine
-    limits, day, activities = world.limits, world.spec.day, len(world.spec.activities)
+    region, engine = model.region, model.engine
+    limits, day, activities = region.limits, region.spec.day, len(region.spec.activities)
     simple: Bools = ((limits.min_times <= (limits.place >= 0)) & (limits.min_times <= limits.max_times)).all(axis=0)
     groups = groups[simple[engine.persons[groups]]]
     persons = engine.persons[groups]
@@ -52,23 +52,23 @@ def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
     for activity in [*range(1, activities), HOME]:
         rows = np.flatnonzero((limits.min_times[activity, persons] > 0) | (activity == HOME))
         who = persons[rows]
-        there = limits.place[activity, who] if world.spec.activities[activity].at else here[rows]
+        there = limits.place[activity, who] if region.spec.activities[activity].at else here[rows]
         wanted = np.maximum(ready[rows], opens[activity, rows] * (activity != HOME))
         scope = Scope(
-            world,
+            region,
             who,
             np.minimum(wanted, day.steps - 1),
             origin=here[rows],
             destination=there,
-            tour=world.spec.tour_of_mode[mode],
+            tour=region.spec.tour_of_mode[mode],
         )
-        steps = day.to_steps(scope.value(world.spec.modes[mode].time))
+        steps = day.to_steps(scope.value(region.spec.modes[mode].time))
         depart = np.maximum(ready[rows], wanted - steps)
         legs.append(
             (who, day.time_at(depart), here[rows], there, np.full(len(rows), mode), np.full(len(rows), activity))
         )
         here[rows], ready[rows] = there, depart + steps + limits.min_steps[activity, who]
     diaries = Diaries(*map(np.concatenate, zip(*legs, strict=True)))
-    return match_diaries(world, diaries.take(np.argsort(diaries.person, kind="stable")), Reading(day.step), None).trips[
-        :, 0
-    ]
+    return match_diaries(
+        region, diaries.take(np.argsort(diaries.person, kind="stable")), Reading(day.step), None
+    ).trips[:, 0]

@@ -12,9 +12,9 @@ from logsum.core.clock import format_clock
 from logsum.core.formula.tree import ONE
 from logsum.dayplan.diaries.edges import END, Edges, table
 from logsum.dayplan.diaries.reading import Diaries, latest
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.inputs.world import World
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
 from logsum.dayplan.sweep.layers import count_states
 
@@ -51,9 +51,9 @@ class Matched(NamedTuple):
     widened: int  # days whose intervals had to grow
 
 
-def match_diaries(world: World, diaries: Diaries, reading: Reading, causes: Causes | None) -> Matched:
+def match_diaries(region: Region, diaries: Diaries, reading: Reading, causes: Causes | None) -> Matched:
     """Diaries that have no plan get their cause."""
-    day = world.spec.day
+    day = region.spec.day
     reach = reading.resolution / 2 + max(reading.max_shift, day.step / 2 * (reading.resolution > 0))
     options = int(max(1, min(2 * reach / day.step + 1 + _TOLERANCE, day.steps)))
     starts, rows = np.flatnonzero(diaries.is_first), len(diaries.person)
@@ -61,10 +61,10 @@ def match_diaries(world: World, diaries: Diaries, reading: Reading, causes: Caus
     trips, widened = [np.zeros((0, TRIP_COLUMNS), np.int32)], 0
     edges: list[Edges] = []
     for first, end in pairwise([*starts[np.diff(chunk, prepend=-1) > 0].tolist(), rows]):
-        chain = _Chain(world, diaries.take(slice(first, end)), reading.max_shift, reach, options)
+        chain = _Chain(region, diaries.take(slice(first, end)), reading.max_shift, reach, options)
         if reading.resolution:
             shares, count = chain.fit_intervals(reading.resolution)
-            edges += chain.edges(shares, len(world.person_ids) + first * options)
+            edges += chain.edges(shares, len(region.person_ids) + first * options)
             widened += count
         trips.append(chain.match(causes))
     return Matched(np.concatenate(trips), edges, widened)
@@ -73,12 +73,12 @@ def match_diaries(world: World, diaries: Diaries, reading: Reading, causes: Caus
 class _Chain:
     """What each trip, and the stay after it, allows for each of its possible departures. Arrays are [trip, option]."""
 
-    def __init__(self, world: World, diaries: Diaries, max_shift: float, reach: float, options: int) -> None:
-        self.world, self.diaries, self.max_shift = world, diaries, max_shift
-        day, limits, position = world.spec.day, world.limits, diaries.position
+    def __init__(self, region: Region, diaries: Diaries, max_shift: float, reach: float, options: int) -> None:
+        self.region, self.diaries, self.max_shift = region, diaries, max_shift
+        day, limits, position = region.spec.day, region.limits, diaries.position
         goes_on, self.opener = ~diaries.is_last, latest(diaries.is_first)
         self.by_position = [np.flatnonzero((position == p) & goes_on) for p in range(position.max())]
-        self.tour = world.spec.tour_of_mode[diaries.mode[diaries.tour_start]]
+        self.tour = region.spec.tour_of_mode[diaries.mode[diaries.tour_start]]
         earliest = np.ceil((diaries.depart - reach - _TOLERANCE - day.start) / day.step)
         self.depart = np.clip(earliest, 1, day.steps).astype(np.int64)[:, None] + np.arange(options)
         self.shift = day.time_at(self.depart) - diaries.depart[:, None]
@@ -91,12 +91,12 @@ class _Chain:
         self.possible = self.in_day & self.has_time & self.available & (self.arrive < day.steps) & self.can_start
 
     def _trips(self) -> tuple[Bools, Bools, Ints]:
-        diaries, day = self.diaries, self.world.spec.day
+        diaries, day = self.diaries, self.region.spec.day
         time, available = np.empty(self.depart.shape), np.empty(self.depart.shape)
-        for index, mode in enumerate(self.world.spec.modes):
+        for index, mode in enumerate(self.region.spec.modes):
             rows = np.flatnonzero(diaries.mode == index)
             scope = Scope(
-                self.world,
+                self.region,
                 diaries.person[rows, None],
                 np.minimum(self.depart[rows], day.steps - 1),
                 mode=mode,
@@ -111,7 +111,7 @@ class _Chain:
 
     def _stays(self) -> tuple[Bools, Ints]:
         """Whether the stay can start, and the first step from then on at which it is not available."""
-        diaries, spec, steps = self.diaries, self.world.spec, self.world.spec.day.steps
+        diaries, spec, steps = self.diaries, self.region.spec, self.region.spec.day.steps
         can_start, closes = np.ones(self.depart.shape, bool), np.full(self.depart.shape, steps)
         stays = diaries.activity == np.arange(len(spec.activities))[:, None]
         earlier = np.cumsum(stays, axis=1) - stays
@@ -121,10 +121,10 @@ class _Chain:
             rows = np.flatnonzero(stays[index])
             facts = {"zone": diaries.destination[rows, None], "tour": tour[rows, None], "counts": counts[:, rows, None]}
             person = diaries.person[rows, None]
-            can_start[rows] = Scope(self.world, person, begins[rows], False, **facts).value(activity.can_start) != 0
+            can_start[rows] = Scope(self.region, person, begins[rows], False, **facts).value(activity.can_start) != 0
             if activity.available != ONE:
                 hours = np.arange(steps, dtype=np.int16)
-                is_open = Scope(self.world, person, hours, True, **facts).value(activity.available) != 0
+                is_open = Scope(self.region, person, hours, True, **facts).value(activity.available) != 0
                 closed_at = np.broadcast_to(np.where(is_open, steps, hours), (len(rows), steps))
                 next_closed = np.minimum.accumulate(closed_at[:, ::-1], axis=1)[:, ::-1]
                 closes[rows] = np.take_along_axis(next_closed, begins[rows], axis=1)
@@ -150,7 +150,7 @@ class _Chain:
         Where no plan overlaps them, a day's intervals grow until they hold the grid times of one. Any less, and
         that plan's share, and so the day's likelihood, could be as near 0 as one likes.
         """
-        step, outside = self.world.spec.day.step, np.maximum(np.abs(self.shift) - resolution / 2, 0)
+        step, outside = self.region.spec.day.step, np.maximum(np.abs(self.shift) - resolution / 2, 0)
         self.in_day &= (outside <= self.max_shift + _TOLERANCE) | (outside < step / 2 - _TOLERANCE)
         self.possible &= self.in_day
         needed = self._best_onward(outside, np.maximum).min(axis=1)[self.opener]
@@ -165,7 +165,7 @@ class _Chain:
         return table(own.person, *times, own.origin, own.destination, own.mode, own.activity, self.tour[rows])
 
     def edges(self, shares: Floats, first_node: int) -> Iterator[Edges]:
-        diaries, position, after = self.diaries, self.diaries.position, count_states(self.world).after
+        diaries, position, after = self.diaries, self.diaries.position, count_states(self.region).after
         nodes = first_node + np.arange(shares.size).reshape(shares.shape)
         useful = np.isfinite(self._best_onward(np.zeros(shares.shape), np.add))
         state = np.zeros(len(shares), np.int64)
@@ -192,7 +192,7 @@ class _Chain:
             into = nodes[rows + 1, then], np.log(shares[rows + 1, then])
             yield Edges._make((*whence, *into, stays, self._trip_table(rows + 1, then)))
         rows, options = np.nonzero(useful & diaries.is_last[:, None])
-        *whence, stays = after_trips(rows, options, self.world.spec.day.steps)
+        *whence, stays = after_trips(rows, options, self.region.spec.day.steps)
         yield Edges._make((*whence, 0 * rows + END, 0.0 * rows, stays, self._trip_table(rows, options)))
 
     def match(self, causes: Causes | None) -> Ints:
@@ -208,7 +208,7 @@ class _Chain:
 
     def _explain(self, causes: Causes, by_position: list[Ints]) -> None:
         """Apply the rules one by one, and blame the first that leaves a trip no departure."""
-        diaries, world, spec = self.diaries, self.world, self.world.spec
+        diaries, region, spec = self.diaries, self.region, self.region.spec
         position = diaries.position
 
         def blame(rows: Ints, options: Bools, kind: str, cause: str) -> None:
@@ -218,7 +218,7 @@ class _Chain:
                     "mode": spec.modes[diaries.mode[row]].name, "time": format_clock(diaries.depart[row]),
                     "purpose": spec.activities[diaries.activity[row]].name, "shift": f"{self.max_shift:g} minutes",
                     "before": spec.activities[diaries.activity[row - 1]].name,
-                    "origin": world.zone_ids[diaries.origin[row]], "zone": world.zone_ids[diaries.destination[row]],
+                    "origin": region.zone_ids[diaries.origin[row]], "zone": region.zone_ids[diaries.destination[row]],
                 }  # fmt: skip
                 return kind.format(**words), f"trip {position[row] + 1}: {cause.format(**words)}"
 

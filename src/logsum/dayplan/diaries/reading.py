@@ -10,8 +10,8 @@ import pandas as pd
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.causes import Causes
 from logsum.core.errors import Faults, listing, suggestion
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import HOME, Activity, Mode, Spec
-from logsum.dayplan.inputs.world import World
 from logsum.io.derive import open_extended
 from logsum.io.ids import Lookup, canonical, spelling
 from logsum.io.tables import Table
@@ -64,10 +64,10 @@ def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> 
     return table
 
 
-def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
+def read_diaries(region: Region, table: Table, causes: Causes) -> Diaries:
     """Everyone's diaries, with -1 for what the model does not know. Those who break a rule here get their cause."""
-    spec, faults = world.spec, Faults()
-    person = Lookup(world.person_ids).find(table.cells("person"))
+    spec, faults = region.spec, Faults()
+    person = Lookup(region.person_ids).find(table.cells("person"))
     if (stray := person < 0).any():
         ids = listing([spelling(cell) for cell in pd.unique(table.cells("person").fillna("(empty)")[stray])])
         faults.add(f"{table.place(int(stray.argmax()))}: trips belong to persons who are not among the persons: {ids}.")
@@ -79,7 +79,7 @@ def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
     half = (spec.depart_resolution or 0) / 2
     depart = depart + half * spec.rounded_down  # the middle of its interval
     too_early = depart + half <= spec.day.start if half else depart < spec.day.start
-    zones = Lookup(world.zone_ids)
+    zones = Lookup(region.zone_ids)
     diaries = Diaries(
         person,
         np.where(too_early, depart + 1440, depart),
@@ -89,12 +89,12 @@ def read_diaries(world: World, table: Table, causes: Causes) -> Diaries:
         _named(spec.activities).find(table.cells("activity")),
     )
     order = np.lexsort([sequence, diaries.depart, person])
-    order = order[_join_ties(diaries.take(order), sequence[order], world.limits.place[HOME])]
+    order = order[_join_ties(diaries.take(order), sequence[order], region.limits.place[HOME])]
     diaries = diaries.take(order)
-    _check_cells(world, table, order, diaries, causes)
+    _check_cells(region, table, order, diaries, causes)
     readable = diaries.take(~causes.infeasible[diaries.person])
-    _check_sequence(world, readable, causes)
-    _check_counts(world, readable, causes)
+    _check_sequence(region, readable, causes)
+    _check_counts(region, readable, causes)
     return diaries
 
 
@@ -137,8 +137,8 @@ def _first_trail(here: int, legs: dict[int, tuple[int, int]]) -> list[int] | Non
     return trail
 
 
-def _check_cells(world: World, table: Table, order: Ints, diaries: Diaries, causes: Causes) -> None:
-    position, spec = diaries.position, world.spec
+def _check_cells(region: Region, table: Table, order: Ints, diaries: Diaries, causes: Causes) -> None:
+    position, spec = diaries.position, region.spec
     causes.add(diaries.person, np.isnan(diaries.depart), lambda _: ("a trip has no departure time",) * 2)
 
     def check(column: str, known: list[str] | None) -> None:
@@ -163,11 +163,11 @@ def _check_cells(world: World, table: Table, order: Ints, diaries: Diaries, caus
     check("activity", [activity.name for activity in spec.activities])
 
 
-def _check_sequence(world: World, diaries: Diaries, causes: Causes) -> None:
-    spec, zone, person, trip = world.spec, world.zone_ids, diaries.person, diaries.position + 1
+def _check_sequence(region: Region, diaries: Diaries, causes: Causes) -> None:
+    spec, zone, person, trip = region.spec, region.zone_ids, diaries.person, diaries.position + 1
     origin, destination, first = diaries.origin, diaries.destination, diaries.is_first
-    home, place = world.limits.place[HOME, person], world.limits.place[diaries.activity, person]
-    pinned = np.array([activity.at is not None for activity in spec.activities])[diaries.activity]
+    home, place = region.limits.place[HOME, person], region.limits.place[diaries.activity, person]
+    anchored = np.array([activity.at is not None for activity in spec.activities])[diaries.activity]
     purpose = np.array([activity.name for activity in spec.activities], object)[diaries.activity]
     mode = np.array([mode.name for mode in spec.modes], object)[diaries.mode]
     opener = diaries.tour_start
@@ -200,12 +200,12 @@ def _check_sequence(world: World, diaries: Diaries, causes: Causes) -> None:
         "{trip}: leaves from zone {origin}, but the trip before ended in zone {before}",
     )
     rule(
-        pinned & (place < 0),
+        anchored & (place < 0),
         "{purpose} by a person who has no zone for it",
         "{trip}: goes to {purpose} in zone {destination}, but activities.{purpose}.at is missing for this person",
     )
     rule(
-        pinned & (place != destination),
+        anchored & (place != destination),
         "{purpose} is not in the person's own zone for it",
         "{trip}: goes to {purpose} in zone {destination}, but this person's is in zone {place}",
     )
@@ -221,8 +221,8 @@ def _check_sequence(world: World, diaries: Diaries, causes: Causes) -> None:
     )
 
 
-def _check_counts(world: World, diaries: Diaries, causes: Causes) -> None:
-    everyone, limits = np.arange(len(world.person_ids)), world.limits
+def _check_counts(region: Region, diaries: Diaries, causes: Causes) -> None:
+    everyone, limits = np.arange(len(region.person_ids)), region.limits
 
     def check(index: int, name: str) -> None:
         stays = np.bincount(diaries.person[diaries.activity == index], minlength=len(everyone))
@@ -234,5 +234,5 @@ def _check_counts(world: World, diaries: Diaries, causes: Causes) -> None:
 
         causes.add(everyone, (stays < limits.min_times[index]) | (stays > limits.max_times[index]), describe)
 
-    for index, activity in enumerate(world.spec.activities):
+    for index, activity in enumerate(region.spec.activities):
         check(index, activity.name)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Array, Floats, Ints
-from logsum.core.formula.tree import Node, evaluate, text_code, variables
+from logsum.core.formula.text import text_code
+from logsum.core.formula.tree import Node, evaluate, variables
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import Mode
-from logsum.dayplan.inputs.world import World
 
 _AXES = {
     "person": "person", "limit": "person", "origin": "pair", "destination": "pair", "skim": "pair", "zone": "zone",
@@ -25,7 +26,7 @@ class Scope:
     `count.ACTIVITY`, and `lasted`, the steps of a stay if it ends after this one.
     """
 
-    world: World
+    region: Region
     person: Any = None
     step: Any = None
     midpoint: bool = False  # `t` is the middle of the step, not its start
@@ -42,15 +43,15 @@ class Scope:
         return evaluate(node, self._lookup, known)
 
     def _lookup(self, name: str) -> Any:
-        world, spec = self.world, self.world.spec
+        region, spec = self.region, self.region.spec
         table, _, column = name.partition(".")
         match table:
             case "person":
-                return world.person_columns[column][self.person]
+                return region.person_columns[column][self.person]
             case "zone" | "origin" | "destination":
-                return world.zone_columns[column][getattr(self, table)]
+                return region.zone_columns[column][getattr(self, table)]
             case "skim":
-                skim, size = world.skims[column], len(world.zone_ids)
+                skim, size = region.skims[column], len(region.zone_ids)
                 first = size * skim.variant_at[self.step] if len(skim.matrices) > 1 else 0
                 return skim.matrices.reshape(-1).take((first + self.origin) * size + self.destination)
             case "t":
@@ -68,7 +69,7 @@ class Scope:
                 return (counts > 0 if table == "done" else counts).astype(float)
             case "limit":
                 limit, _, activity = column.partition(".")
-                return getattr(world.limits, limit)[int(activity)][self.person].astype(float)
+                return getattr(region.limits, limit)[int(activity)][self.person].astype(float)
         assert self.mode is not None
         time = self.value(self.mode.time)
         return time if table == "time" else spec.day.to_steps(time) * spec.day.step - time

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Bools, Ints
 from logsum.core.clock import format_clock
-from logsum.core.datafiles import Source, read_sources
+from logsum.core.datafiles import READING_KEYS, Source, read_sources
 from logsum.core.errors import Faults, InputError, suggestion
 from logsum.core.formula.kinds import Text, require_any, require_number
 from logsum.core.formula.parse import Formulas
-from logsum.core.formula.tree import ONE, Node, Term, apply, evaluate, number, variable, variables
+from logsum.core.formula.tree import ONE, Node, Term, variable, variables
 from logsum.core.limits import MOST_OPTIONS, MOST_STEPS
 from logsum.core.parameters import Parameters, read_parameters
 from logsum.core.section import Section
+from logsum.dayplan.inputs.day import Day
+from logsum.dayplan.inputs.periods import read_periods
 
 HOME = 0  # home's place among the activities
 NO_VEHICLE = "none"
@@ -30,29 +32,6 @@ _VOCABULARY = tuple(dict.fromkeys((*TRIP_READS, *_STAY_READS, "duration")))
 _TABLES = ("zones", "skims", "persons", "households", "trips")
 _DERIVABLE = {"zones": ["zone.*"], "persons": ["person.*"], "trips": ["trip.*", "person.*"]}
 _SETTINGS = ("weight", "cluster", "depart_unit", "depart_resolution", "depart_rounding", "max_shift", "on_infeasible")
-
-
-@dataclass(frozen=True)
-class Day:
-    start: float
-    end: float
-    step: float
-
-    @property
-    def steps(self) -> int:
-        return round((self.end - self.start) / self.step)
-
-    def time_at(self, step: Ints | Floats | float) -> Floats:
-        return self.start + self.step * np.asarray(step, float)
-
-    def rounded(self, minutes: Node) -> Node:
-        """The one rule that turns minutes into steps."""
-        return apply("max", ONE, apply("floor", apply("+", apply("/", minutes, number(self.step)), number(0.5))))
-
-    def to_steps(self, minutes: Floats) -> Ints:
-        """`rounded` on an array, with anything longer than the day held at one step more than the day."""
-        steps = evaluate(self.rounded(variable("minutes")), lambda _: minutes)
-        return np.fmin(steps, self.steps + 1).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -166,8 +145,9 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
     faults = Faults()
     top = Section(document, "", faults)
     top.expect(["periods", "data", "parameters", "define", "activities"], required=["day", "modes"])
-    day, periods = _read_day(top), read_periods(top.section("periods"))
-    data = top.section("data").expect([*_TABLES, *_SETTINGS, "columns", "missing", "derive"])
+    day = _read_day(top)
+    periods = read_periods(top.section("periods"), day)
+    data = top.section("data").expect([*_TABLES, *_SETTINGS, *READING_KEYS])
     parameters = read_parameters(top.section("parameters")).with_values(values, faults, freed)
     formulas = Formulas(parameters, top.section("define"), _VOCABULARY)
     modes, activities = top.section("modes"), top.section("activities")
@@ -216,20 +196,6 @@ def _read_day(top: Section) -> Day:
     elif not math.isclose((end - start) / step, round((end - start) / step)):
         table.fault("step", f"the day's {end - start:g} minutes are not a whole number of steps of {step:g}.")
     return Day(start, end, step)
-
-
-def read_periods(table: Section) -> dict[str, float]:
-    names: dict[float, str] = {}
-    for name in table:
-        if (begins := table.clock(name)) is not None and names.setdefault(begins, name) != name:
-            table.fault(name, f"begins at the same time as {names[begins]}.")
-    return {names[begins]: begins for begins in sorted(names)}
-
-
-def period_at(day: Day, periods: Mapping[str, float]) -> Ints:
-    """[step] The last period also covers the time before the first."""
-    later = np.searchsorted(list(periods.values()), day.time_at(np.arange(day.steps)), side="right")
-    return (later - 1) % max(len(periods), 1)
 
 
 def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:

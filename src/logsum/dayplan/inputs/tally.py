@@ -8,7 +8,8 @@ from logsum.core.errors import Faults
 from logsum.core.formula.tree import ZERO, Term, substitute, text
 from logsum.core.parameters import Parameter, Parameters
 from logsum.core.section import Section
-from logsum.dayplan.inputs.spec import TRIP_READS, Spec, Tally, read_periods
+from logsum.dayplan.inputs.periods import read_periods
+from logsum.dayplan.inputs.spec import TRIP_READS, Spec, Tally
 
 _TOTAL_READS = (*TRIP_READS, "mode")
 _LENGTH_READS = ("skim.*", "origin", "destination", "origin.*", "destination.*", "time")
@@ -28,7 +29,7 @@ def tallied(
     tally = Tally(
         totals={name: formulas.number(table, name, _TOTAL_READS) for name in table},
         length=None if length is None else formulas.number(asked, "length", _LENGTH_READS),
-        periods=read_periods(asked.section("periods")),
+        periods=read_periods(asked.section("periods"), spec.day),
     )
     faults.raise_any()
     return replace(spec, tally=tally)

@@ -4,7 +4,7 @@ Steps are k = 0 .. K - 1; a trip leaves, and a stay begins, at the start of one.
 *state*, the counts of stays so far: layer = state * tours + tour. A *plane* in the workspace holds one row of
 zones for each k.
 
-Every factor of a plan's weight, apart from a trip's links, comes from a *slot*. A slot's weight is a number that
+Every factor of a plan's weight, apart from a trip's links, comes from a *component*. A component's weight is a number that
 everyone shares times a vector with one lane per person, and each of the two is a table on only the axes it needs.
 """
 
@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from logsum.core.arrays import Bools, Floats, Ints
 
-# Slots: these four for each activity, then the end of the day, then one for each carrier.
+# Slots: these four for each activity, then the end of the day, then one for each trip_type.
 START, RATE, AGE, END = range(4)
-SLOTS_PER_ACTIVITY = 4
-# A slot's description: where its shared and personal tables begin, their strides, and whether flows are wanted.
+COMPONENTS_PER_ACTIVITY = 4
+# A component's description: where its shared and personal tables begin, their strides, and whether flows are wanted.
 SHARED, PERSONAL = range(2)
 BASE, BY_TOUR, BY_STATE, BY_STEP, BY_AGE, BY_ZONE, WANTS_FLOW = range(7)
 # Single vectors at the head of the workspace. The personal weights follow them.
 FLOOR, LOWEST, HIGHEST, SPARE, TOTAL, PERSONAL_WEIGHTS = range(6)
-# Columns of Batch.stays, Trellis.carriers and Links.tables.
+# Columns of Batch.stays, Trellis.trip_types and Links.tables.
 OPENS, CLOSES, UNTIL = range(3)
 TOUR, PURPOSES, MODE, FROM_HOME = range(4)
 ORIGINS, SEGMENTS, ROWS, LONGEST = range(4)
@@ -38,12 +38,12 @@ class Trellis(NamedTuple):
     steps: int
     zones: int
     tours: int
-    pinned: Bools  # [activity] has `at`, so one zone a person
+    anchored: Bools  # [activity] has `at`, so one zone a person
     timed: Bools  # [activity] reads or limits its duration, so sums over its end step
     target: Ints  # [layer, activity] the layer that a stay leaves into; home leaves into every tour of that state
     serves: Bools  # [set of purposes, activity]
-    carriers: Ints  # [carrier] a mode, for one tour kind and one set of purposes; FROM_HOME if it opens that tour
-    slots: Ints  # [slot, SHARED or PERSONAL, field]
+    trip_types: Ints  # [trip_type] a mode, for one tour kind and one set of purposes; FROM_HOME if it opens that tour
+    components: Ints  # [component, SHARED or PERSONAL, field]
 
 
 class Layout(NamedTuple):
@@ -58,7 +58,7 @@ class Layout(NamedTuple):
     leave: Ints  # [layer] plane: exp(V) of leaving
     arrive: Ints  # [layer, purposes] plane: exp(V) of arriving
     stay: Ints  # [layer, activity] plane: exp(V) of being in a stay, or of having just begun a timed one
-    exits: Ints  # [layer, activity] for pinned ones, `leave` at each lane's own zone
+    exits: Ints  # [layer, activity] for anchored ones, `leave` at each lane's own zone
     openings: Ints  # [layer] for each k, exp(V) of leaving home on this kind of tour
     opening: Ints  # [layer] forward masses, as are the rest. This and the next two are rings over k
     leaving: Ints
@@ -71,7 +71,7 @@ class Layout(NamedTuple):
 class Links(NamedTuple):
     """Trips as tiles: a row holds one destination and one number of steps, for a tile of origins."""
 
-    table_at: Ints  # [carrier, k]
+    table_at: Ints  # [trip_type, k]
     tables: Ints  # [table] where its origins, segments and rows begin, and its longest trip
     origins: Ints  # [tile, its origins]
     segments: Ints  # the first row of each (steps - 1, tile)
@@ -108,14 +108,14 @@ class Flows(NamedTuple):
 class Batch(NamedTuple):
     """The persons in the lanes, and the parts of the day that at least one of them can use."""
 
-    groups: Ints  # [lane] within the cohort
-    zones: Ints  # [activity, lane] for pinned ones
+    groups: Ints  # [lane] within the chunk
+    zones: Ints  # [activity, lane] for anchored ones
     window: Ints  # [layer] the first departure and the last arrival
     stays: Ints  # [layer, activity] the first and last start, and the last step
     longest: Ints  # [activity] steps
-    running: Bools  # [carrier]
-    origins: Bools  # [2, zone + 1] the zones where a lane has a pinned activity; then all
-    roaming: Ints  # [layer] before this step, trips can leave from those zones only
+    running: Bools  # [trip_type]
+    origins: Bools  # [2, zone + 1] the zones where a lane has a anchored activity; then all
+    flexible: Ints  # [layer] before this step, trips can leave from those zones only
     begin: int  # it sweeps the layers from here
     end: int  # to before here; those that follow are a shared tail, which has been swept already
     lanes: Ints  # [own or tail, lane] where a lane finds its values

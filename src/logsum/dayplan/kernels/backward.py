@@ -1,6 +1,6 @@
 """The backward sweep, in Z = exp(V):
 
-    leave[k, o]  = sum over carriers and links of  w[o, d, s] * arrive[k + s, d]
+    leave[k, o]  = sum over trip_types and links of  w[o, d, s] * arrive[k + s, d]
     arrive[k, z] = sum over activities of  start * stay[k, z]
     stay[k, z]   = rate * (stay[k + 1, z] + leave[k + 1, z])
 
@@ -14,6 +14,7 @@ from logsum.core.arrays import Array, Floats, Ints
 from logsum.dayplan.kernels.arguments import (
     AGE,
     CLOSES,
+    COMPONENTS_PER_ACTIVITY,
     END,
     FLOOR,
     FROM_HOME,
@@ -24,7 +25,6 @@ from logsum.dayplan.kernels.arguments import (
     PERSONAL_WEIGHTS,
     PURPOSES,
     RATE,
-    SLOTS_PER_ACTIVITY,
     START,
     TOTAL,
     TOUR,
@@ -61,7 +61,7 @@ def sweep_backward(
                 if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
                     for purposes in range(len(day.serves)):
                         clear(space, at.arrive[layer, purposes] + k * at.row, day.zones)
-                for activity in range(len(day.pinned)):
+                for activity in range(len(day.anchored)):
                     if batch.stays[layer, activity, OPENS] <= k <= batch.stays[layer, activity, UNTIL]:
                         _stay(space, day, at, w.shared, batch, layer, activity, k)
                 if batch.window[layer, 0] <= k <= batch.window[layer, 1]:
@@ -112,19 +112,19 @@ def _leave(
     for k in range(first, end):
         clear(space, at.leave[layer] + k * at.row, at.row)
     for from_home in range(1, -1, -1):  # first the modes that open this kind of tour, then those that can only join it
-        for carrier in range(len(day.carriers)):
-            if not runs_in(day, batch, carrier, layer) or day.carriers[carrier, FROM_HOME] != from_home:
+        for trip_type in range(len(day.trip_types)):
+            if not runs_in(day, batch, trip_type, layer) or day.trip_types[trip_type, FROM_HOME] != from_home:
                 continue
             for k in range(first, end):
                 pull(
                     space,
                     links,
                     w.links,
-                    links.tables[links.table_at[carrier, k]],
-                    batch.origins[int(k >= batch.roaming[layer])],
-                    weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0),
+                    links.tables[links.table_at[trip_type, k]],
+                    batch.origins[int(k >= batch.flexible[layer])],
+                    weight(space, w.shared, locate(day.components, trip_type_component(day, trip_type), 0, 0, k, 0), 0),
                     at.leave[layer] + k * at.row,
-                    at.arrive[layer, day.carriers[carrier, PURPOSES]] + k * at.row,
+                    at.arrive[layer, day.trip_types[trip_type, PURPOSES]] + k * at.row,
                     at.row,
                     batch.window[layer, 1] - k,
                 )
@@ -136,8 +136,8 @@ def _leave(
 
 
 @inline
-def runs_in(day: Trellis, batch: Batch, carrier: int, layer: int) -> bool:
-    return day.carriers[carrier, TOUR] == layer % day.tours and batch.running[carrier]
+def runs_in(day: Trellis, batch: Batch, trip_type: int, layer: int) -> bool:
+    return day.trip_types[trip_type, TOUR] == layer % day.tours and batch.running[trip_type]
 
 
 @inline
@@ -152,20 +152,20 @@ def clear_leaving(space: Array, at: Layout, window: Ints, layer: int) -> None:
 
 
 @inline
-def carrier_slot(day: Trellis, carrier: int) -> int:
-    return SLOTS_PER_ACTIVITY * len(day.pinned) + 1 + carrier
+def trip_type_component(day: Trellis, trip_type: int) -> int:
+    return COMPONENTS_PER_ACTIVITY * len(day.anchored) + 1 + trip_type
 
 
 @inline
 def extent(day: Trellis, at: Layout, activity: int) -> tuple[int, int]:
     """How many zones an activity's rows have, and how far apart they are."""
-    return (1, 1) if day.pinned[activity] else (day.zones, at.row)
+    return (1, 1) if day.anchored[activity] else (day.zones, at.row)
 
 
 @inline
 def exit_row(day: Trellis, at: Layout, window: Ints, layer: int, activity: int, k: int) -> int:
     """The value of ending a stay at k."""
-    if day.pinned[activity]:
+    if day.anchored[activity]:
         return at.exits[layer, activity] + k
     target = day.target[layer, activity]
     return at.leave[target] + k * at.row if is_open(window, target, k) else at.empty_row
@@ -177,8 +177,8 @@ def _stay(
 ) -> None:
     state, tour = divmod(layer, day.tours)
     count, stride = extent(day, at, activity)
-    slot, stay = SLOTS_PER_ACTIVITY * activity, at.stay[layer, activity] + k * stride
-    if day.pinned[activity]:
+    component, stay = COMPONENTS_PER_ACTIVITY * activity, at.stay[layer, activity] + k * stride
+    if day.anchored[activity]:
         value, first = nothing(space), day.target[layer, activity]
         for target in range(first, first + (day.tours if activity == 0 else 1)):
             if not is_open(batch.window, target, k + 1):
@@ -189,11 +189,11 @@ def _stay(
                 leave = at.leave[target] + (k + 1) * at.row
                 value = gather(space, leave, batch.zones[activity], batch.lanes[side_of(batch, target)])
         if activity == 0 and k + 1 == day.steps:
-            value = weight(space, shared, locate(day.slots, carrier_slot(day, -1), 0, state, 0, 0), 0)
+            value = weight(space, shared, locate(day.components, trip_type_component(day, -1), 0, state, 0, 0), 0)
         store(space, at.exits[layer, activity] + k + 1, value)
     can_start = k <= batch.stays[layer, activity, CLOSES]
     if not day.timed[activity]:
-        rate = locate(day.slots, slot + RATE, tour, state, k, 0)
+        rate = locate(day.components, component + RATE, tour, state, k, 0)
         after = stay + stride if k < batch.stays[layer, activity, UNTIL] else at.empty_row
         leave = exit_row(day, at, batch.window, layer, activity, k + 1)
         for zone in range(count):
@@ -206,12 +206,12 @@ def _stay(
             store(space, stay + zone, load(space, at.ages + zone))
     if not can_start:
         return
-    start = locate(day.slots, slot + START, tour, state, k, 0)
+    start = locate(day.components, component + START, tour, state, k, 0)
     for purposes in range(len(day.serves)):
         if not day.serves[purposes, activity]:
             continue
         arrive = at.arrive[layer, purposes] + k * at.row
-        if day.pinned[activity]:
+        if day.anchored[activity]:
             begun = weight(space, shared, start, 0) * load(space, stay)
             scatter_add(space, arrive, batch.zones[activity], batch.lanes[0], begun)
             continue
@@ -227,14 +227,14 @@ def value_by_age(
     """Fill `ages` with the value of a timed stay at each age. Returns the number of ages."""
     state, tour = divmod(layer, day.tours)
     count, stride = extent(day, at, activity)
-    slot = SLOTS_PER_ACTIVITY * activity
+    component = COMPONENTS_PER_ACTIVITY * activity
     ages = min(batch.longest[activity], batch.stays[layer, activity, UNTIL] + 1 - begun)
     after = at.empty_row
     for age in range(ages - 1, -1, -1):
         k, row = begun + age, at.ages + age * stride
-        rate = locate(day.slots, slot + RATE, tour, state, k, 0)
-        ageing = locate(day.slots, slot + AGE, tour, state, k, age)
-        can_end = weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0)
+        rate = locate(day.components, component + RATE, tour, state, k, 0)
+        ageing = locate(day.components, component + AGE, tour, state, k, age)
+        can_end = weight(space, shared, locate(day.components, component + END, 0, 0, 0, age), 0)
         leave = exit_row(day, at, batch.window, layer, activity, k + 1)
         for zone in range(count):
             onward = load(space, after + zone) + can_end * load(space, leave + zone)

@@ -19,6 +19,7 @@ from logsum.dayplan.kernels.arguments import (
     BY_MODE,
     BY_STEP,
     CLOSES,
+    COMPONENTS_PER_ACTIVITY,
     DEPART,
     DESTINATION,
     END,
@@ -33,7 +34,6 @@ from logsum.dayplan.kernels.arguments import (
     PURPOSES,
     RATE,
     SHARED,
-    SLOTS_PER_ACTIVITY,
     START,
     TOUR,
     UNTIL,
@@ -43,7 +43,7 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
     Weights,
 )
-from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
+from logsum.dayplan.kernels.backward import exit_row, extent, trip_type_component
 from logsum.dayplan.kernels.lanes import in_logs, peek
 from logsum.dayplan.kernels.rows import Cursor, locate, side_of
 from logsum.dayplan.kernels.tiles import tile_of
@@ -75,11 +75,11 @@ def lane_weight(space: Array, shared: Floats, at: Cursor, zone: int, lane: int) 
 
 
 @inline
-def may_take(day: Trellis, batch: Batch, carrier: int, activity: int, layer: int, k: int) -> bool:
+def may_take(day: Trellis, batch: Batch, trip_type: int, activity: int, layer: int, k: int) -> bool:
     """On leaving a stay into `layer`; home leaves into every tour of its state."""
-    target = layer - layer % day.tours + day.carriers[carrier, TOUR]
-    fits = day.carriers[carrier, FROM_HOME] > 0 if activity == 0 else target == layer
-    return fits and batch.running[carrier] and batch.window[target, 0] <= k
+    target = layer - layer % day.tours + day.trip_types[trip_type, TOUR]
+    fits = day.trip_types[trip_type, FROM_HOME] > 0 if activity == 0 else target == layer
+    return fits and batch.running[trip_type] and batch.window[target, 0] <= k
 
 
 @kernel
@@ -106,14 +106,14 @@ def draw_days(
             if depart == day.steps:
                 break
             left = uniform(stream, 3 * k + 1)
-            layer, carrier, arrive, destination = _draw_trip(
+            layer, trip_type, arrive, destination = _draw_trip(
                 space, day, at, links, w, batch, lane, layer, activity, depart, zone, left
             )
-            purposes, left = day.carriers[carrier, PURPOSES], uniform(stream, 3 * k + 2)
+            purposes, left = day.trip_types[trip_type, PURPOSES], uniform(stream, 3 * k + 2)
             activity = _draw_activity(space, day, at, w.shared, batch, lane, layer, purposes, arrive, destination, left)
             trip = trips[filled]
             trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = first_plan + plan, depart, arrive, zone
-            trip[DESTINATION], trip[BY_MODE], trip[ACTIVITY] = destination, day.carriers[carrier, MODE], activity
+            trip[DESTINATION], trip[BY_MODE], trip[ACTIVITY] = destination, day.trip_types[trip_type, MODE], activity
             trip[IN_TOUR] = layer % day.tours
             filled, k, zone = filled + 1, arrive, destination
     return filled
@@ -134,21 +134,26 @@ def _draw_end(
     left: float,
 ) -> int:
     state, tour = divmod(layer, day.tours)
-    slot, place = SLOTS_PER_ACTIVITY * activity, 0 if day.pinned[activity] else zone
+    component, place = COMPONENTS_PER_ACTIVITY * activity, 0 if day.anchored[activity] else zone
     ages = min(batch.longest[activity], batch.stays[layer, activity, UNTIL] + 1 - begun)
     source, timed = batch.lanes[side_of(batch, layer), lane], day.timed[activity]
     value = peek(space, at.stay[layer, activity] + begun * extent(day, at, activity)[1] + place, source)
     mass, chosen = _inverse(space, value), day.steps
-    rate = locate(day.slots, slot + RATE, tour, state, 0, 0)
-    shared_stride, personal_stride = day.slots[slot + RATE, SHARED, BY_STEP], day.slots[slot + RATE, PERSONAL, BY_STEP]
+    rate = locate(day.components, component + RATE, tour, state, 0, 0)
+    shared_stride, personal_stride = (
+        day.components[component + RATE, SHARED, BY_STEP],
+        day.components[component + RATE, PERSONAL, BY_STEP],
+    )
     rate = (rate[0] + place * rate[1], shared_stride, rate[2] + place * rate[3], personal_stride)  # now along k
     for age in range(ages):
         k = begun + age
         factor = lane_weight(space, shared, rate, k, lane)
         leave = peek(space, exit_row(day, at, batch.window, layer, activity, k + 1) + place, source)
         if timed:
-            ageing = lane_weight(space, shared, locate(day.slots, slot + AGE, tour, state, k, age), place, lane)
-            can_end = lane_weight(space, shared, locate(day.slots, slot + END, 0, 0, 0, age), 0, lane)
+            ageing = lane_weight(
+                space, shared, locate(day.components, component + AGE, tour, state, k, age), place, lane
+            )
+            can_end = lane_weight(space, shared, locate(day.components, component + END, 0, 0, 0, age), 0, lane)
             factor, leave = _times(space, factor, ageing), _times(space, leave, can_end)
         mass = _times(space, mass, factor)
         share = _share(space, leave, mass)
@@ -174,25 +179,27 @@ def _draw_trip(
     origin: int,
     left: float,
 ) -> tuple[int, int, int, int]:
-    leave = exit_row(day, at, batch.window, layer, activity, k) + (0 if day.pinned[activity] else origin)
+    leave = exit_row(day, at, batch.window, layer, activity, k) + (0 if day.anchored[activity] else origin)
     inverse = _inverse(space, peek(space, leave, batch.lanes[side_of(batch, layer), lane]))
     first_layer, tiles = day.target[layer, activity], -(-day.zones // tile_of(space))
     chosen: Any = (first_layer, 0, day.steps - 1, origin)
     source = batch.lanes[side_of(batch, first_layer), lane]
     untoured = first_layer - first_layer % day.tours
     for steps in range(1, links.longest + 1):  # near zones first: they are the likelier
-        for carrier in range(len(day.carriers)):
-            target = untoured + day.carriers[carrier, TOUR]
-            table = links.table_at[carrier, k]
-            if not may_take(day, batch, carrier, activity, first_layer, k):
+        for trip_type in range(len(day.trip_types)):
+            target = untoured + day.trip_types[trip_type, TOUR]
+            table = links.table_at[trip_type, k]
+            if not may_take(day, batch, trip_type, activity, first_layer, k):
                 continue
             if steps > min(links.tables[table, LONGEST], batch.window[target, 1] - k):
                 continue
-            factor = lane_weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0, lane)
+            factor = lane_weight(
+                space, w.shared, locate(day.components, trip_type_component(day, trip_type), 0, 0, k, 0), 0, lane
+            )
             if factor == (-math.inf if in_logs(space) else 0.0):
                 continue
             scale = _times(space, factor, inverse)
-            arrive = at.arrive[target, day.carriers[carrier, PURPOSES]] + (k + steps) * at.row
+            arrive = at.arrive[target, day.trip_types[trip_type, PURPOSES]] + (k + steps) * at.row
             tile, place = divmod(links.places[table, origin], tile_of(space))
             first, last = segment(links, links.tables[table], tiles, steps, tile)
             found = -1
@@ -203,7 +210,7 @@ def _draw_trip(
                 if left < 0:
                     break
             if found >= 0:
-                chosen = (target, carrier, k + steps, links.destinations[found])
+                chosen = (target, trip_type, k + steps, links.destinations[found])
             if left < 0:
                 return chosen
     return chosen
@@ -226,15 +233,15 @@ def _draw_activity(
     state, tour = divmod(layer, day.tours)
     source = batch.lanes[side_of(batch, layer), lane]
     inverse, chosen = _inverse(space, peek(space, at.arrive[layer, purposes] + k * at.row + zone, source)), 0
-    for activity in range(len(day.pinned)):
-        stays, pinned = batch.stays[layer, activity], day.pinned[activity]
+    for activity in range(len(day.anchored)):
+        stays, anchored = batch.stays[layer, activity], day.anchored[activity]
         if not day.serves[purposes, activity] or not stays[OPENS] <= k <= stays[CLOSES]:
             continue
-        if pinned and batch.zones[activity, lane] != zone:
+        if anchored and batch.zones[activity, lane] != zone:
             continue
         place, cursor = (
-            0 if pinned else zone,
-            locate(day.slots, SLOTS_PER_ACTIVITY * activity + START, tour, state, k, 0),
+            0 if anchored else zone,
+            locate(day.components, COMPONENTS_PER_ACTIVITY * activity + START, tour, state, k, 0),
         )
         value = peek(space, at.stay[layer, activity] + k * extent(day, at, activity)[1] + place, source)
         share = _share(space, _times(space, lane_weight(space, shared, cursor, place, lane), value), inverse)

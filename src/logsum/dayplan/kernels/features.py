@@ -7,7 +7,7 @@ from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_ZONE, DEPART, 
 from logsum.dayplan.kernels.rows import cell
 from logsum.run.compile import kernel
 
-# A block's description continues a slot's, with strides counted in values.
+# A block's description continues a component's, with strides counted in values.
 BY_PROFILE, OF_ACTIVITY, PER_STEP, COLUMNS, COLUMN_COUNT = range(BY_ZONE + 1, BY_ZONE + 6)
 STAY_COLUMNS = 6  # activity, zone, tour, state, first step, end
 

@@ -34,7 +34,7 @@ from logsum.dayplan.kernels.lanes import (
 )
 from logsum.run.compile import inline, routine
 
-Cursor = tuple[int, int, int, int]  # a slot's shared index and its stride by zone, then the personal ones
+Cursor = tuple[int, int, int, int]  # a component's shared index and its stride by zone, then the personal ones
 
 
 @inline
@@ -43,8 +43,8 @@ def cell(fields: Ints, tour: int, state: int, k: int, age: int) -> Any:
 
 
 @inline
-def locate(slots: Ints, slot: int, tour: int, state: int, k: int, age: int) -> Cursor:
-    shared, personal = slots[slot, SHARED], slots[slot, PERSONAL]
+def locate(components: Ints, component: int, tour: int, state: int, k: int, age: int) -> Cursor:
+    shared, personal = components[component, SHARED], components[component, PERSONAL]
     return cell(shared, tour, state, k, age), shared[BY_ZONE], cell(personal, tour, state, k, age), personal[BY_ZONE]
 
 

@@ -18,6 +18,7 @@ from logsum.dayplan.kernels.arguments import (
     ARRIVE,
     BY_MODE,
     CLOSES,
+    COMPONENTS_PER_ACTIVITY,
     DEPART,
     DESTINATION,
     END,
@@ -29,7 +30,6 @@ from logsum.dayplan.kernels.arguments import (
     PLAN,
     PURPOSES,
     RATE,
-    SLOTS_PER_ACTIVITY,
     START,
     TOUR,
     UNTIL,
@@ -39,7 +39,7 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
     Weights,
 )
-from logsum.dayplan.kernels.backward import carrier_slot, exit_row, extent
+from logsum.dayplan.kernels.backward import exit_row, extent, trip_type_component
 from logsum.dayplan.kernels.draw import lane_weight, may_take
 from logsum.dayplan.kernels.lanes import in_logs, peek
 from logsum.dayplan.kernels.rows import locate, side_of
@@ -48,7 +48,7 @@ from logsum.dayplan.kernels.trips import segment
 from logsum.run.compile import inline, kernel, routine
 
 
-class Walks(NamedTuple):
+class TemperedWalks(NamedTuple):
     lanes: Ints  # [plan] in runs, so that what is worked out for one lane serves all its plans
     keys: Array
     seed: Any
@@ -72,7 +72,9 @@ def _add(one: float, other: float) -> float:
 
 
 @kernel
-def walk_days(space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, walks: Walks) -> int:
+def walk_days(
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, walks: TemperedWalks
+) -> int:
     """Returns the number of trips."""
     row, totals = 0, walks.totals
     for plan in range(len(walks.lanes)):
@@ -155,9 +157,9 @@ def _fill_ages(
 ) -> int:
     """For the end of each step of a stay: the value of leaving, then of staying on. Returns the number of steps."""
     state, tour = divmod(layer, day.tours)
-    slot, place, source = (
-        SLOTS_PER_ACTIVITY * activity,
-        0 if day.pinned[activity] else zone,
+    component, place, source = (
+        COMPONENTS_PER_ACTIVITY * activity,
+        0 if day.anchored[activity] else zone,
         batch.lanes[side_of(batch, layer), lane],
     )
     ages, staying = min(batch.longest[activity], batch.stays[layer, activity, UNTIL] + 1 - begun), -math.inf
@@ -167,13 +169,15 @@ def _fill_ages(
         onward[2 * age + 1] = staying
         if day.timed[activity]:
             leaving = _log(space, leaving) + _log(
-                space, lane_weight(space, w.shared, locate(day.slots, slot + END, 0, 0, 0, age), 0, lane)
+                space, lane_weight(space, w.shared, locate(day.components, component + END, 0, 0, 0, age), 0, lane)
             )
             staying = _add(staying, leaving)
             for kind in (RATE, AGE):
                 staying += _log(
                     space,
-                    lane_weight(space, w.shared, locate(day.slots, slot + kind, tour, state, k, age), place, lane),
+                    lane_weight(
+                        space, w.shared, locate(day.components, component + kind, tour, state, k, age), place, lane
+                    ),
                 )
         else:  # only whether leaving is possible matters
             leaving = leaving if in_logs(space) else 0.0 if leaving > 0 else -math.inf
@@ -186,7 +190,7 @@ def _fill_ages(
 
 @routine
 def _trips(
-    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, walks: Walks,
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, walks: TemperedWalks,
     lane: int, layer: int, activity: int, k: int, origin: int, whole: float, left: float, given: int,
 ) -> tuple[float, float, int, int, int, int, int]:  # fmt: skip
     """Run through the trips from here until their shares of `whole` use up `left`, or until the `given` one.
@@ -196,13 +200,16 @@ def _trips(
     """
     first_layer, tiles, total = day.target[layer, activity], -(-day.zones // tile_of(space)), -math.inf
     chosen: Any = (total, total, layer, layer, day.steps, origin, activity)
-    for carrier in range(len(day.carriers)):
-        target = first_layer - first_layer % day.tours + day.carriers[carrier, TOUR]
-        if not may_take(day, batch, carrier, activity, first_layer, k):
+    for trip_type in range(len(day.trip_types)):
+        target = first_layer - first_layer % day.tours + day.trip_types[trip_type, TOUR]
+        if not may_take(day, batch, trip_type, activity, first_layer, k):
             continue
-        table, mode = links.table_at[carrier, k], day.carriers[carrier, MODE]
+        table, mode = links.table_at[trip_type, k], day.trip_types[trip_type, MODE]
         outer = _log(
-            space, lane_weight(space, w.shared, locate(day.slots, carrier_slot(day, carrier), 0, 0, k, 0), 0, lane)
+            space,
+            lane_weight(
+                space, w.shared, locate(day.components, trip_type_component(day, trip_type), 0, 0, k, 0), 0, lane
+            ),
         )
         tile, place = divmod(links.places[table, origin], tile_of(space))
         state, tour = divmod(target, day.tours)
@@ -214,20 +221,20 @@ def _trips(
                     np.intp(links.destinations[row]),
                     k + steps,
                 )
-                for then in range(len(day.pinned) if link > -math.inf else 0):
-                    stays, pinned = batch.stays[target, then], day.pinned[then]
+                for then in range(len(day.anchored) if link > -math.inf else 0):
+                    stays, anchored = batch.stays[target, then], day.anchored[then]
                     if (
-                        not day.serves[day.carriers[carrier, PURPOSES], then]
+                        not day.serves[day.trip_types[trip_type, PURPOSES], then]
                         or not stays[OPENS] <= arrive <= stays[CLOSES]
                     ):
                         continue
-                    if pinned and batch.zones[then, lane] != zone:
+                    if anchored and batch.zones[then, lane] != zone:
                         continue
-                    spot, source = 0 if pinned else zone, batch.lanes[side_of(batch, target), lane]
+                    spot, source = 0 if anchored else zone, batch.lanes[side_of(batch, target), lane]
                     start = lane_weight(
                         space,
                         w.shared,
-                        locate(day.slots, SLOTS_PER_ACTIVITY * then + START, tour, state, arrive, 0),
+                        locate(day.components, COMPONENTS_PER_ACTIVITY * then + START, tour, state, arrive, 0),
                         spot,
                         lane,
                     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.dayplan.kernels.arguments import BY_ZONE, PERSONAL, SHARED, SLOTS_PER_ACTIVITY, Trellis
+from logsum.dayplan.kernels.arguments import BY_ZONE, COMPONENTS_PER_ACTIVITY, PERSONAL, SHARED, Trellis
 from logsum.dayplan.kernels.rows import cell
 from logsum.run.compile import inline, routine
 
@@ -18,9 +18,9 @@ LEAST_UTILITY, MOST_UTILITY = -300.0, 120.0
 
 
 class Trips(NamedTuple):
-    """A table is one carrier's links in one phase of the day."""
+    """A table is one trip_type's links in one phase of the day."""
 
-    table_at: Ints  # [carrier, k]
+    table_at: Ints  # [trip_type, k]
     steps: Ints  # [table, origin, destination] 0 where there is no link
     weights: Floats
     steps_to: Ints  # [table, destination, origin]
@@ -31,9 +31,9 @@ class Trips(NamedTuple):
 
 
 class Persons(NamedTuple):
-    """The groups of a cohort, which are the first axis, and their factors."""
+    """The groups of a chunk, which are the first axis, and their factors."""
 
-    places: Ints  # [activity] for pinned ones
+    places: Ints  # [activity] for anchored ones
     longest: Ints  # [activity] steps
     permitted: Bools  # [state, activity]
     exits: Bools  # [state, activity] a stay in it can end in that state
@@ -46,20 +46,20 @@ class Persons(NamedTuple):
 
 
 class Values(NamedTuple):
-    """One group's fitted value function. A pinned activity has its value in the place of zone 0."""
+    """One group's fitted value function. A anchored activity has its value in the place of zone 0."""
 
     personal: Floats  # factors
     fades: Floats  # [k] the scale of k + 1 over that of k
     ahead: Floats  # [k, steps] the scale that many steps ahead over that of k; 0 for no steps, and beyond the day
     leave: Floats  # [layer, k, zone] of leaving a stay that can be anywhere
-    exits: Floats  # [layer, activity, k] of leaving a pinned stay, into that layer
+    exits: Floats  # [layer, activity, k] of leaving a anchored stay, into that layer
     begin: Floats  # [layer, activity, k, zone] of arriving
     in_use: Bools  # [layer, activity or -1 for `leave`, k] rows that are not in use hold zeros
     cells: Floats  # [layer, purposes, k, cell] `begin`, summed over a cell and the activities that can be anywhere
     stay: Floats  # [layer, activity, zone] of being in a stay at the present step
     at_landmarks: Floats
-    arriving: Floats  # [steps] at one pinned place
-    options: Floats  # [pair, zone] of the trips from one origin; pair = carrier * activities + activity
+    arriving: Floats  # [steps] at one anchored place
+    options: Floats  # [pair, zone] of the trips from one origin; pair = trip_type * activities + activity
     sums: Floats  # [pair]
 
 
@@ -77,7 +77,7 @@ class Walks(NamedTuple):
 
 
 def empty_values(day: Trellis, personal: int, landmarks: int) -> Values:
-    (layers, activities), times, zones, carriers = day.target.shape, day.steps + 1, day.zones, len(day.carriers)
+    (layers, activities), times, zones, trip_types = day.target.shape, day.steps + 1, day.zones, len(day.trip_types)
     return Values(
         personal=np.zeros(personal),
         fades=np.ones(times),
@@ -90,8 +90,8 @@ def empty_values(day: Trellis, personal: int, landmarks: int) -> Values:
         stay=np.zeros((layers, activities, zones)),
         at_landmarks=np.zeros(landmarks),
         arriving=np.zeros(times),
-        options=np.zeros((carriers * activities, zones)),
-        sums=np.zeros(carriers * activities),
+        options=np.zeros((trip_types * activities, zones)),
+        sums=np.zeros(trip_types * activities),
     )
 
 
@@ -100,7 +100,7 @@ def factors_of(utilities: Floats) -> Floats:
 
 
 class Factors(NamedTuple):
-    slots: Ints
+    components: Ints
     shared: Floats
     personal: Floats
     tours: int
@@ -118,38 +118,40 @@ def gather_factors(who: Persons, group: int, personal: Floats) -> None:
 
 
 @inline
-def slot_of(activity: int, kind: int) -> int:
-    return SLOTS_PER_ACTIVITY * activity + kind
+def component_of(activity: int, kind: int) -> int:
+    return COMPONENTS_PER_ACTIVITY * activity + kind
 
 
 @inline
-def _cells(f: Factors, slot: int, layer: int, k: int, age: int) -> tuple[int, int]:
+def _cells(f: Factors, component: int, layer: int, k: int, age: int) -> tuple[int, int]:
     state, tour = np.uint32(layer) // np.uint32(f.tours), np.uint32(layer) % np.uint32(f.tours)
-    return cell(f.slots[slot, SHARED], tour, state, k, age), cell(f.slots[slot, PERSONAL], tour, state, k, age)
-
-
-@routine
-def factor(f: Factors, slot: int, layer: int, k: int, age: int, spot: int) -> float:
-    shared, personal = _cells(f, slot, layer, k, age)
-    return (
-        f.shared[shared + spot * f.slots[slot, SHARED, BY_ZONE]]
-        * f.personal[personal + spot * f.slots[slot, PERSONAL, BY_ZONE]]
+    return cell(f.components[component, SHARED], tour, state, k, age), cell(
+        f.components[component, PERSONAL], tour, state, k, age
     )
 
 
 @routine
-def apply_factor(f: Factors, slot: int, layer: int, k: int, age: int, row: Floats) -> None:
-    shared, personal = _cells(f, slot, layer, k, age)
-    common = 1.0 if f.slots[slot, SHARED, BY_ZONE] else f.shared[shared]
-    common *= 1.0 if f.slots[slot, PERSONAL, BY_ZONE] else f.personal[personal]
-    if f.slots[slot, SHARED, BY_ZONE]:
+def factor(f: Factors, component: int, layer: int, k: int, age: int, spot: int) -> float:
+    shared, personal = _cells(f, component, layer, k, age)
+    return (
+        f.shared[shared + spot * f.components[component, SHARED, BY_ZONE]]
+        * f.personal[personal + spot * f.components[component, PERSONAL, BY_ZONE]]
+    )
+
+
+@routine
+def apply_factor(f: Factors, component: int, layer: int, k: int, age: int, row: Floats) -> None:
+    shared, personal = _cells(f, component, layer, k, age)
+    common = 1.0 if f.components[component, SHARED, BY_ZONE] else f.shared[shared]
+    common *= 1.0 if f.components[component, PERSONAL, BY_ZONE] else f.personal[personal]
+    if f.components[component, SHARED, BY_ZONE]:
         factors = f.shared[shared:]
         for zone in range(len(row)):
             row[zone] *= common * factors[zone]
     elif common != 1:
         for zone in range(len(row)):
             row[zone] *= common
-    if f.slots[slot, PERSONAL, BY_ZONE]:
+    if f.components[component, PERSONAL, BY_ZONE]:
         factors = f.personal[personal:]
         for zone in range(len(row)):
             row[zone] *= factors[zone]

@@ -8,7 +8,7 @@ from logsum.core.arrays import Floats, Ints, Members
 from logsum.core.sampling import Drawn, Sampler
 from logsum.dayplan.inputs.columns import SLACK, coefficients
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
-from logsum.dayplan.kernels.tempered import Walks, walk_days
+from logsum.dayplan.kernels.tempered import TemperedWalks, walk_days
 from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.plans import Plans
 from logsum.dayplan.sweep.solver import Draws, Solved, Solver
@@ -50,7 +50,7 @@ class DayPlanSampler:
             scratch = np.empty(2 * len(day.target) * day.steps * day.zones), np.empty(2 * day.steps)
 
             def walk(lanes: Ints, keys: Any, follow: bool, trips: Ints) -> tuple[Ints, Floats]:
-                walks = Walks(
+                walks = TemperedWalks(
                     lanes, keys, np.uint64(seed), float(temperature), follow, trips, np.empty(len(lanes)), *scratch
                 )
                 return trips[: walk_days(*arguments, walks)], walks.log_q

@@ -20,10 +20,10 @@ class Landmarks(NamedTuple):
 
 def _positions(engine: Engine) -> Floats:
     """[zone, probe] how far a few zones are. Models need not have coordinates, but all have travel times."""
-    day, zones = engine.world.spec.day, np.arange(engine.day.zones)
-    pairs = Scope(engine.world, 0, day.steps // 2, origin=zones[:, None], destination=evenly(zones, _PROBES))
+    day, zones = engine.region.spec.day, np.arange(engine.day.zones)
+    pairs = Scope(engine.region, 0, day.steps // 2, origin=zones[:, None], destination=evenly(zones, _PROBES))
     positions = np.zeros((len(zones), _PROBES))
-    for time in dict.fromkeys(carrier.time for carrier in engine.parts.carriers):
+    for time in dict.fromkeys(trip_type.time for trip_type in engine.parts.trip_types):
         minutes = np.broadcast_to(pairs.value(time), positions.shape)
         if (usable := (minutes > 0) & (minutes < day.step * day.steps)).any():
             positions += np.sqrt(np.where(usable, minutes, minutes[usable].max()) / minutes[usable].mean())

@@ -26,11 +26,11 @@ from logsum.run.threads import in_order
 _PLANS_AT_ONCE, _PERSONS_AT_ONCE = 8192, 64
 
 
-def _persons(engine: Engine, cohort: int, shared: Floats, utility: Floats) -> Persons:
-    tables, reach, day = engine.tables(cohort), engine.reach[cohort], engine.day
-    opens_tour = (day.carriers[:, TOUR, None] == np.arange(day.tours)) & (day.carriers[:, FROM_HOME, None] > 0)
+def _persons(engine: Engine, chunk: int, shared: Floats, utility: Floats) -> Persons:
+    tables, reach, day = engine.tables(chunk), engine.reach[chunk], engine.day
+    opens_tour = (day.trip_types[:, TOUR, None] == np.arange(day.tours)) & (day.trip_types[:, FROM_HOME, None] > 0)
     exits = np.zeros_like(reach.permitted)
-    np.logical_or.at(exits, (engine.grid.states.after, np.arange(len(day.pinned))), reach.permitted)
+    np.logical_or.at(exits, (engine.tabulator.states.after, np.arange(len(day.anchored))), reach.permitted)
     return Persons(
         places=np.ascontiguousarray(reach.zones.T, np.int64),
         longest=np.ascontiguousarray(reach.longest.T, np.int64),
@@ -58,7 +58,8 @@ class FittedSampler(DayPlanSampler):
         if len(excluded := persons[drawn.observed_log_q == -np.inf]):
             raise ExcludedError(
                 f"The proposal gives no chance to {len(excluded):,} of the observed plans, those of person "
-                f"{listing(self.model.world.person_ids[self.plans.persons[excluded]].tolist())}. Use a --floor above 0."
+                f"{listing(self.model.region.person_ids[self.plans.persons[excluded]].tolist())}. "
+                "Use a --floor above 0."
             )
         return drawn
 
@@ -71,18 +72,18 @@ class FittedSampler(DayPlanSampler):
         drawn = Drawn(np.empty((*shape, len(utility) + SLACK)), np.empty(shape), np.empty(len(persons)))
         round_ = _Round(self, drawn, persons, 1 / temperature, seed)
         shared, size = (
-            factors_of(engine.grid.shared_utilities(utility)),
+            factors_of(engine.tabulator.shared_utilities(utility)),
             min(_PERSONS_AT_ONCE, -(-_PLANS_AT_ONCE // count)),
         )
         examples, network = np.unique(stand_ins(engine, utility)[groups], return_inverse=True)
         for example, rows in zip(examples.tolist(), rows_by(network, len(examples)), strict=True):
-            trips, cohorts = weigh_trips(engine, self.landmarks, example, utility), groups[rows] // engine.cohort_size
-            for cohort in np.unique(cohorts).tolist():
-                own = rows[cohorts == cohort]
+            trips, chunks = weigh_trips(engine, self.landmarks, example, utility), groups[rows] // engine.chunk_size
+            for chunk in np.unique(chunks).tolist():
+                own = rows[chunks == chunk]
                 jobs = _cut(
                     own[np.argsort(groups[own], kind="stable")], groups, size, max(size, _PLANS_AT_ONCE // count)
                 )
-                work = partial(round_.walk, trips, _persons(engine, cohort, shared, utility))
+                work = partial(round_.walk, trips, _persons(engine, chunk, shared, utility))
                 list(tracked(in_order(work, jobs, engine.threads_for(1)), len(jobs)))
         return drawn
 
@@ -99,7 +100,7 @@ class _Round(threading.local):
 
     def __init__(self, sampler: FittedSampler, drawn: Drawn, persons: Ints, power: float, seed: int) -> None:
         self.sampler, self.drawn, self.persons = sampler, drawn, persons
-        day, personal = sampler.engine.day, PERSONAL_WEIGHTS + sampler.engine.grid.sizes[PERSONAL]
+        day, personal = sampler.engine.day, PERSONAL_WEIGHTS + sampler.engine.tabulator.sizes[PERSONAL]
         self.values = empty_values(day, personal, len(sampler.landmarks.zones))
         totals = np.empty((len(day.target) * (power != 1), 2, day.steps, day.zones))
         scratch = totals, np.empty((day.steps + 1, 4)), np.empty(len(self.values.sums))
@@ -112,7 +113,7 @@ class _Round(threading.local):
         keys, observed = stream_keys(((persons << 32)[:, None] + np.arange(count)).ravel()), sampler.plans.take(persons)
         log_q, observed_log_q = np.empty(len(keys)), np.empty(len(rows))
         room, used = np.empty((len(keys) * (day.steps // 2), TRIP_COLUMNS), np.int32), 0
-        groups, firsts = np.unique(sampler.kinds[persons] % sampler.engine.cohort_size, return_index=True)
+        groups, firsts = np.unique(sampler.kinds[persons] % sampler.engine.chunk_size, return_index=True)
         for group, first, end in zip(groups.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(rows)], strict=True):
             fit_day(day, trips, sampler.landmarks, who, values, group)
             self.totals.fill(np.nan)

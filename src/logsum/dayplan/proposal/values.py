@@ -2,7 +2,7 @@
 
 Nearly all the work of the exact sweep is in trips from any zone to any zone. Here their value is backed up at the
 landmarks alone, with destinations pooled in cells, and then spread over all zones by the approximator's weights.
-Stays, and trips from or to a pinned place such as home, take time linear in the zones, and are not approximated.
+Stays, and trips from or to a anchored place such as home, take time linear in the zones, and are not approximated.
 """
 
 from typing import Any
@@ -17,9 +17,9 @@ from logsum.dayplan.proposal.arguments import (
     Trips,
     Values,
     apply_factor,
+    component_of,
     factor,
     gather_factors,
-    slot_of,
 )
 from logsum.dayplan.proposal.landmarks import Landmarks
 from logsum.run.compile import inline, kernel, routine
@@ -42,15 +42,17 @@ def _look_ahead(v: Values, k: int) -> None:
 
 
 @inline
-def layer_after(day: Trellis, carrier: int, layer: int) -> int:
-    return layer - layer % day.tours + day.carriers[carrier, TOUR]
+def layer_after(day: Trellis, trip_type: int, layer: int) -> int:
+    return layer - layer % day.tours + day.trip_types[trip_type, TOUR]
 
 
 @routine
-def carrier_factor(day: Trellis, f: Factors, carrier: int, layer: int, from_home: bool, k: int) -> float:
-    """0 unless the carrier can be taken on leaving a stay into `layer`."""
-    fits = day.carriers[carrier, FROM_HOME] > 0 if from_home else day.carriers[carrier, TOUR] == layer % day.tours
-    return factor(f, slot_of(len(day.pinned), 1) + carrier, ZERO, k, ZERO, ZERO) if fits else 0.0
+def trip_type_factor(day: Trellis, f: Factors, trip_type: int, layer: int, from_home: bool, k: int) -> float:
+    """0 unless the trip_type can be taken on leaving a stay into `layer`."""
+    fits = (
+        day.trip_types[trip_type, FROM_HOME] > 0 if from_home else day.trip_types[trip_type, TOUR] == layer % day.tours
+    )
+    return factor(f, component_of(len(day.anchored), 1) + trip_type, ZERO, k, ZERO, ZERO) if fits else 0.0
 
 
 @routine
@@ -60,16 +62,16 @@ def weigh_options(
 ) -> float:  # fmt: skip
     """Fill in `options` and `sums` for every trip from `origin`, and return their total."""
     total, ahead = 0.0, v.ahead[k]
-    for carrier in range(len(day.carriers)):
-        outer, target = carrier_factor(day, f, carrier, layer, from_home, k), layer_after(day, carrier, layer)
-        table = trips.table_at[carrier, k]
+    for trip_type in range(len(day.trip_types)):
+        outer, target = trip_type_factor(day, f, trip_type, layer, from_home, k), layer_after(day, trip_type, layer)
+        table = trips.table_at[trip_type, k]
         steps, weights = trips.steps[table, origin], trips.weights[table, origin]
-        for activity in range(len(day.pinned)):
-            pair = carrier * len(day.pinned) + activity
+        for activity in range(len(day.anchored)):
+            pair = trip_type * len(day.anchored) + activity
             subtotal, row, begin = 0.0, v.options[pair], v.begin[target, activity, k:]
             last = np.uint64(day.steps - k)
-            if outer > 0 and day.serves[day.carriers[carrier, PURPOSES], activity]:
-                if day.pinned[activity]:
+            if outer > 0 and day.serves[day.trip_types[trip_type, PURPOSES], activity]:
+                if day.anchored[activity]:
                     row, place = row[:1], places[activity]
                     row[0] = outer * weights[place] * ahead[steps[place]] * begin[min(steps[place], last), 0]
                 else:
@@ -103,11 +105,11 @@ def _fit_leaving(
     last = np.uint64(day.steps - k)
     _clear(at_landmarks)
     _clear(row)
-    for carrier in range(len(day.carriers)):
-        outer, table = carrier_factor(day, f, carrier, layer, k < 0, k), trips.table_at[carrier, k]
+    for trip_type in range(len(day.trip_types)):
+        outer, table = trip_type_factor(day, f, trip_type, layer, k < 0, k), trips.table_at[trip_type, k]
         if outer == 0:
             continue
-        purposes = day.carriers[carrier, PURPOSES]
+        purposes = day.trip_types[trip_type, PURPOSES]
         cells, first = v.cells[layer, purposes, k:], trips.first[table * len(at_landmarks) :]
         for landmark in range(len(at_landmarks)):
             total = 0.0
@@ -115,8 +117,8 @@ def _fit_leaving(
                 length = trips.entries[entry, 0]
                 total += trips.means[entry] * ahead[length] * cells[min(length, last), trips.entries[entry, 1]]
             at_landmarks[landmark] += outer * total
-        for activity in range(len(day.pinned)):
-            if day.pinned[activity] and day.serves[purposes, activity]:
+        for activity in range(len(day.anchored)):
+            if day.anchored[activity] and day.serves[purposes, activity]:
                 arriving, some = v.arriving, False
                 for length in range(min(len(ahead), day.steps - k + 1)):
                     arriving[length] = outer * ahead[length] * v.begin[layer, activity, k + length, 0]
@@ -132,38 +134,38 @@ def _fit_leaving(
 def _step_back(day: Trellis, f: Factors, v: Values, layer: int, activity: int, k: int, age: int, row: Floats) -> None:
     """From the value of being in the stay during step k + 1 to that during step k."""
     target, fade = day.target[layer, activity], v.fades[k]
-    leaving = v.exits[target, activity, k + 1 :] if day.pinned[activity] else v.leave[target, k + 1]
-    may_end = factor(f, slot_of(activity, END), layer, k, age, ZERO)
+    leaving = v.exits[target, activity, k + 1 :] if day.anchored[activity] else v.leave[target, k + 1]
+    may_end = factor(f, component_of(activity, END), layer, k, age, ZERO)
     for zone in range(len(row)):
         row[zone] = fade * (row[zone] + may_end * leaving[zone])
-    apply_factor(f, slot_of(activity, RATE), layer, k, age, row)
-    apply_factor(f, slot_of(activity, AGE), layer, k, age, row)
+    apply_factor(f, component_of(activity, RATE), layer, k, age, row)
+    apply_factor(f, component_of(activity, AGE), layer, k, age, row)
 
 
 @routine
 def _begin_stay(day: Trellis, f: Factors, v: Values, layer: int, activity: int, k: int, ages: int) -> None:
-    width = 1 if day.pinned[activity] else day.zones
+    width = 1 if day.anchored[activity] else day.zones
     stay, row = v.stay[layer, activity, :width], v.begin[layer, activity, k, :width]
     if not day.timed[activity]:
         _step_back(day, f, v, layer, activity, k, ZERO, stay)
-    elif width > 1 or factor(f, slot_of(activity, START), layer, k, ZERO, ZERO) > 0:
+    elif width > 1 or factor(f, component_of(activity, START), layer, k, ZERO, ZERO) > 0:
         _clear(stay)
         for age in range(ages - 1, -1, -1):
             _step_back(day, f, v, layer, activity, k + age, age, stay)
     for zone in range(width):
         row[zone] = stay[zone]
-    apply_factor(f, slot_of(activity, START), layer, k, ZERO, row)
+    apply_factor(f, component_of(activity, START), layer, k, ZERO, row)
 
 
 @kernel
 def fit_day(day: Trellis, trips: Trips, marks: Landmarks, who: Persons, v: Values, group: int) -> None:
     gather_factors(who, group, v.personal)
-    f, places, window = Factors(day.slots, who.shared, v.personal, day.tours), who.places[group], who.window[group]
+    f, places, window = Factors(day.components, who.shared, v.personal, day.tours), who.places[group], who.window[group]
     layers, activities = day.target.shape
     for layer in range(layers):
         for activity in range(activities):
             _clear(v.stay[layer, activity])
-        v.exits[layer, 0, day.steps] = factor(f, slot_of(activities, 0), layer, ZERO, ZERO, ZERO)
+        v.exits[layer, 0, day.steps] = factor(f, component_of(activities, 0), layer, ZERO, ZERO, ZERO)
     largest = 1.0
     for k in range(day.steps - 1, -1, -1):
         v.fades[k] = 1 / largest if 1e-130 < largest < 1e300 else 1.0
@@ -182,7 +184,9 @@ def fit_day(day: Trellis, trips: Trips, marks: Landmarks, who: Persons, v: Value
                 _clear(v.cells[layer, purposes, k])
             for activity in range(activities):
                 home, origin = activity == 0, places[activity]
-                wanted = leaves and day.pinned[activity] and (tour == 0 if home else who.exits[group, state, activity])
+                wanted = (
+                    leaves and day.anchored[activity] and (tour == 0 if home else who.exits[group, state, activity])
+                )
                 v.exits[layer, activity, k] = (
                     weigh_options(day, trips, f, v, places, layer, home, k, origin, 1.0) if wanted else 0.0
                 )
@@ -195,7 +199,7 @@ def fit_day(day: Trellis, trips: Trips, marks: Landmarks, who: Persons, v: Value
                 _begin_stay(day, f, v, layer, activity, k, min(who.longest[group, activity], until - k))
                 row = v.begin[layer, activity, k]
                 v.in_use[layer, activity, k], largest = True, max(largest, row[0], v.stay[layer, activity, 0])
-                for purposes in range(0 if day.pinned[activity] else len(day.serves)):
+                for purposes in range(0 if day.anchored[activity] else len(day.serves)):
                     cells = v.cells[layer, purposes, k]
                     for zone in range(len(row) if day.serves[purposes, activity] else 0):
                         cells[marks.cells[zone]] += row[zone]

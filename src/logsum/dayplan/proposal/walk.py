@@ -30,8 +30,8 @@ from logsum.dayplan.kernels.arguments import (
     START,
     Trellis,
 )
-from logsum.dayplan.proposal.arguments import Factors, Persons, Trips, Values, Walks, factor, slot_of
-from logsum.dayplan.proposal.values import ZERO, carrier_factor, layer_after, weigh_options
+from logsum.dayplan.proposal.arguments import Factors, Persons, Trips, Values, Walks, component_of, factor
+from logsum.dayplan.proposal.values import ZERO, layer_after, trip_type_factor, weigh_options
 from logsum.run.compile import inline, kernel, routine
 
 _LEAVE, _OPTION, _ZONE, _NUMBERS = range(4)  # the random numbers of one decision
@@ -51,12 +51,12 @@ def _weigh_stay(
     staying, allowed, timed, target = 0.0, 0.0, day.timed[activity], day.target[layer, activity]
     for k in range(end, begun, -1):
         age = k - begun - 1
-        may_end = factor(f, slot_of(activity, END), layer, k - 1, age, ZERO) if timed else 1.0
-        leaving = may_end * (v.exits[target, activity, k] if day.pinned[activity] else v.leave[target, k, spot])
+        may_end = factor(f, component_of(activity, END), layer, k - 1, age, ZERO) if timed else 1.0
+        leaving = may_end * (v.exits[target, activity, k] if day.anchored[activity] else v.leave[target, k, spot])
         onward[k, _STAYING], onward[k, _LEAVING] = staying, leaving
         onward[k, _MAY_STAY], onward[k, _MAY_LEAVE] = allowed, may_end > 0 and k < day.steps - 1
-        rate = factor(f, slot_of(activity, RATE), layer, k - 1, age, spot)
-        aged = factor(f, slot_of(activity, AGE), layer, k - 1, age, spot) if timed else 1.0
+        rate = factor(f, component_of(activity, RATE), layer, k - 1, age, spot)
+        aged = factor(f, component_of(activity, AGE), layer, k - 1, age, spot) if timed else 1.0
         staying, allowed = v.fades[k - 1] * (staying + leaving) * rate * aged, 1.0 if rate > 0 and aged > 0 else 0.0
     onward[begun, _MAY_STAY] = allowed
 
@@ -75,13 +75,15 @@ def _pick(weights: Floats, left: float) -> int:
 
 @routine
 def _open_pairs(day: Trellis, f: Factors, layer: int, from_home: bool, k: int, pairs: Floats) -> float:
-    """Mark each (carrier, activity) that the floor may pick with a 1, and count them."""
-    count, activities = 0.0, len(day.pinned)
-    for carrier in range(len(day.carriers)):
-        runs = carrier_factor(day, f, carrier, layer, from_home, k) > 0
+    """Mark each (trip_type, activity) that the floor may pick with a 1, and count them."""
+    count, activities = 0.0, len(day.anchored)
+    for trip_type in range(len(day.trip_types)):
+        runs = trip_type_factor(day, f, trip_type, layer, from_home, k) > 0
         for activity in range(activities):
-            pairs[carrier * activities + activity] = runs and day.serves[day.carriers[carrier, PURPOSES], activity]
-            count += pairs[carrier * activities + activity]
+            pairs[trip_type * activities + activity] = (
+                runs and day.serves[day.trip_types[trip_type, PURPOSES], activity]
+            )
+            count += pairs[trip_type * activities + activity]
     return count
 
 
@@ -122,10 +124,10 @@ def _stay(
 
 @routine
 def _given_pair(day: Trellis, pairs: Floats, trip: Ints) -> int:
-    for carrier in range(len(day.carriers)):
-        if day.carriers[carrier, MODE] == trip[BY_MODE] and pairs[carrier * len(day.pinned) + trip[ACTIVITY]]:
+    for trip_type in range(len(day.trip_types)):
+        if day.trip_types[trip_type, MODE] == trip[BY_MODE] and pairs[trip_type * len(day.anchored) + trip[ACTIVITY]]:
             break
-    return carrier * len(day.pinned) + trip[ACTIVITY]
+    return trip_type * len(day.anchored) + trip[ACTIVITY]
 
 
 @routine
@@ -144,21 +146,21 @@ def _trip(
         pair = _given_pair(day, w.pairs, w.trips[row])
     else:
         pair = _pick(w.pairs, luck * count) if by_floor else _pick(v.sums, luck * total)
-    luck, pinned = uniform(stream, _NUMBERS * k + _ZONE), day.pinned[pair % len(places)]
-    if pinned:
+    luck, anchored = uniform(stream, _NUMBERS * k + _ZONE), day.anchored[pair % len(places)]
+    if anchored:
         destination = places[pair % len(places)]
     elif w.follow:
         destination = int(w.trips[row, DESTINATION])
     else:
         destination = int(luck * day.zones) if by_floor else _pick(v.options[pair], luck * v.sums[pair])
-    chance = guided * (v.options[pair, 0 if pinned else destination] / total) if guided and v.sums[pair] else 0.0
-    return pair, destination, chance + floored / count / (1 if pinned else day.zones)
+    chance = guided * (v.options[pair, 0 if anchored else destination] / total) if guided and v.sums[pair] else 0.0
+    return pair, destination, chance + floored / count / (1 if anchored else day.zones)
 
 
 @kernel
 def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w: Walks) -> int:
     """Walk each plan of one group, whose values are `v`. Returns the number of trips written."""
-    f, places, row = Factors(day.slots, who.shared, v.personal, day.tours), who.places[group], ZERO
+    f, places, row = Factors(day.components, who.shared, v.personal, day.tours), who.places[group], ZERO
     for plan in range(len(w.log_q)):
         stream, first_row, log_q, complete = open_stream(w.keys[plan], w.seed), row, 0.0, False
         layer, activity, begun, zone, spot, k = ZERO, ZERO, ZERO, places[0], ZERO, ZERO
@@ -174,7 +176,7 @@ def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w
             )
             log_q += stayed
             if k == day.steps:
-                complete = home and factor(f, slot_of(len(places), 0), layer, ZERO, ZERO, ZERO) > 0
+                complete = home and factor(f, component_of(len(places), 0), layer, ZERO, ZERO, ZERO) > 0
                 complete &= log_q > -math.inf
                 break
             pair, destination, chance = _trip(
@@ -182,15 +184,15 @@ def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w
             )
             if not chance > 0:
                 break
-            carrier, activity = divmod(pair, len(places))
-            spot, layer = ZERO if day.pinned[activity] else destination, layer_after(day, carrier, layer)
-            begun = k + trips.steps[trips.table_at[carrier, k], zone, destination]
-            if not (k < begun < day.steps and factor(f, slot_of(activity, START), layer, begun, ZERO, spot) > 0):
+            trip_type, activity = divmod(pair, len(places))
+            spot, layer = ZERO if day.anchored[activity] else destination, layer_after(day, trip_type, layer)
+            begun = k + trips.steps[trips.table_at[trip_type, k], zone, destination]
+            if not (k < begun < day.steps and factor(f, component_of(activity, START), layer, begun, ZERO, spot) > 0):
                 break
             if not w.follow:
                 trip = w.trips[row]
                 trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = plan, k, begun, zone
-                trip[DESTINATION], trip[BY_MODE] = destination, day.carriers[carrier, MODE]
+                trip[DESTINATION], trip[BY_MODE] = destination, day.trip_types[trip_type, MODE]
                 trip[ACTIVITY], trip[IN_TOUR] = activity, layer % day.tours
             log_q, row, zone = log_q + math.log(chance), row + 1, destination
         w.log_q[plan] = log_q if complete else -math.inf

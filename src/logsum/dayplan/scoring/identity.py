@@ -7,7 +7,7 @@ from logsum.core.formula.tree import variables
 from logsum.core.identity import Identity, digest, sketch
 from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.inputs.columns import SLACK
-from logsum.dayplan.inputs.world import ZONE_TABLES, World
+from logsum.dayplan.inputs.region import ZONE_TABLES, Region
 from logsum.dayplan.kernels.arguments import ACTIVITY, BY_MODE, DEPART, DESTINATION, PLAN
 from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.plans import Plans
@@ -18,13 +18,13 @@ def _codes(labels: Array | list[str]) -> Ints:
     return stream_keys(np.array(labels, str).astype(object)) % 2**52
 
 
-def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries) -> Identity:
-    spec, keys = world.spec, stream_keys(world.person_ids[plans.persons])
-    order, zones = np.argsort(keys), np.argsort(_codes(world.zone_ids))
+def identify(region: Region, plans: Plans, sample: Sample, diaries: Diaries) -> Identity:
+    spec, keys = region.spec, stream_keys(region.person_ids[plans.persons])
+    order, zones = np.argsort(keys), np.argsort(_codes(region.zone_ids))
     persons, trips = plans.persons[order], plans.take(order).trips
     modes, activities = sorted(spec.modes, key=lambda m: m.name), sorted(spec.activities, key=lambda a: a.name)
     names: dict[int, Array | list[str]] = {
-        DESTINATION: world.zone_ids,
+        DESTINATION: region.zone_ids,
         BY_MODE: [m.name for m in spec.modes],
         ACTIVITY: [a.name for a in spec.activities],
     }
@@ -34,7 +34,7 @@ def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries) -> Id
         *(_codes(labels)[trips[:, column]] for column, labels in names.items()),
     ]
     if spec.depart_resolution:
-        reported = np.bincount(diaries.person, np.nan_to_num(diaries.depart), len(world.person_ids))
+        reported = np.bincount(diaries.person, np.nan_to_num(diaries.depart), len(region.person_ids))
         observed += [reported[persons], np.array([spec.depart_resolution])]
 
     rules = [(mode.name, mode.time, mode.available, mode.vehicle, mode.binding) for mode in modes]
@@ -43,11 +43,11 @@ def identify(world: World, plans: Plans, sample: Sample, diaries: Diaries) -> Id
     data = []
     for table, _, column in (name.partition(".") for name in sorted(variables(*nodes))):
         if table == "person":
-            data.append(world.person_columns[column][persons])
+            data.append(region.person_columns[column][persons])
         elif table == "skim":
-            data += [world.skims[column].matrices[:, zones[:, None], zones], world.skims[column].variant_at]
+            data += [region.skims[column].matrices[:, zones[:, None], zones], region.skims[column].variant_at]
         elif table in ZONE_TABLES:
-            data.append(world.zone_columns[column][zones])
+            data.append(region.zone_columns[column][zones])
     stays = [(a.name, a.at, a.available, a.can_start, sorted(a.limits.items())) for a in activities]
     return Identity(
         sample=digest(keys[order].astype(object), sample.weights[order].astype(np.float32), *observed),

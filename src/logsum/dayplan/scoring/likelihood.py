@@ -59,7 +59,7 @@ class DayPlanLikelihood:
     @cached_property
     def _rates_and_others(self) -> tuple[Bools, Bools]:
         """Which parameters are rates per minute, and which do not read `slack`."""
-        spec = self.model.world.spec
+        spec = self.model.region.spec
         rates = {term.parameter for activity in spec.activities for term in activity.per_minute}
         slack = {term.parameter for mode in spec.modes for term in mode.utility if "slack" in variables(term.feature)}
         names = spec.parameters.names
@@ -89,10 +89,10 @@ class DayPlanLikelihood:
         return [DayPlanLikelihood(self.sample.thinned(size)) for size in reversed(sizes)]
 
     def fingerprint(self) -> str:
-        world, sample = self.model.world, self.sample
-        digest = hashlib.sha256(repr((world.spec.day, world.spec.modes, world.spec.activities)).encode())
-        skims = [array for skim in world.skims.values() for array in (skim.matrices, skim.variant_at)]
-        columns = [*world.zone_columns.values(), *world.person_columns.values()]
+        region, sample = self.model.region, self.sample
+        digest = hashlib.sha256(repr((region.spec.day, region.spec.modes, region.spec.activities)).encode())
+        skims = [array for skim in region.skims.values() for array in (skim.matrices, skim.variant_at)]
+        columns = [*region.zone_columns.values(), *region.person_columns.values()]
         for array in (*skims, *columns, sample.persons, sample.features, sample.weights):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

@@ -9,7 +9,7 @@ from logsum.core.clock import format_clock
 from logsum.core.errors import InputError, listing
 from logsum.core.formula.tree import Node, variables
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
-from logsum.dayplan.kernels.arguments import SLOTS_PER_ACTIVITY
+from logsum.dayplan.kernels.arguments import COMPONENTS_PER_ACTIVITY
 from logsum.dayplan.sweep.blocks import Block, Tables
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.schedule import Task, running_in
@@ -19,26 +19,26 @@ from logsum.run.threads import in_order, thread_count
 
 def audit(engine: Engine, workspaces: Workspaces, tasks: list[Task]) -> None:
     """Raise an InputError that names each formula with such a value, and one place where it has it."""
-    suspects = [_suspect_groups(engine.tables(cohort)) for cohort in range(len(engine.reach))]
+    suspects = [_suspect_groups(engine.tables(chunk)) for chunk in range(len(engine.reach))]
 
     def suspect_parts(task: Task) -> list[Task]:
-        """One for each taste, whose flows are then its own."""
+        """One for each user_class, whose flows are then its own."""
         network, parts = engine.network(task.structure, task.width), []
-        for taste, own in groupby(task.jobs, lambda job: job.taste):
+        for user_class, own in groupby(task.jobs, lambda job: job.user_class):
             jobs = list(own)
             groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
-            if suspects[task.cohort][groups].any() or any(
-                network.undefined(engine.taste_examples[taste], running_in(jobs))
+            if suspects[task.chunk][groups].any() or any(
+                network.undefined(engine.user_class_examples[user_class], running_in(jobs))
             ):
-                parts.append(task._replace(jobs=jobs, groups=task.cohort * engine.cohort_size + groups))
+                parts.append(task._replace(jobs=jobs, groups=task.chunk * engine.chunk_size + groups))
         return parts
 
     tasks = [part for parts in in_order(suspect_parts, tasks, thread_count()) for part in parts]
-    tasks.sort(key=lambda task: task.jobs[0].taste)
+    tasks.sort(key=lambda task: task.jobs[0].user_class)
     if not tasks:
         return
     # With no utility at all, every feasible plan is equally likely, so every cell that one uses has a flow.
-    nothing = np.zeros(len(engine.world.spec.parameters.free) + EXTRA_COLUMNS)
+    nothing = np.zeros(len(engine.region.spec.parameters.free) + EXTRA_COLUMNS)
     solver = Solver(engine, workspaces, nothing, np.ones(len(engine.persons)), every_flow=True)
     faults: dict[str, str] = {}
     for found in solver.map(lambda solved: _faults(engine, solved), tasks):
@@ -53,8 +53,8 @@ def _suspect_groups(tables: Tables) -> Bools:
     for block in tables.blocks:
         if (cells := block.undefined) is None:
             continue
-        for other in tables.grid.shared_blocks if block.part.terms and block.part.activity is not None else ():
-            same_activity = other.part.slot // SLOTS_PER_ACTIVITY == block.part.activity
+        for other in tables.tabulator.shared_blocks if block.part.terms and block.part.activity is not None else ():
+            same_activity = other.part.component // COMPONENTS_PER_ACTIVITY == block.part.activity
             if same_activity and other.allowed is not None and other.part.where.endswith(".available"):
                 unread = tuple(axis for axis, size in enumerate(cells.shape) if size == 1)
                 cells = cells & other.allowed.any(axis=unread, keepdims=True)
@@ -71,7 +71,7 @@ def _message(where: str, places: list[str], nodes: list[Node]) -> dict[str, str]
 
 def _faults(engine: Engine, solved: Solved) -> dict[str, str]:
     assert solved.flows is not None
-    world, network, person = engine.world, solved.network, engine.taste_examples[solved.task.jobs[0].taste]
+    region, network, person = engine.region, solved.network, engine.user_class_examples[solved.task.jobs[0].user_class]
     faults: dict[str, str] = {}
     for block in solved.tables.blocks:
         if block.undefined is not None:
@@ -85,27 +85,29 @@ def _faults(engine: Engine, solved: Solved) -> dict[str, str]:
         for key, cells in undefined:
             if (met := cells & (flows > 0)).any():
                 link = met.argmax()
-                nodes = [table.carrier.available] if key == "available" else [t.feature for t in table.carrier.terms]
+                nodes = (
+                    [table.trip_type.available] if key == "available" else [t.feature for t in table.trip_type.terms]
+                )
                 personal = any(name.startswith("person.") for name in variables(*nodes))
-                origin, destination = world.zone_ids[[table.origin[link], table.destination[link]]]
-                places = [f"person {world.person_ids[person]}"] * personal
-                where = f"modes.{world.spec.modes[table.carrier.mode].name}.{key}"
+                origin, destination = region.zone_ids[[table.origin[link], table.destination[link]]]
+                places = [f"person {region.person_ids[person]}"] * personal
+                where = f"modes.{region.spec.modes[table.trip_type.mode].name}.{key}"
                 faults |= _message(where, [*places, f"zone {origin} to {destination}"], nodes)
     return faults
 
 
 def _stay_places(engine: Engine, block: Block, cell: Ints) -> list[str]:
-    world, part = engine.world, block.part
+    region, part = engine.region, block.part
     profile, tour, _, step, age, zone = cell
     person = block.examples[profile]
     places = {
-        "person": f"person {world.person_ids[person]}",
-        "zone": f"zone {world.zone_ids[zone]}",
-        "step": f"t = {format_clock(float(world.spec.day.time_at(step + 0.5 * part.per_step)))}",
-        "age": f"duration {(age + 0.5) * world.spec.day.step:g}",
-        "tour": f"tour '{world.spec.tours[tour]}'",
+        "person": f"person {region.person_ids[person]}",
+        "zone": f"zone {region.zone_ids[zone]}",
+        "step": f"t = {format_clock(float(region.spec.day.time_at(step + 0.5 * part.per_step)))}",
+        "age": f"duration {(age + 0.5) * region.spec.day.step:g}",
+        "tour": f"tour '{region.spec.tours[tour]}'",
     }
     found = [place for axis, place in places.items() if axis in part.axes]
-    if part.activity is not None and world.spec.activities[part.activity].at and "person" in part.axes:
-        found[0] += f" in zone {world.zone_ids[world.limits.place[part.activity, person]]}"
+    if part.activity is not None and region.spec.activities[part.activity].at and "person" in part.axes:
+        found[0] += f" in zone {region.zone_ids[region.limits.place[part.activity, person]]}"
     return found

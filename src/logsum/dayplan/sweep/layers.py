@@ -9,7 +9,7 @@ from logsum.core.arrays import Ints
 from logsum.core.errors import InputError
 from logsum.core.formula.tree import variables
 from logsum.core.limits import MOST_LAYERS, MOST_STATES
-from logsum.dayplan.inputs.world import World
+from logsum.dayplan.inputs.region import Region
 
 
 @dataclass(frozen=True)
@@ -24,31 +24,31 @@ class States:
         return len(self.after)
 
 
-def most_stays(world: World) -> int:
+def most_stays(region: Region) -> int:
     """Stays away from home that fit in a day: each takes a step, and so do the trips and the two stays at home."""
-    return max(world.spec.day.steps - 3, 0) // 2
+    return max(region.spec.day.steps - 3, 0) // 2
 
 
-def count_states(world: World) -> States:
-    read = set(variables(*(node for _, node in world.spec.formulas())))
-    limits, fit, sizes = world.limits, most_stays(world), []
-    for index, activity in enumerate(world.spec.activities):
+def count_states(region: Region) -> States:
+    read = set(variables(*(node for _, node in region.spec.formulas())))
+    limits, fit, sizes = region.limits, most_stays(region), []
+    for index, activity in enumerate(region.spec.activities):
         possible = limits.place[index] >= 0
         least, most = limits.min_times[index][possible], limits.max_times[index][possible]
         told_apart = [int(f"done.{activity.name}" in read), least[least <= fit].max(initial=0)]
         sizes.append(1 + int(max(*told_apart, most[most < fit].max(initial=0))))
-    if math.prod(sizes) > (allowed := min(MOST_STATES, MOST_LAYERS // len(world.spec.tours))):
-        counted = [f"{a.name} ({size})" for a, size in zip(world.spec.activities, sizes, strict=True) if size > 1]
+    if math.prod(sizes) > (allowed := min(MOST_STATES, MOST_LAYERS // len(region.spec.tours))):
+        counted = [f"{a.name} ({size})" for a, size in zip(region.spec.activities, sizes, strict=True) if size > 1]
         raise InputError(
             f"min_times, max_times and done.* tell {math.prod(sizes):,} combinations of counts apart, and the most is "
             f"{allowed:,}. They come from {', '.join(counted)}. Leave out the limits that hardly ever bind."
         )
-    # Of the pinned activities that a count can close to everyone, the commonest is the leading digit of the state.
+    # Of the anchored activities that a count can close to everyone, the commonest is the leading digit of the state.
     closing = [
         int((limits.place[index] >= 0).sum())
         if activity.at and sizes[index] > 1 and (limits.max_times[index][limits.place[index] >= 0] < sizes[index]).all()
         else 0
-        for index, activity in enumerate(world.spec.activities)
+        for index, activity in enumerate(region.spec.activities)
     ]
     digits = np.argsort(np.negative(closing), kind="stable")
     shape = [sizes[index] for index in digits]

@@ -10,8 +10,8 @@ from logsum.core.arrays import Array, Bools, Floats, Ints, Members
 from logsum.core.formula.tree import variable
 from logsum.core.streams import open_stream
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS, SLACK, coefficients, columns_of
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
-from logsum.dayplan.inputs.world import World
 from logsum.dayplan.kernels.arguments import ACTIVITY, BY_MODE, DEPART, DESTINATION, IN_TOUR, ORIGIN, PLAN
 from logsum.dayplan.kernels.features import STAY_COLUMNS, add_stay_features, list_stays
 from logsum.dayplan.sweep.audit import audit
@@ -27,18 +27,18 @@ Result = TypeVar("Result")
 
 
 class DayPlanModel:
-    def __init__(self, world: World, audited: bool = False) -> None:
-        self.world, self.engine = world, Engine(world)
+    def __init__(self, region: Region, audited: bool = False) -> None:
+        self.region, self.engine = region, Engine(region)
         self.workspaces = Workspaces(self.engine.vectors)
         self.group_count = len(self.engine.persons)
-        self.columns = len(world.spec.parameters.free) + EXTRA_COLUMNS
-        self._trip_columns = [columns_of(mode.utility, world.spec.parameters) for mode in world.spec.modes]
+        self.columns = len(region.spec.parameters.free) + EXTRA_COLUMNS
+        self._trip_columns = [columns_of(mode.utility, region.spec.parameters) for mode in region.spec.modes]
         if not audited:
             audit(self.engine, self.workspaces, self._everyone)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine gets the inputs, and builds its own."""
-        return DayPlanModel, (self.world, True)
+        return DayPlanModel, (self.region, True)
 
     @cached_property
     def _everyone(self) -> list[Task]:
@@ -100,7 +100,7 @@ class DayPlanModel:
         """[plan, column] for feasible plans of anyone."""
         count = len(plans.persons) + len(plans.trips)
         owners, stays = np.empty(count, np.int64), np.empty((count, STAY_COLUMNS), np.int32)
-        list_stays(plans.trips, self.engine.grid.states.after, self.engine.day.steps, owners, stays)
+        list_stays(plans.trips, self.engine.tabulator.states.after, self.engine.day.steps, owners, stays)
         features = self.stay_features(plans.persons, owners, stays)
         self.add_trip_features(plans.persons, plans.trips, features)
         return features
@@ -108,22 +108,22 @@ class DayPlanModel:
     def stay_features(self, persons: Ints, owners: Ints, stays: Ints) -> Floats:
         """[owner, column], where stay i is one of persons[owners[i]]."""
         features = np.zeros((len(persons), self.columns))
-        cohorts, groups = np.divmod(self.engine.group_of[persons], self.engine.cohort_size)
-        present = np.flatnonzero(np.bincount(cohorts)).tolist()
-        for cohort in present:
-            own = cohorts[owners] == cohort if len(present) > 1 else slice(None)
-            terms = self.engine.tables(cohort).stay_terms
+        chunks, groups = np.divmod(self.engine.group_of[persons], self.engine.chunk_size)
+        present = np.flatnonzero(np.bincount(chunks)).tolist()
+        for chunk in present:
+            own = chunks[owners] == chunk if len(present) > 1 else slice(None)
+            terms = self.engine.tables(chunk).stay_terms
             add_stay_features(terms, groups, owners[own], stays[own], np.empty(len(terms.columns)), features)
         return features
 
     def add_trip_features(self, persons: Ints, all_trips: Ints, features: Floats) -> None:
         """The PLAN column of a trip indexes `persons` and `features`."""
         cells = features.reshape(-1)
-        for index, (mode, columns) in enumerate(zip(self.world.spec.modes, self._trip_columns, strict=True)):
+        for index, (mode, columns) in enumerate(zip(self.region.spec.modes, self._trip_columns, strict=True)):
             own = np.flatnonzero(all_trips[:, BY_MODE] == index)
             trips = all_trips.take(own, axis=0).T.astype(np.intp, order="C")
             scope = Scope(
-                self.world,
+                self.region,
                 persons[trips[PLAN]],
                 trips[DEPART],
                 mode=mode,

@@ -8,16 +8,16 @@ import numpy as np
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.formula.tree import Node, largest_subtrees
 from logsum.dayplan.inputs.columns import columns_of
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope, axes_of, axis_of
-from logsum.dayplan.inputs.world import World
 from logsum.dayplan.kernels.arguments import ROWS_AHEAD, Links
-from logsum.dayplan.sweep.parts import Carrier
+from logsum.dayplan.sweep.parts import TripType
 from logsum.run.threads import in_order, thread_count
 
 
 def trip_steps(scope: Scope, time: Node) -> Ints:
     """The steps of each trip, or 0 where `time` rules it out or it cannot fit between two stays."""
-    day, minutes = scope.world.spec.day, scope.value(time)
+    day, minutes = scope.region.spec.day, scope.value(time)
     steps = day.to_steps(minutes)
     return np.where(np.isfinite(minutes) & (minutes > 0) & (steps <= day.steps - 2), steps, 0)
 
@@ -50,16 +50,16 @@ class Undefined(NamedTuple):
     cells: Bools
 
 
-class Table:
-    """The links of one carrier in one phase of the day. Arrays over links hold the tiles' padding too."""
+class LinkTable:
+    """The links of one trip_type in one phase of the day. Arrays over links hold the tiles' padding too."""
 
-    def __init__(self, world: World, carrier: Carrier, step: int, person: int, origins: Ints | int) -> None:
+    def __init__(self, region: Region, trip_type: TripType, step: int, person: int, origins: Ints | int) -> None:
         """`origins` are the tiles, or how many origins each is to have."""
-        self.world, self.carrier, self.step, self.person = world, carrier, step, person
-        zones = np.arange(len(world.zone_ids))
-        pairs = Scope(world, person, step, origin=zones[:, None], destination=zones)
-        available = np.broadcast_to(pairs.value(carrier.available), (len(zones), len(zones)))
-        steps = np.where(available != 0, trip_steps(pairs, carrier.time), 0).astype(np.int16)
+        self.region, self.trip_type, self.step, self.person = region, trip_type, step, person
+        zones = np.arange(len(region.zone_ids))
+        pairs = Scope(region, person, step, origin=zones[:, None], destination=zones)
+        available = np.broadcast_to(pairs.value(trip_type.available), (len(zones), len(zones)))
+        steps = np.where(available != 0, trip_steps(pairs, trip_type.time), 0).astype(np.int16)
         self.origins = _tile_origins(steps, origins) if isinstance(origins, int) else origins
         self.longest = int(steps.max())
 
@@ -79,14 +79,14 @@ class Table:
         self.undefined: list[Undefined] = []
         if not np.isfinite(available[steps > 0]).all():
             self.undefined.append(Undefined("available", ~np.isfinite(available[self.origin, self.destination])))
-        tastes_differ = bool(carrier.taste.any())
-        columns = columns_of(carrier.terms, world.spec.parameters)
+        user_classes_differ = bool(trip_type.user_class.any())
+        columns = columns_of(trip_type.terms, region.spec.parameters)
         scope = self.scope(person)
         self.shared: list[tuple[int, Floats]] = []
         self.personal: list[tuple[int, Node]] = []
         self.known: dict[Node, Floats] = {}
-        for column, term in zip(columns.tolist(), carrier.terms, strict=True):
-            if tastes_differ and "person" in axes_of(term.feature):
+        for column, term in zip(columns.tolist(), trip_type.terms, strict=True):
+            if user_classes_differ and "person" in axes_of(term.feature):
                 self.personal.append((column, term.feature))
                 impersonal = largest_subtrees(term.feature, lambda name: axis_of(name) != "person")
                 self.known |= {node: scope.value(node) for node in impersonal}
@@ -98,11 +98,11 @@ class Table:
         return np.repeat(self.destinations, self.origins.shape[1])
 
     def personal_terms(self, person: Ints | int, undefined: list[Undefined]) -> list[tuple[int, Floats]]:
-        scope = Scope(self.world, person)
+        scope = Scope(self.region, person)
         return [(column, _defined(scope.value(node, self.known), undefined)) for column, node in self.personal]
 
     def scope(self, person: Ints | int) -> Scope:
-        return Scope(self.world, person, self.step, origin=self.origin, destination=self.destination)
+        return Scope(self.region, person, self.step, origin=self.origin, destination=self.destination)
 
 
 def _defined(values: Floats, undefined: list[Undefined]) -> Floats:
@@ -114,11 +114,13 @@ def _defined(values: Floats, undefined: list[Undefined]) -> Floats:
 
 
 class Network:
-    """The tables of every carrier, for persons to whom the same links exist."""
+    """The tables of every trip_type, for persons to whom the same links exist."""
 
-    def __init__(self, tables: list[list[Table]], carriers: list[Carrier], zones: int, steps: int, tile: int) -> None:
+    def __init__(
+        self, tables: list[list[LinkTable]], trip_types: list[TripType], zones: int, steps: int, tile: int
+    ) -> None:
         self.tables = [table for phases in tables for table in phases]
-        self.carrier_of = [carrier for carrier, phases in enumerate(tables) for _ in phases]
+        self.trip_type_of = [trip_type for trip_type, phases in enumerate(tables) for _ in phases]
         firsts = np.cumsum([0, *map(len, tables)])[:-1]
         sizes = [(len(table.origins), len(table.segments), len(table.destinations)) for table in self.tables]
         starts = np.cumsum([(0, 0, 0), *sizes], axis=0)
@@ -127,7 +129,7 @@ class Network:
         longest = np.array([table.longest for table in self.tables], np.int64)
         places = [np.argsort(table.origins.ravel())[:zones] for table in self.tables]
         self.links = Links(
-            table_at=np.array([c.phase_at for c in carriers], np.int64).reshape(-1, steps) + firsts[:, None],
+            table_at=np.array([c.phase_at for c in trip_types], np.int64).reshape(-1, steps) + firsts[:, None],
             tables=np.column_stack([starts[:-1], longest]),
             origins=np.concatenate([np.zeros((0, tile), np.int32), *(table.origins for table in self.tables)]),
             segments=np.concatenate([np.zeros(0, np.int64), *(table.segments for table in self.tables)]),
@@ -139,10 +141,10 @@ class Network:
         )
 
     def undefined(self, person: int, running: Bools) -> list[list[Undefined]]:
-        """[table] The person's own terms are looked at only for the carriers that are `running`."""
+        """[table] The person's own terms are looked at only for the trip_types that are `running`."""
         found = [list(table.undefined) for table in self.tables]
-        for table, own, carrier in zip(self.tables, found, self.carrier_of, strict=True):
-            if table.personal and running[carrier]:
+        for table, own, trip_type in zip(self.tables, found, self.trip_type_of, strict=True):
+            if table.personal and running[trip_type]:
                 table.personal_terms(person, own)
         return found
 
@@ -153,11 +155,14 @@ class Network:
                 features[column] += flows[span] @ values if values.ndim else flows[span].sum() * values
 
 
-def build_tables(world: World, carrier: Carrier, person: int, tile: int) -> list[Table]:
+def build_tables(region: Region, trip_type: TripType, person: int, tile: int) -> list[LinkTable]:
     """One table for each phase. Periods change trip times little, so they share their tiles."""
-    tables: list[Table] = []
-    steps = np.unique(carrier.phase_at, return_index=True)[1].tolist()
+    tables: list[LinkTable] = []
+    steps = np.unique(trip_type.phase_at, return_index=True)[1].tolist()
     while steps and not (tables and tables[-1].longest):
-        tables.append(Table(world, carrier, steps.pop(0), person, tile))
-    threads = thread_count() if len(world.zone_ids) > 300 else 1
-    return [*tables, *in_order(lambda step: Table(world, carrier, step, person, tables[-1].origins), steps, threads)]
+        tables.append(LinkTable(region, trip_type, steps.pop(0), person, tile))
+    threads = thread_count() if len(region.zone_ids) > 300 else 1
+    return [
+        *tables,
+        *in_order(lambda step: LinkTable(region, trip_type, step, person, tables[-1].origins), steps, threads),
+    ]

@@ -1,4 +1,4 @@
-"""The model's formulas, cut into parts that each read few axes, and sorted into the sweep's slots and carriers."""
+"""The model's formulas, cut into parts that each read few axes, and sorted into the sweep's components and trip_types."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -23,10 +23,11 @@ from logsum.core.formula.tree import (
     variable,
     variables,
 )
+from logsum.dayplan.inputs.periods import period_at
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope, axes_of, axis_of, number_alike
-from logsum.dayplan.inputs.spec import HOME, Mode, period_at
-from logsum.dayplan.inputs.world import World
-from logsum.dayplan.kernels.arguments import AGE, END, RATE, SLOTS_PER_ACTIVITY, START
+from logsum.dayplan.inputs.spec import HOME, Mode
+from logsum.dayplan.kernels.arguments import AGE, COMPONENTS_PER_ACTIVITY, END, RATE, START
 from logsum.dayplan.sweep.layers import States, most_stays
 
 
@@ -34,12 +35,12 @@ from logsum.dayplan.sweep.layers import States, most_stays
 class Part:
     """Terms that read the same things, or one condition."""
 
-    slot: int
+    component: int
     where: str  # the key in the model file
     terms: tuple[Term, ...]
     condition: Node | None
     axes: frozenset[str]
-    activity: int | None  # None for a carrier's parts, and for conditions that hold without `at`
+    activity: int | None  # None for a trip_type's parts, and for conditions that hold without `at`
     profile: Ints | None  # [person] equal for those to whom the part looks the same; None if it does to all
     per_step: bool = False
 
@@ -49,7 +50,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Carrier:
+class TripType:
     """A mode on one kind of tour, for the purposes that it does not tell apart: what it reads of zones."""
 
     mode: int
@@ -60,34 +61,34 @@ class Carrier:
     terms: tuple[Term, ...]
     phase_at: Ints  # [step] equal where its links are
     structure: Ints  # [person] equal where the same links exist, with the same steps
-    taste: Ints  # [person] equal where its terms are
+    user_class: Ints  # [person] equal where its terms are
 
 
 @dataclass(frozen=True)
 class Parts:
     parts: list[Part]
-    carriers: list[Carrier]
+    trip_types: list[TripType]
     timed: Bools  # [activity]
 
     @property
-    def slot_count(self) -> int:
-        return SLOTS_PER_ACTIVITY * len(self.timed) + 1 + len(self.carriers)
+    def component_count(self) -> int:
+        return COMPONENTS_PER_ACTIVITY * len(self.timed) + 1 + len(self.trip_types)
 
 
-def split_model(world: World, states: States) -> Parts:
-    splitter = _Splitter(world, states)
-    activities = range(len(world.spec.activities))
+def split_model(region: Region, states: States) -> Parts:
+    splitter = _Splitter(region, states)
+    activities = range(len(region.spec.activities))
     parts = [part for index in activities for part in splitter.of_activity(index)]
-    parts += splitter.of_day_end(SLOTS_PER_ACTIVITY * len(activities))
-    timed = np.array([any(p.slot - SLOTS_PER_ACTIVITY * a in (AGE, END) for p in parts) for a in activities])
-    carriers: list[Carrier] = []
-    for mode, tour in np.argwhere(world.spec.modes_on_tours).tolist():
-        for formulas, purposes in splitter.by_purpose(world.spec.modes[mode], tour).items():
-            slot = SLOTS_PER_ACTIVITY * len(activities) + 1 + len(carriers)
-            carrier, outer = splitter.of_carrier(mode, tour, slot, *formulas, tuple(purposes))
-            carriers.append(carrier)
+    parts += splitter.of_day_end(COMPONENTS_PER_ACTIVITY * len(activities))
+    timed = np.array([any(p.component - COMPONENTS_PER_ACTIVITY * a in (AGE, END) for p in parts) for a in activities])
+    trip_types: list[TripType] = []
+    for mode, tour in np.argwhere(region.spec.modes_on_tours).tolist():
+        for formulas, purposes in splitter.by_purpose(region.spec.modes[mode], tour).items():
+            component = COMPONENTS_PER_ACTIVITY * len(activities) + 1 + len(trip_types)
+            trip_type, outer = splitter.of_trip_type(mode, tour, component, *formulas, tuple(purposes))
+            trip_types.append(trip_type)
             parts += outer
-    return Parts(parts, carriers, timed)
+    return Parts(parts, trip_types, timed)
 
 
 def _limit(name: str, activity: int) -> Node:
@@ -95,8 +96,8 @@ def _limit(name: str, activity: int) -> Node:
 
 
 class _Splitter:
-    def __init__(self, world: World, states: States) -> None:
-        self.world, self.states, self.spec = world, states, world.spec
+    def __init__(self, region: Region, states: States) -> None:
+        self.region, self.states, self.spec = region, states, region.spec
 
     def traits(self, nodes: Iterable[Node], activity: int | None = None) -> tuple[Node, ...]:
         """What these formulas derive from the person alone: `person.cars > 0`, not `person.cars`."""
@@ -105,15 +106,15 @@ class _Splitter:
         return tuple(dict.fromkeys(found))
 
     def profile(self, traits: tuple[Node, ...], activity: int | None = None) -> Ints:
-        everyone = len(self.world.person_ids)
-        place = self.world.limits.place[HOME if activity is None else activity]
-        columns: list[Floats] = [Scope(self.world, person=slice(None), zone=place).value(trait) for trait in traits]
+        everyone = len(self.region.person_ids)
+        place = self.region.limits.place[HOME if activity is None else activity]
+        columns: list[Floats] = [Scope(self.region, person=slice(None), zone=place).value(trait) for trait in traits]
         if (unread := place < 0).any():
             columns = [unread, *(np.where(unread, 0.0, column) for column in columns)]
         return number_alike(columns, everyone)[0]
 
     def parts(
-        self, slot: int, where: str, content: Iterable[Term] | Node, activity: int | None, per_step: bool = False
+        self, component: int, where: str, content: Iterable[Term] | Node, activity: int | None, per_step: bool = False
     ) -> Iterator[Part]:
         condition = content if isinstance(content, Node) else None
         alike: dict[tuple[frozenset[str], tuple[Node, ...]], list[Term]] = defaultdict(list)
@@ -125,39 +126,41 @@ class _Splitter:
             profile = self.profile(traits, activity) if traits else None
             if profile is not None and not profile.any():
                 profile = None
-            yield Part(slot, where, () if condition else tuple(terms), condition, axes, activity, profile, per_step)
+            yield Part(
+                component, where, () if condition else tuple(terms), condition, axes, activity, profile, per_step
+            )
 
     def of_activity(self, index: int) -> Iterator[Part]:
-        activity, limits = self.spec.activities[index], self.world.limits
-        slot, where = SLOTS_PER_ACTIVITY * index, f"activities.{activity.name}"
-        yield from self.parts(slot + START, f"{where}.on_start", activity.on_start, index)
-        yield from self.parts(slot + START, f"{where}.can_start", activity.can_start, index)
-        yield from self.parts(slot + RATE, f"{where}.available", activity.available, index, True)
+        activity, limits = self.spec.activities[index], self.region.limits
+        component, where = COMPONENTS_PER_ACTIVITY * index, f"activities.{activity.name}"
+        yield from self.parts(component + START, f"{where}.on_start", activity.on_start, index)
+        yield from self.parts(component + START, f"{where}.can_start", activity.can_start, index)
+        yield from self.parts(component + RATE, f"{where}.available", activity.available, index, True)
         for kind in (RATE, AGE):
             terms = [
                 Term(term.parameter, apply("*", number(self.spec.day.step), term.feature))
                 for term in activity.per_minute
                 if ("age" in axes_of(term.feature)) == (kind == AGE)
             ]
-            yield from self.parts(slot + kind, f"{where}.per_minute", terms, index, True)
+            yield from self.parts(component + kind, f"{where}.per_minute", terms, index, True)
         if (limits.place[index] < 0).any():
-            yield from self.parts(slot + START, f"{where}.at", apply(">=", _limit("place", index), ZERO), None)
-        if (limits.max_times[index] < most_stays(self.world)).any():
+            yield from self.parts(component + START, f"{where}.at", apply(">=", _limit("place", index), ZERO), None)
+        if (limits.max_times[index] < most_stays(self.region)).any():
             below = apply("<", variable(f"count.{activity.name}"), _limit("max_times", index))
-            yield from self.parts(slot + START, f"{where}.max_times", below, index)
+            yield from self.parts(component + START, f"{where}.max_times", below, index)
         if (limits.min_steps[index] > 1).any():
             long_enough = apply(">=", variable("lasted"), _limit("min_steps", index))
-            yield from self.parts(slot + END, f"{where}.min_duration", long_enough, index)
+            yield from self.parts(component + END, f"{where}.min_duration", long_enough, index)
         if (limits.max_steps[index] < self.spec.day.steps).any():
             short_enough = apply("<=", variable("lasted"), _limit("max_steps", index))
-            yield from self.parts(slot + END, f"{where}.max_duration", short_enough, index)
+            yield from self.parts(component + END, f"{where}.max_duration", short_enough, index)
 
-    def of_day_end(self, slot: int) -> Iterator[Part]:
+    def of_day_end(self, component: int) -> Iterator[Part]:
         for index, activity in enumerate(self.spec.activities):
             count = variable(f"count.{activity.name}")
-            if (self.world.limits.min_times[index] > 0).any():
+            if (self.region.limits.min_times[index] > 0).any():
                 enough = apply(">=", count, _limit("min_times", index))
-                yield from self.parts(slot, f"activities.{activity.name}.min_times", enough, None)
+                yield from self.parts(component, f"activities.{activity.name}.min_times", enough, None)
 
     def by_purpose(self, mode: Mode, tour: int) -> dict[tuple[Node, Node, tuple[Term, ...]], list[bool]]:
         """The mode's time, availability and utility as each purpose sees them, in terms of the data alone."""
@@ -172,16 +175,16 @@ class _Splitter:
                 versions[time, available, tuple(term for term in terms if term.feature != ZERO)][index] = True
         return versions
 
-    def of_carrier(
+    def of_trip_type(
         self,
         index: int,
         tour: int,
-        slot: int,
+        component: int,
         time: Node,
         available: Node,
         terms: tuple[Term, ...],
         purposes: tuple[bool, ...],
-    ) -> tuple[Carrier, list[Part]]:
+    ) -> tuple[TripType, list[Part]]:
         """What reads no zone stays off the links, so that persons and hours can share them."""
         mode = self.spec.modes[index]
 
@@ -198,13 +201,13 @@ class _Splitter:
         conditions = conjuncts(available)
         where = f"modes.{mode.name}"
         outer_parts = [
-            *self.parts(slot, f"{where}.utility", [term for term in split if is_outer(term.feature)], None),
-            *self.parts(slot, f"{where}.available", join("and", list(filter(is_outer, conditions)), ONE), None),
+            *self.parts(component, f"{where}.utility", [term for term in split if is_outer(term.feature)], None),
+            *self.parts(component, f"{where}.available", join("and", list(filter(is_outer, conditions)), ONE), None),
         ]
         on_links = tuple(term for term in split if not is_outer(term.feature))
         condition = join("and", [node for node in conditions if not is_outer(node)], ONE)
         features = [term.feature for term in on_links]
-        carrier = Carrier(
+        trip_type = TripType(
             index,
             tour,
             purposes,
@@ -215,13 +218,13 @@ class _Splitter:
             self.profile(self.traits([time, condition])),
             self.profile(self.traits(features)),
         )
-        return carrier, outer_parts
+        return trip_type, outer_parts
 
     def phases(self, nodes: list[Node]) -> Ints:
         steps, tally = np.arange(self.spec.day.steps), self.spec.tally
         nodes = [*nodes, tally.length] if tally and tally.length else nodes
         clock = [subtree for node in nodes for subtree in largest_subtrees(node, lambda name: name == "t")]
         skims = [name.partition(".")[2] for name in variables(*nodes) if name.startswith("skim.")]
-        columns = [Scope(self.world, step=steps).value(subtree) for subtree in clock]
+        columns = [Scope(self.region, step=steps).value(subtree) for subtree in clock]
         columns += [period_at(self.spec.day, tally.periods)] if tally else []
-        return number_alike([*columns, *(self.world.skims[name].variant_at for name in skims)], len(steps))[0]
+        return number_alike([*columns, *(self.region.skims[name].variant_at for name in skims)], len(steps))[0]

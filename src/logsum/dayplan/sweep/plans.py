@@ -8,7 +8,7 @@ import pandas as pd
 
 from logsum.core.arrays import Ints, Members
 from logsum.core.clock import format_clock
-from logsum.dayplan.inputs.world import World
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
 
 
@@ -29,8 +29,8 @@ class Plans:
         trips[:, PLAN] -= first
         return Plans(self.persons[first:end], trips)
 
-    def to_frame(self, world: World) -> pd.DataFrame:
-        spec, trips = world.spec, self.trips
+    def to_frame(self, region: Region) -> pd.DataFrame:
+        spec, trips = region.spec, self.trips
         clock = [format_clock(time) for time in spec.day.time_at(np.arange(spec.day.steps + 1))]
 
         def named(names: list[str], column: int) -> pd.api.extensions.ExtensionArray:
@@ -38,10 +38,10 @@ class Plans:
 
         return pd.DataFrame(
             {
-                "person": world.person_ids[self.persons[trips[:, PLAN]]],
+                "person": region.person_ids[self.persons[trips[:, PLAN]]],
                 "depart": named(clock, DEPART),
-                "origin": world.zone_ids[trips[:, ORIGIN]],
-                "destination": world.zone_ids[trips[:, DESTINATION]],
+                "origin": region.zone_ids[trips[:, ORIGIN]],
+                "destination": region.zone_ids[trips[:, DESTINATION]],
                 "mode": named([mode.name for mode in spec.modes], BY_MODE),
                 "activity": named([activity.name for activity in spec.activities], ACTIVITY),
                 "arrive": named(clock, ARRIVE),

@@ -12,7 +12,7 @@ import numpy as np
 from logsum.core.arrays import Bools, Ints
 from logsum.dayplan.inputs.scope import number_alike
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.kernels.arguments import FROM_HOME, RATE, SLOTS_PER_ACTIVITY, START, TOUR, Batch, Trellis
+from logsum.dayplan.kernels.arguments import COMPONENTS_PER_ACTIVITY, FROM_HOME, RATE, START, TOUR, Batch, Trellis
 from logsum.dayplan.sweep.blocks import Tables
 
 NEVER = 10_000  # later than any step
@@ -20,7 +20,7 @@ NEVER = 10_000  # later than any step
 
 @dataclass(frozen=True)
 class Reach:
-    """Bounds for the groups of a cohort, which are the last axis."""
+    """Bounds for the groups of a chunk, which are the last axis."""
 
     zones: Ints  # [activity]
     opens: Ints  # [activity] the first step at which a stay can start
@@ -29,8 +29,8 @@ class Reach:
     permitted: Bools  # [state, activity]
     first: Ints  # [state] the first departure
     last: Ints  # [state] the last arrival
-    running: Bools  # [carrier]
-    tail: Ints  # equal for groups of one taste whose tail states have the same values; -1 for who has none
+    running: Bools  # [trip_type]
+    tail: Ints  # equal for groups of one user_class whose tail states have the same values; -1 for who has none
 
     def likeness(self) -> list[Ints]:
         """Sort keys, the major one last, that put groups with the same dead layers side by side."""
@@ -40,20 +40,20 @@ class Reach:
 
 
 def find_reach(tables: Tables) -> Reach:
-    grid, persons = tables.grid, tables.persons
-    limits, states, steps = grid.world.limits, grid.states, grid.world.spec.day.steps
-    activities = len(grid.parts.timed)
+    tabulator, persons = tables.tabulator, tables.persons
+    limits, states, steps = tabulator.region.limits, tabulator.states, tabulator.region.spec.day.steps
+    activities = len(tabulator.parts.timed)
     opens = np.full((activities, len(persons)), 2, np.int16)
     closes = np.full_like(opens, steps - 1)
-    running = np.ones((len(grid.parts.carriers), len(persons)), bool)
+    running = np.ones((len(tabulator.parts.trip_types), len(persons)), bool)
     for block in tables.blocks:
         if block.allowed is None:
             continue
         hours: Bools = np.broadcast_to(block.allowed.any(axis=(1, 2, 4, 5)), (block.shape[0], steps))
-        activity, kind = divmod(block.part.slot, SLOTS_PER_ACTIVITY)
+        activity, kind = divmod(block.part.component, COMPONENTS_PER_ACTIVITY)
         profiles = tables.profiles[block]
-        if (carrier := block.part.slot - SLOTS_PER_ACTIVITY * activities - 1) >= 0:
-            running[carrier] &= hours.any(axis=1)[profiles]
+        if (trip_type := block.part.component - COMPONENTS_PER_ACTIVITY * activities - 1) >= 0:
+            running[trip_type] &= hours.any(axis=1)[profiles]
         elif activity < activities and kind in (START, RATE):
             opens[activity] = np.maximum(opens[activity], np.where(hours, np.arange(steps), NEVER).min(1)[profiles])
             closes[activity] = np.minimum(closes[activity], np.where(hours, np.arange(steps), -1).max(1)[profiles])
@@ -90,9 +90,9 @@ def find_reach(tables: Tables) -> Reach:
 
 def _tail_kinds(tables: Tables, permitted: Bools) -> Ints:
     """`permitted` is [activity, group]. What a group can no longer do does not tell it apart."""
-    traits = list(np.where(permitted, tables.grid.world.limits.place[:, tables.persons], -2))
+    traits = list(np.where(permitted, tables.tabulator.region.limits.place[:, tables.persons], -2))
     for block in tables.personal:
-        activity = block.part.slot // SLOTS_PER_ACTIVITY
+        activity = block.part.component // COMPONENTS_PER_ACTIVITY
         traits.append(np.where(permitted[activity] if activity < len(permitted) else True, tables.profiles[block], -1))
     return number_alike(traits, len(tables.persons))[0]
 
@@ -107,7 +107,7 @@ def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
         return np.repeat(values, day.tours, axis=1)
 
     running = by_batch(reach.running).any(axis=-1)
-    used = (running & (day.carriers[:, FROM_HOME] > 0)) @ (day.carriers[:, TOUR, None] == np.arange(day.tours)) | (
+    used = (running & (day.trip_types[:, FROM_HOME] > 0)) @ (day.trip_types[:, TOUR, None] == np.arange(day.tours)) | (
         np.arange(day.tours) == 0
     )
     used = np.tile(used, len(reach.first))
@@ -123,11 +123,11 @@ def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
     opens[..., HOME], closes[..., HOME], until[..., HOME] = first, last, last
     opens[~active | (opens > closes)] = NEVER
     zones = by_batch(reach.zones).astype(np.int64)
-    pins, roaming = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
-    pins[np.arange(len(lanes))[:, None, None], 0, zones[:, day.pinned]] = pins[:, 1] = True
-    for activity in np.flatnonzero(~day.pinned):
-        np.minimum.at(roaming.T, day.target[:, activity], opens[..., activity].T + 1)
+    pins, flexible = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
+    pins[np.arange(len(lanes))[:, None, None], 0, zones[:, day.anchored]] = pins[:, 1] = True
+    for activity in np.flatnonzero(~day.anchored):
+        np.minimum.at(flexible.T, day.target[:, activity], opens[..., activity].T + 1)
     windows = np.stack([first, last], -1), np.stack([opens, closes, until], -1)
-    fields = (lanes, zones, *windows, longest, running, pins, roaming)
+    fields = (lanes, zones, *windows, longest, running, pins, flexible)
     layers, own = len(day.target), np.tile(np.arange(lanes.shape[1]), (2, 1))
     return [Batch._make((*row, 0, layers, own)) for row in zip(*map(np.ascontiguousarray, fields), strict=True)]

@@ -29,21 +29,21 @@ _BATCHES_A_TAIL = 64
 class Job(NamedTuple):
     batch: Batch
     filled: int  # lanes; the rest repeat the last
-    taste: int
+    user_class: int
 
 
 def running_in(jobs: list[Job]) -> Bools:
-    """[carrier]"""
+    """[trip_type]"""
     return reduce(np.logical_or, (job.batch.running for job in jobs))
 
 
 class Task(NamedTuple):
-    """What one thread does at a time: batches of one width, cohort and network."""
+    """What one thread does at a time: batches of one width, chunk and network."""
 
-    cohort: int
+    chunk: int
     structure: int
     jobs: list[Job]
-    groups: Ints  # of the filled lanes, in order, numbered over all cohorts
+    groups: Ints  # of the filled lanes, in order, numbered over all chunks
     seconds: float  # a nominal time for its gradient on one core, from its size alone
     tail: Batch | None = None
 
@@ -60,13 +60,16 @@ class Task(NamedTuple):
 
 def schedule(engine: Engine, chosen: Bools) -> list[Task]:
     """Tasks for these groups."""
-    # A taste too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
-    rare = np.bincount(engine.taste[chosen], minlength=len(engine.taste_examples))[engine.taste] <= WIDE // 8
+    # A user_class too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
+    rare = (
+        np.bincount(engine.user_class[chosen], minlength=len(engine.user_class_examples))[engine.user_class]
+        <= WIDE // 8
+    )
     narrow = rare & ((rare & chosen).sum() * engine.day.zones**2 > 2e4)
     narrow |= 8 * WIDE * engine.vectors > _WIDE_WORKSPACE_BYTES
-    tasks = [task for cohort in range(len(engine.reach)) for task in _Cohort(engine, cohort).tasks(chosen, narrow)]
+    tasks = [task for chunk in range(len(engine.reach)) for task in _Chunk(engine, chunk).tasks(chosen, narrow)]
     # Long tasks first, so that threads finish together; but those that share tables stay together.
-    return sorted(tasks, key=lambda task: (task.cohort, task.structure, -task.seconds))
+    return sorted(tasks, key=lambda task: (task.chunk, task.structure, -task.seconds))
 
 
 def _runs(keys: Ints) -> list[tuple[int, int]]:
@@ -77,11 +80,11 @@ def _total(tasks: Iterable[Task]) -> float:
     return sum(task.seconds for task in tasks)
 
 
-class _Cohort:
+class _Chunk:
     def __init__(self, engine: Engine, index: int) -> None:
         self.engine, self.index, self.reach = engine, index, engine.reach[index]
-        self.own = slice(index * engine.cohort_size, (index + 1) * engine.cohort_size)
-        self.taste, self.structure = engine.taste[self.own], engine.structure[self.own]
+        self.own = slice(index * engine.chunk_size, (index + 1) * engine.chunk_size)
+        self.user_class, self.structure = engine.user_class[self.own], engine.structure[self.own]
         self.likeness = self.reach.likeness()
 
     def tasks(self, chosen: Bools, narrow: Bools) -> Iterator[Task]:
@@ -91,12 +94,12 @@ class _Cohort:
         np.minimum.at(
             earliest,
             reach.tail[sharing],
-            reach.first[self.engine.grid.states.tail :, sharing].min(axis=0, initial=NEVER),
+            reach.first[self.engine.tabulator.states.tail :, sharing].min(axis=0, initial=NEVER),
         )
         order = sharing[
-            np.lexsort([key[sharing] for key in (reach.tail, earliest[reach.tail], *likeness[2:], self.taste)])
+            np.lexsort([key[sharing] for key in (reach.tail, earliest[reach.tail], *likeness[2:], self.user_class)])
         ]
-        for start, end in _runs(self.taste[order]):
+        for start, end in _runs(self.user_class[order]):
             groups = order[start:end]
             kinds = np.cumsum(np.diff(reach.tail[groups], prepend=-1) != 0) - 1
             if (each := len(groups) / max(kinds[-1] + 1, WIDE)) < _GROUPS_A_TAIL[0]:
@@ -124,7 +127,7 @@ class _Cohort:
 
     def _lanes(self, groups: Ints, width: int) -> tuple[Ints, list[int]]:
         """Positions in `groups` as [batch, lane], and how many lanes each batch fills."""
-        starts = np.concatenate([np.arange(start, end, width) for start, end in _runs(self.taste[groups])])
+        starts = np.concatenate([np.arange(start, end, width) for start, end in _runs(self.user_class[groups])])
         filled = np.diff(starts, append=len(groups))
         return starts[:, None] + np.minimum(np.arange(width), filled[:, None] - 1), filled.tolist()
 
@@ -134,7 +137,7 @@ class _Cohort:
         return Task(self.index, structure, jobs, self.own.start + groups, seconds, tail)
 
     def _sharing_a_tail(self, groups: Ints, tail_lanes: Ints) -> Task:
-        day, begin = self.engine.day, self.engine.grid.states.tail * self.engine.day.tours
+        day, begin = self.engine.day, self.engine.tabulator.states.tail * self.engine.day.tours
         positions, filled = self._lanes(groups, WIDE)
         heads = [
             batch._replace(end=begin, lanes=np.stack([np.arange(WIDE), tail_lanes[lanes]]))
@@ -144,11 +147,11 @@ class _Cohort:
         examples[tail_lanes] = groups
         (lanes,), (everyone,) = (make_batches(self.reach, day, members[None]) for members in (examples, groups))
         tail = everyone._replace(groups=lanes.groups, zones=lanes.zones, lanes=lanes.lanes, begin=begin)
-        jobs = [Job(batch, count, int(self.taste[groups[0]])) for batch, count in zip(heads, filled, strict=True)]
+        jobs = [Job(batch, count, int(self.user_class[groups[0]])) for batch, count in zip(heads, filled, strict=True)]
         return self._task(jobs, self._seconds([tail, *heads]).sum(), tail)
 
     def _plain(self, groups: Ints, width: int) -> Iterator[Task]:
-        groups = groups[np.lexsort([key[groups] for key in (*self.likeness, self.taste, self.structure)])]
+        groups = groups[np.lexsort([key[groups] for key in (*self.likeness, self.user_class, self.structure)])]
         positions, filled = self._lanes(groups, width)
         batches = make_batches(self.reach, self.engine.day, groups[positions])
         seconds = self._seconds(batches)
@@ -161,7 +164,7 @@ class _Cohort:
             if jobs and (spent >= budget or self.structure[batch.groups[0]] != self.structure[jobs[0].batch.groups[0]]):
                 yield self._task(jobs, spent)
                 jobs, spent = [], 0.0
-            jobs.append(Job(batch, count, int(self.taste[batch.groups[0]])))
+            jobs.append(Job(batch, count, int(self.user_class[batch.groups[0]])))
             spent += cost
         yield self._task(jobs, spent)
 
@@ -180,7 +183,7 @@ class _Cohort:
             (np.maximum(window[..., 1] - window[..., 0], 0) * swept).reshape(len(batches), -1, day.tours).sum(axis=1)
         )
         rows = np.array([len(table.destinations) for table in network.tables])[network.links.table_at[:, 0]]
-        link_rows = (hours[:, day.carriers[:, TOUR]] * running) @ (rows + 4 * day.zones)
-        cells = np.where(day.pinned, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
+        link_rows = (hours[:, day.trip_types[:, TOUR]] * running) @ (rows + 4 * day.zones)
+        cells = np.where(day.anchored, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
         stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells
         return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else 0.2)

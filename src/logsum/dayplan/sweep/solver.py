@@ -35,7 +35,7 @@ from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.plans import Plans
 from logsum.dayplan.sweep.schedule import Task, running_in
-from logsum.dayplan.sweep.weights import Factors, LinkWeights, SharedLinks, require_finite
+from logsum.dayplan.sweep.weights import Exponentials, LinkWeights, SharedLinks, require_finite
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order, kept, thread_count
 
@@ -100,12 +100,12 @@ class Solver:
         self.engine, self.workspaces, self.coefficients = engine, workspaces, coefficients
         self.masses, self.draws, self.every_flow, self.day = masses, draws, every_flow, engine.day
         if every_flow:
-            self.day = self.day._replace(slots=self.day.slots.copy())
-            self.day.slots[..., WANTS_FLOW] = 1
+            self.day = self.day._replace(components=self.day.components.copy())
+            self.day.components[..., WANTS_FLOW] = 1
         with np.errstate(all="ignore"):
-            self.shared = Factors(engine.grid.shared_utilities(coefficients))
+            self.shared = Exponentials(engine.tabulator.shared_utilities(coefficients))
         self._links = kept(lambda *key: SharedLinks(engine.network(*key), coefficients), thread_count() + 1)
-        self._personal = kept(lambda cohort: _weigh_cohort(engine.tables(cohort), coefficients), thread_count() + 1)
+        self._personal = kept(lambda chunk: _weigh_chunk(engine.tables(chunk), coefficients), thread_count() + 1)
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
@@ -125,7 +125,7 @@ class Solver:
         return solved
 
     def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
-        common, (tables, personal) = self._links(task.structure, task.width), self._personal(task.cohort)
+        common, (tables, personal) = self._links(task.structure, task.width), self._personal(task.chunk)
         gather = tables.gather._replace(credited=len(tables.gather.entries)) if self.every_flow else tables.gather
         shared = self.shared.logs if logs else self.shared.exps
         head = (lane_view(floats, logs), self.day, self.engine.layout, common.network.links)
@@ -134,12 +134,12 @@ class Solver:
             if self.masses is None
             else Flows(*(workspace(len(w), 1).reshape(-1) for w in (common.exps, shared, personal)))
         )
-        links, offset = LinkWeights(common, logs, flows and flows.links), task.cohort * self.engine.cohort_size
+        links, offset = LinkWeights(common, logs, flows and flows.links), task.chunk * self.engine.chunk_size
         weights, totals, drawn = Weights(links.values, shared, personal), [], 0
         trips: list[Ints] = []
-        for taste, own in groupby(task.jobs, lambda job: job.taste):
+        for user_class, own in groupby(task.jobs, lambda job: job.user_class):
             jobs = list(own)
-            links.set_taste(self.engine.taste_examples[taste], running_in(jobs))
+            links.set_user_class(self.engine.user_class_examples[user_class], running_in(jobs))
             faint = links.faint or self.shared.least < -LARGEST_UTILITY
             if task.tail:
                 lowest, highest = sweep_backward(*head, weights, gather, task.tail, 0.0)
@@ -187,7 +187,7 @@ class Solver:
             yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()
 
 
-def _weigh_cohort(tables: Tables, coefficients: Floats) -> tuple[Tables, Floats]:
+def _weigh_chunk(tables: Tables, coefficients: Floats) -> tuple[Tables, Floats]:
     with np.errstate(all="ignore"):
         utilities = tables.personal_utilities(coefficients)
     require_finite(utilities.max(initial=0.0))

@@ -18,7 +18,7 @@ def require_finite(largest: float) -> None:
         raise RangeError(BEYOND_RANGE)
 
 
-class Factors:
+class Exponentials:
     """Utilities, and their exps on demand."""
 
     def __init__(self, logs: Floats) -> None:
@@ -46,7 +46,7 @@ class SharedLinks:
                 logs[span] = table.padding
                 for column, values in table.shared:
                     logs[span] += coefficients[column] * values
-            self.factors = Factors(logs)
+            self.factors = Exponentials(logs)
             self.exps = self.factors.exps
 
 
@@ -58,7 +58,7 @@ def _aligned(values: Floats) -> Floats:
 
 
 class LinkWeights:
-    """The weights of one task, whose tastes come one after another and add to the same flows."""
+    """The weights of one task, whose user_classes come one after another and add to the same flows."""
 
     def __init__(self, shared: SharedLinks, logs: bool, flows: Floats | None) -> None:
         self.shared, self.logs, self.flows = shared, logs, flows
@@ -69,13 +69,13 @@ class LinkWeights:
         self._features = np.zeros(len(shared.coefficients))
         self._terms: list[tuple[int, slice, Floats]] = []
 
-    def set_taste(self, person: int, running: Bools) -> None:
-        """Only the carriers that are `running` get this person's weights."""
+    def set_user_class(self, person: int, running: Bools) -> None:
+        """Only the trip_types that are `running` get this person's weights."""
         self._credit(1)
         network, coefficients, base = self.shared.network, self.shared.coefficients, self.shared.factors
         self._terms, self.faint = [], bool(base.least < _FAINTEST_LINK)
-        for table, span, carrier in zip(network.tables, network.spans, network.carrier_of, strict=True):
-            if not (table.personal and running[carrier] and len(out := self.values[span])):
+        for table, span, trip_type in zip(network.tables, network.spans, network.trip_type_of, strict=True):
+            if not (table.personal and running[trip_type] and len(out := self.values[span])):
                 continue
             terms = [(column, span, np.broadcast_to(v, out.shape)) for column, v in table.personal_terms(person, [])]
             self._terms += terms
@@ -91,12 +91,12 @@ class LinkWeights:
                     np.exp(out, out=out)
                     out *= self.shared.exps[span]
                 else:
-                    own = Factors(out + base.logs[span])
+                    own = Exponentials(out + base.logs[span])
                     out[:], self.faint = own.logs if self.logs else own.exps, self.faint or own.least < _FAINTEST_LINK
         self._credit(-1)
 
     def _credit(self, sign: int) -> None:
-        """A taste's flows are those after it, less those before."""
+        """A user_class's flows are those after it, less those before."""
         with np.errstate(all="ignore"):
             for column, span, values in self._terms if self.flows is not None else ():
                 self._features[column] += sign * (self.flows[span] @ values)  # type: ignore[index]

@@ -19,35 +19,35 @@ from logsum.core.sampling import Sampler
 from logsum.dayplan.demand.travel import expect
 from logsum.dayplan.diaries.feasibility import note_impossible
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
+from logsum.dayplan.inputs.region import Region, load_region, open_persons
 from logsum.dayplan.inputs.spec import Spec
 from logsum.dayplan.inputs.tally import with_totals
-from logsum.dayplan.inputs.world import World, load_world, open_persons
 from logsum.dayplan.observed import sampler_of
 from logsum.dayplan.scoring.likelihood import DayPlanLikelihood
 from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.model import DayPlanModel
 
 
-class Residents:
+class DayPlanPopulation:
     unit, table_name = "days", "trips"
     widened = None
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
         faults = Faults()
         self.persons = open_persons(spec, frames, faults)
-        self.world = world = load_world(spec, frames, self.persons, faults)
+        self.region = region = load_region(spec, frames, self.persons, faults)
         self.totals = list(spec.tally.totals) if spec.tally else []
-        self.model = _counting_totals(world) if self.totals else DayPlanModel(world)
-        self.person_ids, self.weights, self.id_columns = world.person_ids, world.weights, spec.id_columns
+        self.model = _counting_totals(region) if self.totals else DayPlanModel(region)
+        self.person_ids, self.weights, self.id_columns = region.person_ids, region.weights, spec.id_columns
         self.causes = Causes(len(self.person_ids))
         note_impossible(self.model, np.arange(len(self.person_ids)), self.causes)
 
     def simulate(self, theta: Floats, seed: int) -> pd.DataFrame:
         persons = np.flatnonzero(~self.causes.infeasible)
-        return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.world)
+        return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.region)
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
-        spec, travel = self.world.spec, expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
+        spec, travel = self.region.spec, expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
         hours, starts = np.unique(spec.day.time_at(np.arange(spec.day.steps)) // 60, return_index=True)
         names = [("trips", mode.name, format_clock(60 * hour)) for mode in spec.modes for hour in hours]
         names += [("total", name, "") for name in self.totals]
@@ -63,10 +63,10 @@ class Residents:
         return DayPlanLikelihood(sample), partial(sampler_of, sample, plans)
 
 
-def _counting_totals(world: World) -> DayPlanModel:
+def _counting_totals(region: Region) -> DayPlanModel:
     try:
-        return DayPlanModel(replace(world, spec=with_totals(world.spec)))
+        return DayPlanModel(replace(region, spec=with_totals(region.spec)))
     except InputError as error:
-        DayPlanModel(world)  # raises, if the fault is the model's own
+        DayPlanModel(region)  # raises, if the fault is the model's own
         faults = (re.sub(r"^modes\.(.*)\.utility:", r"total: for trips by \1, one", fault) for fault in error.faults)
         raise InputError(*faults) from None

@@ -10,9 +10,11 @@ import pandas as pd
 from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.kinds import Text
-from logsum.core.formula.tree import TEXT_RANGE, Node, evaluate, variables
+from logsum.core.formula.text import TEXT_RANGE
+from logsum.core.formula.tree import Node, evaluate, variables
 from logsum.core.limits import MOST_ZONES
-from logsum.dayplan.inputs.spec import HOME, LIMITS, Spec, period_at
+from logsum.dayplan.inputs.periods import period_at
+from logsum.dayplan.inputs.spec import HOME, LIMITS, Spec
 from logsum.io.derive import open_extended
 from logsum.io.ids import as_labels, canonical
 from logsum.io.skims import Skims
@@ -40,7 +42,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class World:
+class Region:
     spec: Spec
     zone_ids: Array
     person_ids: Array
@@ -63,7 +65,7 @@ def open_persons(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> Table
     return None
 
 
-def load_world(spec: Spec, frames: Mapping[str, Any], persons: Table | None, faults: Faults) -> World:
+def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, faults: Faults) -> Region:
     """Read what the formulas need. `frames` stand in for files, by table. Raises these faults with `faults`."""
     readers: dict[str, str] = {}
     for where, node in spec.formulas():
@@ -100,7 +102,7 @@ def load_world(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fau
     faults.raise_any()
     limits = _limits(spec, persons, person_ids, person_columns, zone_columns[""], faults)
     faults.raise_any()
-    return World(spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones)
+    return Region(spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones)
 
 
 def _ids(table: Table, name: str, cells: Array) -> Array:
