@@ -7,11 +7,9 @@ itself compiled only once, and it reaches itself the same way, since recursion d
 
 import dis
 import hashlib
-import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -23,6 +21,8 @@ from numba.core.errors import NumbaError
 from numba.extending import intrinsic, is_jitted
 
 from logsum.core.errors import InputError
+from logsum.run.compile import cache_on_disk
+from logsum.run.digest import CONSTANTS, code_digest, nested_code
 
 _LIBRARIES = {"numpy", "numba", "llvmlite", *sys.stdlib_module_names} - {"__main__"}
 _lock = threading.RLock()
@@ -47,16 +47,9 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 def _freeze(value: Any, names: list[str], path: tuple[Any, ...]) -> _Frozen:
     """A global, as a function that uses `names` sees it. `path` holds the functions and modules that led here."""
-    if value is None or isinstance(value, bool | int | float | complex | str | bytes | np.generic | np.dtype):
+    if isinstance(value, CONSTANTS):
         return _Frozen(value, repr(value))
     if isinstance(value, np.ndarray):
         return _Frozen(value, _digest(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()))
@@ -74,10 +67,10 @@ def _freeze(value: Any, names: list[str], path: tuple[Any, ...]) -> _Frozen:
             signatures = None if value._can_compile else value.nopython_signatures
             _helpers[copy.digest] = njit(signatures, **_options(value))(copy.value)
         return copy._replace(value=_helpers[copy.digest])
-    if hasattr(value, "_defn") and value._defn.__module__.startswith("logsum."):  # one of our intrinsics
-        return _Frozen(value, _digest(value.__name__, inspect.getsource(sys.modules[value._defn.__module__])))
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or ""
-    if home.partition(".")[0] in _LIBRARIES and not hasattr(value, "_defn") and " at 0x" not in repr(value):
+    if home.startswith("logsum.") and hasattr(value, "__wrapped__"):  # one of our intrinsics
+        return _Frozen(value, code_digest(value))
+    if home.partition(".")[0] in _LIBRARIES and " at 0x" not in repr(value):
         return _Frozen(value, repr(value), not hasattr(value, "_dispatcher") and not hasattr(value, "class_type"))
     if home.partition(".")[0] == "numpy":
         return _Frozen(value, f"{home}.{value.__name__}")
@@ -100,7 +93,7 @@ def _options(function: Any) -> dict[str, Any]:
 def _copy(given: Any, path: tuple[Any, ...]) -> _Frozen:
     """A Python function that refers to fresh copies of the jitted functions that `given` calls."""
     function, path = getattr(given, "py_func", given), (*path, given)
-    codes, scope = list(_nested(function.__code__)), function.__globals__
+    codes, scope = list(nested_code(function.__code__)), function.__globals__
     names = sorted({name for code in codes for name in code.co_names})
     loaded = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
     used = {name: _freeze(scope[name], names, path) for name in names if name in loaded and name in scope}
@@ -133,10 +126,8 @@ def native(function: Any, signature: Any) -> Native:
         key = _digest(copy.digest, signature)
         if key not in _entries or not copy.known:
             dispatcher = njit(copy.value, **_options(function) | {"nogil": True, "no_cpython_wrapper": False})
-            # Numba's index never finds a closure over a jitted function again.
-            if copy.known and not any(is_jitted(cell.cell_contents) for cell in copy.value.__closure__ or ()):
-                with suppress(RuntimeError):  # no source file, or nowhere to write
-                    dispatcher.enable_caching()
+            if copy.known:
+                cache_on_disk(dispatcher, lambda: copy.digest)
             try:
                 call = dispatcher.compile(signature)
             except (NumbaError, TypeError) as error:
@@ -164,5 +155,4 @@ def caller(signature: Any) -> Any:
 
         return signature.return_type(types.int64, arguments), generate
 
-    call.__name__ = str(signature)
     return call
