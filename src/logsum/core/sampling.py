@@ -1,19 +1,51 @@
-"""What the sampled estimators need of a model: whole plans, drawn with known probabilities."""
+"""What the sampled estimators need of a model: whole plans, drawn with known probabilities.
 
-from typing import NamedTuple, Protocol
+A plan y has the probability exp(U(y) - logsum) under the model, and q(y) under the proposal. Its *features* at the
+free parameters theta are the slopes of U, and then one more column that makes up the rest:
+
+    U(y) = features(y) @ [theta, 1]
+
+The weights of interpolated travel times count as utility, by their logs. An observation is one plan, or a set S of
+plans. A set has the features of its own logsum, log sum over S of exp(U), whose slopes are the mean slopes in S.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
 
 from logsum.core.arrays import Floats, Ints
 from logsum.core.errors import NoEstimateError
 
 FLOOR, LANDMARKS = 0.05, 32  # the fitted proposal's defaults
+MEMBERS = 4  # the plans drawn from each observed set
+
+# An array where they are the same at every theta. Otherwise a function of theta, which may raise RangeError.
+Features: TypeAlias = Floats | Callable[[Floats], Floats]
+
+
+def features_at(features: Features, theta: Floats) -> Floats:
+    """Return the features at `theta`, as an array."""
+    return features(theta) if callable(features) else features
+
+
+class Sets(NamedTuple):
+    """Plans drawn from each observed set, independently, by the model's own probabilities within that set."""
+
+    features: Features  # [person, member, column]
+    log_q: Floats  # [person, member] under the proposal
+    log_shares: Floats  # [person, member] the probability within the set, at the theta of the draw
+    # Of theta and weights [person]: the weighted sum of the slopes' covariances within the sets, [parameter, parameter]
+    covariance: Callable[[Floats, Floats], Floats]
 
 
 class Drawn(NamedTuple):
-    """Features have a last column for the utility that has no free parameter."""
+    """The plans drawn for some persons, and those persons' observations."""
 
-    features: Floats  # [person, draw, column]
+    features: Features  # [person, draw, column]
     log_q: Floats  # [person, draw] +inf for a dead end, which so has the weight 0
-    observed_log_q: Floats  # [person]
+    # [person] For a set this is an estimate, log q(y) - log P(y | set), from a member y drawn apart from `sets`.
+    observed_log_q: Floats
+    observed: Features = None  # type: ignore[assignment]  # [person, column]
+    sets: Sets | None = None  # None where each observation is one plan
 
 
 class ExcludedError(NoEstimateError):
@@ -28,25 +60,28 @@ class ExcludedError(NoEstimateError):
 
 
 class Sampler(Protocol):
-    @property
-    def observed(self) -> Floats:
-        """[person, column] the features of each person's one observed plan."""
+    """A plain logit over whole plans, with its observations. Any other model refuses to make one, and says why."""
 
     @property
-    def weights(self) -> Floats: ...
+    def weights(self) -> Floats:
+        """[person] The weights have mean 1."""
 
     @property
-    def clusters(self) -> Ints | None: ...
+    def clusters(self) -> Ints | None:
+        """[person] None means that each person is a cluster."""
 
     @property
     def kinds(self) -> Ints:
-        """[person] equal for those who face the same choices."""
+        """[person] These are equal for persons who face the same choices."""
 
     def can_draw(self, theta: Floats) -> bool:
-        """Whether the model has a value there."""
+        """Say whether the model has a value at `theta`."""
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        """Independently for each of `persons`. Decisions have probabilities proportional to exp(Q / temperature)."""
+        """Draw `count` plans for each of `persons`, independently.
+
+        Decisions have probabilities proportional to exp(Q / temperature), with Q their value at `theta`.
+        """
 
     def fitted(self, floor: float, landmarks: int) -> "Sampler":
-        """One that draws under a fitted value function, and never solves the model exactly."""
+        """Return a sampler that draws under a fitted value function, and never solves the model exactly."""
