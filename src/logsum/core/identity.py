@@ -1,25 +1,87 @@
 """What a result remembers of its data and its model, so that a later comparison can tell which tests are valid."""
 
 import hashlib
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logsum.core.arrays import Array, Floats, cluster_sums
+from logsum.core.formula.tree import ONE, ZERO, Node, Term, join, parameters_in, whole
+from logsum.core.parameters import Parameters
 from logsum.core.streams import mix, open_stream, uniform
 
 _BUCKETS = 2048
 
 
 class Identity(NamedTuple):
+    """The sample, the choice sets and the utilities of an estimate, in brief."""
+
     sample: str  # a digest of the observations as scored, and their weights
     choices: str  # a digest of all that decides what can be chosen
     independent: bool  # neither unequal weights nor clusters, so likelihood ratios have their usual distribution
     sketch: Any  # [row, free parameter, then the rest of the utility] random sums of the features
+    form: dict[str, Any] | None = None  # from `functional_form`; results without it are of linear models
+
+
+def functional_form(
+    parameters: Parameters,
+    utilities: Mapping[str, Sequence[Term]],
+    scales: Mapping[str, Node],
+    data: Mapping[str, str],
+    latent: Collection[str] = (),
+) -> dict[str, Any]:
+    """Record a model's formulas as plain JSON, so that `compare` can tell whether one model restricts another.
+
+    Parameters
+    ----------
+    parameters
+        The model's parameters, fixed ones included.
+    utilities
+        Every formula that may read parameters, under a label that means the same in any model. A label that
+        another model lacks counts as 0 there.
+    scales
+        The nest scales, likewise. A label that another model lacks counts as 1 there.
+    data
+        A `digest` of each variable of these formulas whose values come from a table.
+    latent
+        The variables that the likelihood averages over: classes and random terms.
+
+    Returns
+    -------
+    dict
+        The value of `Identity.form`.
+    """
+    scales = {label: node for label, node in scales.items() if node != ONE}
+    features = [term.feature for terms in utilities.values() for term in terms]
+    return {
+        "linear": not (scales or latent or parameters_in(*features)),
+        "utilities": {label: _text(join("+", list(map(whole, own)), ZERO)) for label, own in sorted(utilities.items())},
+        "scales": {label: _text(node) for label, node in sorted(scales.items())},
+        "data": dict(sorted(data.items())),
+        "latent": sorted(latent),
+        "fixed": {name: p.value for name, p in parameters.by_name.items() if p.fixed},
+        "bounds": {p.name: ends for p in parameters.free if (ends := list(filter(math.isfinite, (p.lower, p.upper))))},
+    }
+
+
+def _text(node: Node) -> str:
+    return json.dumps(node, separators=(",", ":"), default=np.ndarray.tolist)
+
+
+def read_tree(text: str) -> Node:
+    """Read back one of the formulas that `functional_form` recorded."""
+
+    def node(op: str, args: list[Any], value: Any) -> Node:
+        return Node(op, tuple(node(*arg) for arg in args), tuple(map(tuple, value)) if op == "curve" else value)
+
+    return node(*json.loads(text))
 
 
 def digest(*parts: object) -> str:
-    """Of arrays and of plain values. Numbers hash alike whatever their type, and so do all NaNs."""
+    """Hash arrays and plain values. Numbers hash alike whatever their type, and so do all NaNs."""
     found = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
@@ -31,7 +93,7 @@ def digest(*parts: object) -> str:
 
 
 def sketch(keys: Array, features: Floats) -> Floats:
-    """Random sums of rows, which keep every linear relation between the columns.
+    """Take random sums of rows, which keep every linear relation between the columns.
 
     A row's part in each sum depends on its key alone, so sketches of the same rows can be compared, as far down
     as the shorter one goes.

@@ -1,19 +1,28 @@
-"""The one interface between a model with its observations and whatever estimates it."""
+"""The interface between a model with its observations and whatever estimates it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from logsum.core.arrays import Floats
+import numpy as np
+
+from logsum.core.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The log-likelihood at one point, with its derivatives."""
+
     log_likelihood: float  # weighted, as are the gradient and the Hessian
     gradient: Floats
     hessian: Floats | None = None  # minus the second derivatives; it only guides steps, so it may be rough
     ridge: tuple[int, ...] = ()  # parameters that the model knows to be identified by nothing but an artefact
     ridge_reason: str = ""
+    # The rest come with a Hessian, and only from a likelihood that is not concave.
+    exact: bool = False  # `hessian` is the true one, even where that is indefinite, so the search need not correct it
+    scale: Floats | None = None  # `Likelihood.scale` at this point; 0 for a parameter that has no effect here
+    metric: Floats | None = None  # `Likelihood.metric` at this point; it may be singular
 
 
 @dataclass(frozen=True)
@@ -27,10 +36,14 @@ class Information:
     draws: int = 0  # of plans, where these are not exact
     error: float = 0.0  # then the largest relative standard deviation of a standard error
     sampling: Floats | None = None  # the variance that drawn plans add to the gradient, beyond what `hessian` shows
+    clusters: float = math.inf  # how many `clustered` sums over, from `effective_clusters`
 
 
 class Likelihood(Protocol):
-    """A log-likelihood in the free parameters, `theta`."""
+    """A log-likelihood in the free parameters, `theta`.
+
+    Two more attributes are optional: `concave` (see `is_concave`) and `default_starts` (see `default_starts`).
+    """
 
     @property
     def scale(self) -> Floats:
@@ -62,3 +75,25 @@ class Likelihood(Protocol):
 
     def fingerprint(self) -> str:
         """Changes whenever the function does."""
+
+
+def is_concave(likelihood: Likelihood) -> bool:
+    """Whether the search may trust the Hessian of `evaluate`, and the scale and metric, everywhere.
+
+    A likelihood with nests, mixtures or utilities that are not linear sets its attribute `concave` to False.
+    """
+    return bool(getattr(likelihood, "concave", True))
+
+
+def default_starts(likelihood: Likelihood) -> int:
+    """How many starts to try unless the user says. A mixture sets its attribute `default_starts` above 1."""
+    return int(getattr(likelihood, "default_starts", 1))
+
+
+def effective_clusters(weights: Floats, clusters: Ints | None) -> float:
+    """Kish's effective number of clusters, (sum of W)^2 / sum of W^2, where W is a cluster's total weight.
+
+    Without clusters, each observation is its own.
+    """
+    totals = weights if clusters is None else np.bincount(clusters, weights)
+    return float(totals.sum() ** 2 / (totals @ totals))
