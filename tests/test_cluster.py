@@ -4,6 +4,9 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
+import time
 
 import pandas as pd
 import pytest
@@ -24,6 +27,12 @@ def client():
         yield client
 
 
+def left_behind(client):
+    on_workers = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+    central = client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.plugins, *dask_scheduler.worker_plugins])
+    return [name for names in (*on_workers, central) for name in names if name.startswith("logsum")]
+
+
 def test_results_equal_the_local_ones(client, smallnet, grid):
     assert smallnet.run("estimate", "--scheduler", client.scheduler.address) == 0
     assert json.loads((smallnet.out / "results.json").read_text()) == logsum.estimate(smallnet).to_dict()
@@ -31,7 +40,7 @@ def test_results_equal_the_local_ones(client, smallnet, grid):
     persons, dearer = grid.table("persons")[:200], {"modes": {"car": {"utility": "inherited + cost * 100"}}}
     here, there = (logsum.welfare(grid, dearer, money="cost", persons=persons, scheduler=s) for s in (None, client))
     assert here.to_dict() == there.to_dict()
-    assert not any(client.run(lambda: len(clusters._residents)).values())
+    assert not left_behind(client)
 
 
 def test_sampled_fits_and_studies_equal_the_local_ones(client, smallnet, example):
@@ -71,6 +80,53 @@ def test_a_fault_on_a_worker_keeps_its_kind(client, town):
     name = logsum.score(town).gradient.index[0]
     with pytest.raises(logsum.InputError, match="beyond"):
         logsum.score(town, params={name: 1e250}, scheduler=client)
+
+
+KILLED = """
+import os, sys
+from logsum.run.cluster import current_cluster, using_cluster
+with using_cluster(sys.argv[1]):
+    current_cluster().share([1, 2])
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_killed_client_leaves_nothing_on_the_cluster(client):
+    command = [sys.executable, "-c", KILLED, client.scheduler.address]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert len(left_behind(client)) == 4
+        process.kill()
+    deadline = time.monotonic() + 30
+    while left_behind(client) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not left_behind(client)
+
+
+@pytest.mark.parametrize("library", ["logsum", "pandas"])
+def test_a_worker_of_another_release_is_named(client, library):
+    def pretend(release):
+        __import__(library).__version__ = release
+
+    real = __import__(library).__version__
+    with clusters.using_cluster(client):
+        (cluster := clusters.current_cluster()).share(table := {"a": 1})
+        assert list(cluster.map(lambda: lambda key: table[key], ["a"])) == [1]
+        with pytest.raises(KeyError):
+            list(cluster.map(lambda: lambda key: table[key], ["b"]))
+        client.run(pretend, "0.0.1")  # after the model was sent, as with a worker that joins late
+        try:
+            with pytest.raises(logsum.InputError, match=rf"worker at tcp://127.0.0.1:\d+ has ({library} )?0.0.1"):
+                list(cluster.map(lambda: lambda key: table[key], ["a" if library == "logsum" else "b"]))
+        finally:
+            client.run(pretend, real)
+
+
+def test_an_adaptive_cluster_starts_from_no_workers(town):
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", **QUIET) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        assert logsum.score(town, scheduler=cluster).to_dict() == logsum.score(town).to_dict()
 
 
 def test_no_scheduler_and_no_workers(town, monkeypatch):

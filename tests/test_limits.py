@@ -135,4 +135,4 @@ def test_the_source_has_no_eval_and_unpickles_only_between_our_own_processes():
             runs = isinstance(node, ast.Name) and node.id in ("eval", "exec", "pickle")
             if runs or "allow_pickle=True" in text or "read_pickle" in text:
                 found.add(path.name)
-    assert found == {"cluster.py"}
+    assert found == {"cluster.py", "compile.py"}  # the second reads back the machine code that Numba cached

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
@@ -15,10 +16,11 @@ from logsum.api.loading import ModelInput, read_toml
 from logsum.api.running import Folder, Run, running
 from logsum.core.parameters import Parameters
 from logsum.experiments.design import Design, read_design
-from logsum.run.checkpoint import Checkpoint
+from logsum.run.checkpoint import Checkpoint, spell_out
 from logsum.run.cluster import current_cluster, using_cluster
+from logsum.run.processes import in_processes
 from logsum.run.progress import log, tracked
-from logsum.run.threads import thread_count, using_threads
+from logsum.run.threads import using_threads
 
 if TYPE_CHECKING:
     from logsum.api.study_result import Study
@@ -26,6 +28,14 @@ if TYPE_CHECKING:
 
 _SAVE_EVERY = 2.0  # seconds
 _WRITES = ["study.json", "replications.csv", "report.html"]
+# Stored checkpoints depend on these lists, so a new field never joins them.
+_FINGERPRINTED = {
+    "Parameters": "by_name curves",
+    "Parameter": "name value lower upper fixed",
+    "Curve": "knots names clock",
+    "Design": "model sizes size sa_draws rl_draws temperature sa_temperature proposal floors landmarks start "
+    "share_draws replications seed",
+}
 
 
 def study(
@@ -36,10 +46,35 @@ def study(
     scheduler: Any = None,
     progress: bool | None = None,
 ) -> Study:
-    """Simulate and fit many times, as a study file or the same as a dict says. With `out`, it resumes.
+    """Simulate data and fit them many times, to measure the estimators' errors.
 
-    `threads` counts worker processes here, and `scheduler` is a Dask cluster to use instead. The numbers, apart from
-    times, depend on neither.
+    The numbers, apart from times, depend on neither `threads` nor `scheduler`.
+
+    Parameters
+    ----------
+    design : path or dict
+        A study file, its folder, or the same content as a dict.
+    out : path, optional
+        The folder for the results. A study that was interrupted resumes from its checkpoint there.
+    threads : int, optional
+        The number of worker processes. By default there is one for each core.
+    scheduler : str or distributed.Client, optional
+        A Dask cluster to use instead of local processes.
+    progress : bool, optional
+        Whether to show a progress bar. By default there is one on a terminal.
+
+    Returns
+    -------
+    Study
+        Every replication's estimates, and their bias, spread and coverage.
+
+    Examples
+    --------
+    >>> import logsum
+    >>> model = logsum.example("trellis", "trellis")
+    >>> result = logsum.study({"model": str(model), "replications": 3, "size": 200}, threads=1)
+    >>> result.replications["replication"].nunique()
+    3
     """
     document, folder, _ = read_toml(design, "study.toml")
     plan = read_design(document)
@@ -55,8 +90,10 @@ def study(
             sampler = make_sampler()  # refuses a model that cannot be sampled
             if plan.landmarks:
                 sampler.fitted(max(plan.floors), plan.landmarks)
-        fingerprint = hashlib.sha256(f"{likelihood.fingerprint()}{run.spec.parameters}{plan}".encode()).hexdigest()
-        checkpoint = None if out is None else Checkpoint(Path(out) / "study-checkpoint.json", fingerprint)
+        checkpoint = None
+        if out is not None:
+            fingerprint, *earlier = _fingerprints(likelihood.fingerprint(), run.spec.parameters, plan)
+            checkpoint = Checkpoint(Path(out) / "study-checkpoint.json", fingerprint, tuple(earlier))
         saved = checkpoint.load() if checkpoint else None
         done: list[Any] = saved["replications"] if saved else []
         if done:
@@ -75,23 +112,27 @@ def study(
     return result
 
 
+def _fingerprints(likelihood: str, parameters: Parameters, plan: Design) -> list[str]:
+    """Return the study's fingerprint, and then that of the release which had no floors and no clock times."""
+    text = likelihood + spell_out(parameters, _FINGERPRINTED) + spell_out(plan, _FINGERPRINTED)
+    first = re.sub(r", clock=(True|False)|, floors=\(\), landmarks=None", "", text)
+    return [hashlib.sha256(each.encode()).hexdigest() for each in (text, first)]
+
+
 def _replications(
     run: Run, people: Population, plan: Design, numbers: range, scheduler: Any
 ) -> Generator[Any, None, None]:
     with using_cluster(scheduler):
         if cluster := current_cluster():
-            cluster.settle(people)
+            cluster.share(people)
             parameters = run.spec.parameters
             yield from cluster.map(lambda: partial(_replicate, plan, people, parameters), numbers)
             return
-    from joblib import Parallel, delayed
-
-    job, workers = _Job(run, plan), Parallel(max(1, min(thread_count(), len(numbers))), return_as="generator")
-    yield from workers(delayed(_replicate_from_files)(job, number) for number in numbers)
+    yield from in_processes(partial(_replicate_from_files, _Job(run, plan)), numbers)
 
 
 class _Job:
-    """Equal to its copies in other processes, so that each of those loads the model once."""
+    """A study that equals its copies in other processes, so that each of those loads the model once."""
 
     def __init__(self, run: Run, design: Design) -> None:
         self.run, self.design, self.name = run, design, uuid4()

@@ -13,7 +13,8 @@ from logsum.core.arrays import Array, Floats, Ints, evenly
 from logsum.core.checks import finite_numbers, whole_number
 from logsum.core.errors import InputError
 from logsum.fitted.space import Approximator, Averager, Standardiser
-from logsum.run.threads import memory_size, thread_count
+from logsum.run.memory import memory_size
+from logsum.run.threads import thread_count
 
 _REACH = 3.5  # bandwidths
 _CELLS = (0.25, 0.5, 1.0)  # bandwidths

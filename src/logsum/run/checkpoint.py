@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,36 @@ def _digest(state: object) -> str:
     return hashlib.sha256(json.dumps(state).encode()).hexdigest()
 
 
+def spell_out(value: Any, always: Mapping[str, str]) -> str:
+    """Write nested dataclasses as text for a fingerprint, which stays the same when one of them gains a field.
+
+    `always` lists, for each class by name, the fields that are always written. Any other is written only where it
+    differs from its default. So a new field's default must mean what the class meant without that field.
+    """
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {spell_out(item, always)}" for key, item in value.items()) + "}"
+    if not is_dataclass(value):
+        return repr(value)
+    names = always.get(kind := type(value).__name__, "").split()
+    for field in sorted(fields(value), key=lambda field: field.name):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        if field.name not in names and field.compare and getattr(value, field.name) != default:
+            names.append(field.name)
+    return f"{kind}({', '.join(f'{name}={spell_out(getattr(value, name), always)}' for name in names)})"
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     fingerprint: str  # of the model, its data and the start values
+    earlier: tuple[str, ...] = ()  # what earlier releases wrote for the same
 
     def load(self) -> dict[str, Any] | None:
         try:
             saved = json.loads(self.path.read_bytes())
             if saved.get("digest", _digest(saved["state"])) != _digest(saved["state"]):
                 raise ValueError
-            if saved["format"] == FORMAT and saved["fingerprint"] == self.fingerprint:
+            if saved["format"] == FORMAT and saved["fingerprint"] in (self.fingerprint, *self.earlier):
                 return dict(saved["state"])
         except FileNotFoundError:
             return None

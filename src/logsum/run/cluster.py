@@ -1,31 +1,31 @@
 """Work on a Dask cluster, with results in the order that `threads.in_order` gives.
 
-A *resident*, such as a model with its skims, goes to each worker once, also to one that joins later. A function that
-is sent with a list of jobs goes once too, and refers to residents by name.
+A shared object, such as a model with its skims, goes to each worker once, also to one that joins later. A function
+that is sent with a list of jobs goes once too, and refers to shared objects by name.
 """
 
 import io
 import pickle
 import time
 import uuid
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import partial
 from typing import Any, TypeVar
 
 import logsum
 from logsum.core.errors import InputError
+from logsum.core.quiet import filtered_warnings
 from logsum.run.threads import kept, one_blas_thread
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
-PATIENCE_SECONDS = 60.0  # with no worker at all
+PATIENCE_SECONDS = 60.0  # with no worker at all, and none on its way
+_LIBRARIES = ("logsum", "numpy", "pandas", "scipy", "numba")
 _cluster: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
-_residents: dict[str, Callable[[], Any]] = {}  # on a worker
 
 
 def current_cluster() -> "Cluster | None":
@@ -34,7 +34,7 @@ def current_cluster() -> "Cluster | None":
 
 @contextmanager
 def using_cluster(scheduler: Any) -> Iterator[None]:
-    """`scheduler` is an address or a client, or None for this machine alone."""
+    """Send work to `scheduler`, which is an address, a client or a cluster. None keeps it on this machine."""
     if scheduler is None:
         yield
         return
@@ -58,29 +58,23 @@ class Cluster:
         self.client, self._stack = client, stack
         self._sent: dict[int, tuple[str, Any]] = {}  # by id: its name, and itself so that the id stays its own
 
-    def threads(self) -> int:
-        """Of all the workers. Waits for a first one."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not (count := sum(self.client.nthreads().values())):
-            if time.monotonic() > deadline:
-                raise InputError(f"scheduler: it has had no worker for {PATIENCE_SECONDS:g} seconds.")
-            time.sleep(0.1)
-        return int(count)
-
-    def settle(self, resident: Any) -> None:
-        if id(resident) in self._sent:
+    def share(self, item: Any) -> None:
+        """Keep `item` on every worker until this call of logsum ends, or its client disconnects."""
+        if id(item) in self._sent:
             return
         name = f"logsum-{uuid.uuid4().hex}"
-        self._sent[id(resident)] = name, resident
-        self._stack.callback(self._evict, name)
-        try:
-            self.client.register_plugin(_plugin_class()(name, logsum.__version__, pickle.dumps(resident)))
-        except (ImportError, InputError) as error:
-            raise InputError(f"scheduler: it and every worker need logsum {logsum.__version__} ({error}).") from None
+        self._sent[id(item)] = name, item
+        self._stack.callback(self._release, name)
+        for plugin in _plugins(name, self.client.id, pickle.dumps(item)):
+            self.client.register_plugin(plugin, name=name)
 
-    def _evict(self, name: str) -> None:
+    settle = share
+
+    def _release(self, name: str) -> None:
         with suppress(Exception):  # the cluster may be gone, which is not what the user needs to hear first
             self.client.unregister_worker_plugin(name)
+        with suppress(Exception):
+            self.client.unregister_scheduler_plugin(name)
 
     def map(self, prepare: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job]) -> Iterator[Result]:
         """Each worker calls `prepare` once, and what that returns on its share of the jobs."""
@@ -89,15 +83,20 @@ class Cluster:
         pickler = cloudpickle.Pickler(content := io.BytesIO())
         pickler.persistent_id = lambda item: self._sent.get(id(item), (None,))[0]
         pickler.dump(prepare)
-        name, window = f"logsum-{uuid.uuid4().hex}", 4 * self.threads()
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the graph is large
-            work = self.client.submit(_Work, content.getvalue(), key=name)
+        name, window, counted = f"logsum-{uuid.uuid4().hex}", 0, -1.0
         waiting: deque[Any] = deque()
+        work = None
         try:
+            # Work is sent without waiting for a worker, since an adaptive cluster starts none until it has some.
+            with filtered_warnings("ignore", UserWarning, "Sending large graph"):
+                work = self.client.submit(_Work, content.getvalue(), key=name)
             for index, job in enumerate(jobs):
-                # Pickled, since Dask would otherwise search the job for tasks of its own.
-                waiting.append(self.client.submit(_do, work, pickle.dumps(job), key=(f"{name}-job", index)))
-                if len(waiting) > window:
+                if not window or time.monotonic() > counted + 1:  # the cluster may have grown
+                    window, counted = 4 * max(self._threads(), 2), time.monotonic()
+                # The job is pickled, since Dask would otherwise search it for tasks of its own.
+                arguments = work, pickle.dumps(job), logsum.__version__
+                waiting.append(self.client.submit(_do, *arguments, key=(f"{name}-job", index)))
+                while len(waiting) > window:
                     yield self._result(waiting.popleft())
             while waiting:
                 yield self._result(waiting.popleft())
@@ -105,28 +104,85 @@ class Cluster:
             with suppress(Exception):
                 self.client.cancel([*waiting, work])
 
+    def _threads(self) -> int:
+        return int(sum(self.client.nthreads().values()))
+
     def _result(self, future: Any) -> Any:
         from concurrent.futures import CancelledError
 
         from distributed import KilledWorker
 
         try:
-            while True:
-                with suppress(TimeoutError):
-                    return future.result(timeout=2)
-                self.threads()
-        except (KilledWorker, CancelledError, OSError) as error:
-            advice = "Workers that die on the same task again and again are usually out of memory."
-            raise InputError(f"scheduler: the cluster failed ({error}). {advice}") from None
+            return self._wait(future)
+        except InputError:
+            raise
+        except Exception as error:
+            if differences := self._differences():
+                advice = "Install the same releases on every worker as on this machine."
+                raise InputError(f"scheduler: {differences}. {advice} The failure was: {error!r}.") from None
+            if isinstance(error, KilledWorker | CancelledError | OSError):
+                advice = "Workers that die on the same task again and again are usually out of memory."
+                raise InputError(f"scheduler: the cluster failed ({error}). {advice}") from None
+            raise
+
+    def _wait(self, future: Any) -> Any:
+        staffed = time.monotonic()
+        while True:
+            with suppress(TimeoutError):
+                return future.result(timeout=min(2, PATIENCE_SECONDS))
+            # Workers that a cluster has asked for may sit in a batch queue for any time.
+            if self._threads() or getattr(self.client.cluster, "requested", None):
+                staffed = time.monotonic()
+            elif time.monotonic() > staffed + PATIENCE_SECONDS:
+                raise InputError(f"scheduler: it has had no worker for {PATIENCE_SECONDS:g} seconds.")
+
+    def _differences(self) -> str:
+        """Say which libraries of one worker are not this machine's, if any worker has such."""
+
+        def releases(names: Sequence[str]) -> dict[str, str]:  # nested, so that it travels without logsum
+            from importlib import import_module, util
+
+            return {name: import_module(name).__version__ if util.find_spec(name) else "none" for name in names}
+
+        here = releases(_LIBRARIES)
+        with suppress(Exception):
+            for worker, there in self.client.run(releases, _LIBRARIES, on_error="ignore").items():
+                if odd := [f"{name} {there[name]} for {here[name]}" for name in here if there[name] != here[name]]:
+                    return f"the worker at {worker} has {' and '.join(odd)}"
+        return ""
+
+
+def _plugins(name: str, client_id: str, content: bytes) -> tuple[Any, Any]:
+    """Make the plugin that clears up after a client that is killed, and the one that holds `content` on workers.
+
+    Their classes are local and use nothing of logsum's, so that no worker fails to start for lack of it.
+    """
+    from distributed import SchedulerPlugin, WorkerPlugin
+
+    class Cleaner(SchedulerPlugin):
+        def remove_client(self, scheduler: Any, client: str) -> None:
+            if client == client_id:
+                scheduler.remove_plugin(name)
+                if name in scheduler.worker_plugins:
+                    scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
+
+    class Holder(WorkerPlugin):
+        def __init__(self, content: bytes) -> None:
+            self.content = content
+
+    return Cleaner(), Holder(content)
 
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, name: str) -> Any:
-        return _residents[name]()
+        from distributed import get_worker
+
+        holder = get_worker().plugins[name]
+        return vars(holder).setdefault("item", kept(partial(pickle.loads, holder.content), 1))()
 
 
 class _Work:
-    """Lives on the workers. Dask copies it between them, and each prepares its own."""
+    """A pickled function on the workers. Dask copies it between them, and each prepares its own."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
@@ -136,34 +192,11 @@ class _Work:
         return _Work, (self.content,)
 
 
-def _do(work: _Work, job: bytes) -> Any:
-    return work.function()(pickle.loads(job))
+def _do(work: _Work, job: bytes, release: str) -> Any:
+    if release != logsum.__version__:
+        from distributed import get_worker
 
-
-def _take_in(name: str, version: str, content: bytes) -> None:
-    if version != logsum.__version__:
-        raise InputError(f"a worker has {logsum.__version__}")
-    _residents[name] = kept(lambda: pickle.loads(content), 1)
-
-
-@cache
-def _plugin_class() -> Any:
-    from distributed import WorkerPlugin
-
-    class Resident(WorkerPlugin):
-        def __init__(self, name: str, version: str, content: bytes) -> None:
-            self.name, self.version, self.content = name, version, content
-
-        def setup(self, worker: Any) -> None:
-            _take_in(self.name, self.version, self.content)
-            self.limit = one_blas_thread()
-
-        def teardown(self, worker: Any) -> None:
-            _release(self.name)
-            self.limit.restore_original_limits()
-
-    return Resident
-
-
-def _release(name: str) -> None:
-    _residents.pop(name, None)
+        found = f"the worker at {get_worker().address} has {logsum.__version__}"
+        raise InputError(f"scheduler: it and every worker need logsum {release}, and {found}.")
+    with one_blas_thread():
+        return work.function()(pickle.loads(job))

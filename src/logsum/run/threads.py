@@ -1,18 +1,18 @@
 """Work on all cores, with results in a fixed order so that sums do not depend on the number of threads."""
 
 import os
-import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from logsum.core.errors import InputError
+from logsum.run.memory import memory_size, require_memory  # noqa: F401
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -27,19 +27,42 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
+class _BlasLimit:
+    """The limit is the whole process's. So the first call to come sets it, and the last to leave lifts it."""
 
-    return ThreadpoolController()
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limit, self._filters, self._callers = self._libraries.limit(limits=1), warnings.filters, set()
+            self._users += 1
+            self._callers.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+                    # pandas swaps the warning filters for a longer copy, which overlapping threads can leave in place.
+                    if len(self._callers) > 1 and set(self._filters) <= set(warnings.filters):
+                        warnings.filters = self._filters
 
 
-def one_blas_thread() -> Any:
-    return _blas().limit(limits=1, user_api="blas")
+one_blas_thread = _BlasLimit()
 
 
 def kept(function: Callable[..., Result], size: int) -> Callable[..., Result]:
-    """Like `lru_cache`, but threads that want the same result wait for the one that makes it."""
+    """Cache as `lru_cache` does, except that threads that want the same result wait for the one that makes it."""
     results: Any = lru_cache(size)(lambda *_: (threading.Lock(), []))
     guard = threading.Lock()
 
@@ -83,25 +106,3 @@ def in_order(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def memory_size() -> float:
-    """Bytes of memory that this process could have."""
-    sizes = [float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")) if hasattr(os, "sysconf") else 16e9]
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.is_file() and (limit := container.read_text().strip()).isdecimal():
-        sizes.append(float(limit))
-    if sys.platform != "win32":
-        import resource
-
-        sizes += [float(cap) for cap in resource.getrlimit(resource.RLIMIT_AS)[:1] if cap > 0]
-    return min(sizes)
-
-
-def require_memory(size: float, what: str, advice: str) -> None:
-    """Refuse, before anything is allocated, what would take over half of the memory."""
-    if size > (memory := memory_size()) / 2:
-        raise InputError(
-            f"{what} about {size / 1e9:,.1f} GB of memory, more than half of the {memory / 1e9:,.1f} there are. "
-            + advice
-        )

@@ -13,7 +13,8 @@ import numpy as np
 from logsum.core.arrays import Array, Floats
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
-from logsum.run.threads import memory_size, thread_count
+from logsum.run.memory import memory_size
+from logsum.run.threads import thread_count
 from logsum.search import kernels
 from logsum.search.game import Game, Prior
 from logsum.search.native import Native, native
