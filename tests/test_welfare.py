@@ -106,7 +106,7 @@ def test_a_small_charge_costs_the_charge_times_the_charged_trips(city):
 def test_the_interval_agrees_with_a_parametric_bootstrap(city, scenario):
     from scipy.stats import qmc
 
-    from logsum.api.loading import read_document, read_model
+    from logsum.api.loading import read_model
     from logsum.dayplan.population import DayPlanPopulation
 
     model, fit = city
@@ -116,10 +116,7 @@ def test_the_interval_agrees_with_a_parametric_bootstrap(city, scenario):
     persons = pd.read_csv(model.parent / "persons.csv")[:40]
     money = "cost * (1 + person.worker)"
     found = logsum.welfare(model, scenario, money=money, params=results, persons=persons)
-    sides = [
-        DayPlanPopulation(read_model(read_document(own, model)[0], None).spec, {"persons": persons}).model
-        for own in ({}, scenario)
-    ]
+    sides = [DayPlanPopulation(read_model(own, model).spec, {"persons": persons}).model for own in ({}, scenario)]
 
     def logsums(side, theta):
         by_group = np.empty(side.group_count)

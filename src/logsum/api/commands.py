@@ -9,7 +9,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from logsum.api.loading import ModelInput, ParamsInput
+from logsum.api.model import AnyModel
+from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, check_seed, running
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def check(
-    model: ModelInput,
+    model: AnyModel,
     *,
     params: ParamsInput = None,
     out: Folder | None = None,
@@ -28,38 +29,40 @@ def check(
 
     Infeasible days are part of the result. With `strict` they raise as in `estimate`, once `out` is written.
     """
-    with running("check", model, params, out, ["plans.csv", "infeasible.csv"], options) as run:
+    with running("check", model, params, out, ["plans.csv", "infeasible.csv"], options) as command:
         from logsum.api.results import Check
         from logsum.run.speed import slowness
 
-        observed = run.observed()
+        observed = command.observed()
         if forecast := observed.forecast() if observed.causes.kept else None:
             forecast = forecast._replace(seconds=forecast.seconds * slowness())
-        result = Check(plans=observed.plans(), persons=observed.causes.kept, forecast=forecast, **run.facts(observed))
+        result = Check(
+            plans=observed.plans(), persons=observed.causes.kept, forecast=forecast, **command.facts(observed)
+        )
     if out is not None:
         result.save(out)
     if strict:
-        run.stop_if_infeasible(observed, out and Path(out) / "infeasible.csv")
+        command.stop_if_infeasible(observed, out and Path(out) / "infeasible.csv")
     return result
 
 
 def score(
-    model: ModelInput, *, params: ParamsInput = None, out: Folder | None = None, **options: Unpack[Options]
+    model: AnyModel, *, params: ParamsInput = None, out: Folder | None = None, **options: Unpack[Options]
 ) -> Score:
     """The exact log-likelihood, its gradient, and each person's logsum."""
-    with running("score", model, params, out, ["score.json", "persons.csv", "infeasible.csv"], options) as run:
+    with running("score", model, params, out, ["score.json", "persons.csv", "infeasible.csv"], options) as command:
         import pandas as pd
 
         from logsum.api.results import Score
 
-        observed, parameters = run.observed(), run.spec.parameters
-        run.stop_if_infeasible(observed, "`logsum check`")
+        observed, parameters = command.observed(), command.spec.parameters
+        command.stop_if_infeasible(observed, "`logsum check`")
         scores, ids = observed.score(parameters.theta), observed.person_ids[~observed.causes.infeasible]
         result = Score(
             log_likelihood=scores.log_likelihood,
             gradient=pd.Series(scores.gradient, parameters.names, name="gradient"),
             persons=pd.DataFrame({"person": ids, "logsum": scores.logsums, "log_likelihood": scores.log_likelihoods}),
-            **run.facts(observed),
+            **command.facts(observed),
         )
     if out is not None:
         result.save(out)
@@ -67,7 +70,7 @@ def score(
 
 
 def simulate(
-    model: ModelInput,
+    model: AnyModel,
     *,
     params: ParamsInput = None,
     out: Folder | None = None,
@@ -76,13 +79,15 @@ def simulate(
 ) -> Simulation:
     """Draw one day or path for each person, exactly. It depends on the seed, the person's id and the model alone."""
     check_seed(seed)
-    with running("simulate", model, params, out, [], options) as run:
+    with running("simulate", model, params, out, [], options) as command:
         from logsum.api.results import Simulation
 
-        people = run.population()
-        run.stop_if_infeasible(people)
-        table = people.simulate(run.spec.parameters.theta, seed)
-        result = Simulation(table=table, table_name=people.table_name, persons=people.causes.kept, **run.facts(people))
+        people = command.population()
+        command.stop_if_infeasible(people)
+        table = people.simulate(command.spec.parameters.theta, seed)
+        result = Simulation(
+            table=table, table_name=people.table_name, persons=people.causes.kept, **command.facts(people)
+        )
     if out is not None:
         result.save(out)
     return result

@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from logsum.api.loading import FORMAT, ParamsInput, read_params
+from logsum.api.loading import FORMAT
+from logsum.api.params import ParamsInput, read_params
 from logsum.api.results import Output, records
 from logsum.api.stored import Stored
 from logsum.core.errors import InputError

@@ -8,7 +8,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from logsum.api.loading import ModelInput, ParamsInput
+from logsum.api.model import AnyModel
+from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, running
 from logsum.core.errors import InputError, suggestion
 
@@ -19,7 +20,7 @@ _FILES = ["results.json", "infeasible.csv", "parameters.csv", "fit.csv", "tables
 
 
 def estimate(
-    model: ModelInput,
+    model: AnyModel,
     *,
     params: ParamsInput = None,
     out: Folder | None = None,
@@ -53,13 +54,13 @@ def estimate(
     check_seed(seed)
     if not (isinstance(draws, Integral) and draws >= 1 and 0 < temperature < math.inf):
         raise InputError(f"draws must be 1 or more and the temperature above 0, not {draws} and {temperature}.")
-    with running("estimate", model, params, out, _FILES, options) as run:
+    with running("estimate", model, params, out, _FILES, options, start_values=True) as command:
         for name in as_list(profile):
-            if name not in (free := run.spec.parameters.names):
+            if name not in (free := command.spec.parameters.names):
                 raise InputError(f'profile: the model has no free parameter "{name}".{suggestion(name, free)}')
             if method != "exact":
                 raise InputError(f"profile: {method} does not maximise the likelihood. Use --method exact.")
-        if method != "exact" and getattr(run.spec, "depart_resolution", 0):
+        if method != "exact" and getattr(command.spec, "depart_resolution", 0):
             raise InputError(
                 f"{method} needs one observed plan for each day, and depart_resolution above 0 stands for many. "
                 "Use --method exact, or depart_resolution = 0."
@@ -71,8 +72,8 @@ def estimate(
         from logsum.policy.diagnostics import at_zero, kept_and_dropped, profiles
 
         how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
-        observed, parameters = run.observed(), run.spec.parameters
-        run.stop_if_infeasible(observed, "`logsum check`")
+        observed, parameters = command.observed(), command.spec.parameters
+        command.stop_if_infeasible(observed, "`logsum check`")
         file = "checkpoint.json" if method == "exact" else "sampling-checkpoint.json"
         checkpoint, likelihood = None if out is None else Path(out) / file, observed.likelihood()
         if method == "exact":
@@ -91,13 +92,13 @@ def estimate(
             sampling=sampling,
             persons=observed.causes.kept,
             observations=observed.count,
-            setting=run.spec.describe(),
+            setting=command.spec.describe(),
             log_likelihood_at_zero=math.nan if math.isnan(log_likelihood) else at_zero(observed, parameters),
             **profiles(likelihood, parameters, fit, as_list(profile), observed.leads_with_robust),
             kept_and_dropped=kept_and_dropped(observed),
             identity=observed.identity(),
-            reader=run.spec.reader,
-            **run.facts(observed),
+            reader=command.spec.reader,
+            **command.facts(observed),
         )
     if checkpoint is not None:
         result.save(checkpoint.parent)

@@ -1,17 +1,18 @@
-"""The steps that every public function shares. Heavy imports wait until the model file has passed its checks."""
+"""These steps are shared by every public function. Heavy imports wait until the model file has passed its checks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
-from logsum.api.loading import ModelFile, ModelInput, ParamsInput, read_model
-from logsum.core.errors import InfeasibleError, InputError, suggestion
+from logsum.api.model import AnyModel, Model, model_of
+from logsum.api.params import ParamsInput, read_params, supplied_values
+from logsum.core.errors import InfeasibleError, InputError
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.output import prepare_folder
 from logsum.markov.spec import MarkovSpec
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
 
 Folder: TypeAlias = str | PathLike[str]
 TableInput: TypeAlias = "pd.DataFrame | str | PathLike[str]"
+_HOW_TO_RUN = ("threads", "scheduler", "device", "progress")
 
 
 class Options(TypedDict, total=False):
-    """What every function also takes. Tables replace the files under [data]."""
+    """Every function on a model also takes these. Tables replace the files under [data]."""
 
     zones: TableInput
     skims: TableInput | Mapping[str, Any] | Sequence[TableInput]  # a mapping holds square arrays, in the zones' order
@@ -46,31 +48,21 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Run:
+class Command:
+    """One call of a public function: the model, with the parameter values of this call."""
+
+    model: Model
     spec: Spec | MarkovSpec
-    options: Options
-    files: tuple[Path, ...]  # the model's own, which must not be overwritten
+    files: tuple[Path, ...]  # the inputs, which must not be overwritten
 
     def observed(self) -> Observed:
-        if isinstance(self.spec, Spec):
-            from logsum.dayplan.observed import ObservedDays
-
-            return ObservedDays(self.spec, self.options)
-        from logsum.markov.problem import ObservedChoices
-
-        return ObservedChoices(self.spec, self.options)
+        return self.model._observed(self.spec)
 
     def population(self) -> Population:
-        if isinstance(self.spec, Spec):
-            from logsum.dayplan.population import DayPlanPopulation
-
-            return DayPlanPopulation(self.spec, self.options)
-        from logsum.markov.problem import Starters
-
-        return Starters(self.spec, self.options)
+        return self.model._population(self.spec)
 
     def facts(self, people: People) -> dict[str, Any]:
-        """What every result says."""
+        """Return the fields that every result has."""
         return {
             "infeasible": people.causes.to_frame(people.person_ids),
             "unit": people.unit,
@@ -91,34 +83,46 @@ class Run:
         raise InfeasibleError(f"{summary}\n{advice}.", infeasible)
 
 
+Run = Command
+
+
 @contextmanager
 def running(
-    name: str, model: ModelInput, params: ParamsInput, out: Folder | None, writes: list[str], options: Options
-) -> Iterator[Run]:
-    run = prepare(name, read_model(model, params), options)
-    with working(name, out, writes, run.files, options):
-        yield run
+    name: str,
+    model: AnyModel,
+    params: ParamsInput,
+    out: Folder | None,
+    writes: list[str],
+    options: Options,
+    start_values: bool = False,
+) -> Iterator[Command]:
+    """Prepare a command on one model. `start_values` says that `params` only start a search."""
+    own, given = model_of(model, tables_in(options), name), read_params(params)
+    spec = own._with_values(supplied_values(given, own._file.spec, start_values))
+    command = Command(own, spec, own._files + given.files)
+    with working(name, [command], out, writes, options):
+        yield command
 
 
-def prepare(name: str, file: ModelFile, options: Options) -> Run:
-    known = [*file.spec.sources, "threads", "scheduler", "device", "progress"]
-    for key in options.keys() - known:
-        raise TypeError(f"{name}() takes no argument '{key}' for this model.{suggestion(key, known)}")
-    given = [item for value in options.values() for item in (value if isinstance(value, list | tuple) else [value])]
-    files = file.files + tuple(Path(item).absolute() for item in given if isinstance(item, str | PathLike))
-    return Run(file.spec, options, files)
+def tables_in(options: Options) -> dict[str, Any]:
+    return {name: table for name, table in options.items() if name not in _HOW_TO_RUN}
 
 
 @contextmanager
 def working(
-    name: str, out: Folder | None, writes: list[str], files: Sequence[Path], options: Options
+    name: str, commands: Sequence[Command], out: Folder | None, writes: list[str], options: Options
 ) -> Iterator[None]:
+    """Check the output folder, set up threads, cluster and progress bar, and wait for the models to be free."""
     if out is not None:
-        prepare_folder(Path(out), writes, files)
+        prepare_folder(Path(out), writes, [path for command in commands for path in command.files])
     if (device := options.get("device", "cpu")) != "cpu":
         raise InputError(f'device: this release has no kernels for "{device}". It computes on the CPU, and on no GPU.')
-    threads, cluster = using_threads(options.get("threads")), using_cluster(options.get("scheduler"))
-    with threads, cluster, showing_progress(name, options.get("progress")):
+    with ExitStack() as stack:
+        for lock in sorted((command.model._lock for command in commands), key=id):  # one order, so no deadlock
+            stack.enter_context(lock)
+        stack.enter_context(using_threads(options.get("threads")))
+        stack.enter_context(using_cluster(options.get("scheduler")))
+        stack.enter_context(showing_progress(name, options.get("progress")))
         yield
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logsum.api.loading import Params
+from logsum.api.params import Params
 from logsum.core.errors import InputError
 from logsum.core.identity import Identity
 from logsum.policy.nesting import Fitted

@@ -7,7 +7,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Unpack
 
-from logsum.api.loading import ModelInput, ParamsInput
+from logsum.api.model import AnyModel
+from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, running
 from logsum.core.errors import InputError
 from logsum.dayplan.inputs.spec import Spec
@@ -20,7 +21,7 @@ _FILES = ["validation.csv", "validation.json", "infeasible.csv", "tables.tex", "
 
 
 def validate(
-    model: ModelInput,
+    model: AnyModel,
     *,
     params: ParamsInput = None,
     by: str | Sequence[str] = (),
@@ -38,9 +39,9 @@ def validate(
     check_seed(seed)
     if not (isinstance(holdout, Real) and 0 <= holdout < 1):
         raise InputError(f"holdout must be a share from 0 to below 1, such as 0.2, not {holdout}.")
-    with running("validate", model, params, out, _FILES, options) as run:
-        if isinstance(run.spec, Spec):
-            run = replace(run, spec=tallied(run.spec, length=length))
+    with running("validate", model, params, out, _FILES, options) as command:
+        if isinstance(command.spec, Spec):
+            command = replace(command, spec=tallied(command.spec, length=length))
         import numpy as np
 
         from logsum.api.validate_result import Validation
@@ -48,8 +49,8 @@ def validate(
         from logsum.policy.diagnostics import kept_and_dropped
         from logsum.policy.validation import hold_out, side_by_side
 
-        observed, parameters = run.observed(), run.spec.parameters
-        run.stop_if_infeasible(observed, "`logsum check`")
+        observed, parameters = command.observed(), command.spec.parameters
+        command.stop_if_infeasible(observed, "`logsum check`")
         if not observed.weights[~observed.causes.infeasible].any():
             raise InputError("every day that is kept has the weight 0.")
         everyone = np.arange(len(observed.person_ids))
@@ -60,10 +61,10 @@ def validate(
             measures=measures,
             held_out=held_out,
             held_out_note=note,
-            length=length if isinstance(run.spec, Spec) else None,
+            length=length if isinstance(command.spec, Spec) else None,
             persons=observed.causes.kept,
             kept_and_dropped=kept_and_dropped(observed),
-            **run.facts(observed),
+            **command.facts(observed),
         )
     if out is not None:
         result.save(out)

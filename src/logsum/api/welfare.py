@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
-from logsum.api.loading import ModelInput, Params, ParamsInput, read_document, read_model, read_params
-from logsum.api.running import Folder, Options, Run, as_list, prepare, working
-from logsum.core.errors import Faults, InputError, suggestion
+from logsum.api.model import AnyModel, model_of, scenario_of
+from logsum.api.params import Params, ParamsInput, read_params, setting_of, supplied_values
+from logsum.api.running import Command, Folder, Options, as_list, tables_in, working
+from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.quantity import Quantity
+from logsum.core.parameters import Parameters
 from logsum.dayplan.inputs.spec import Spec
 from logsum.dayplan.inputs.tally import tallied
 from logsum.markov.spec import MarkovSpec
@@ -25,8 +26,8 @@ _FILES = ["welfare.csv", "welfare.json", "segments.csv", "travel.csv", "infeasib
 
 
 def welfare(
-    base: ModelInput,
-    scenario: ModelInput,
+    base: AnyModel,
+    scenario: AnyModel,
     *,
     money: str | float,
     params: ParamsInput = None,
@@ -51,7 +52,7 @@ def welfare(
         name: Quantity(f"ratio.{name}", formula, first.spec.reader) for name, formula in (ratios or {}).items()
     }
     files = first.files + second.files
-    with working("welfare", out, _FILES, files, options):
+    with working("welfare", [first, second], out, _FILES, options):
         import numpy as np
 
         from logsum.api.welfare_result import Welfare
@@ -91,49 +92,53 @@ def _named(which: str) -> Iterator[None]:
 
 
 def _read_both(
-    base: ModelInput,
-    scenario: ModelInput,
+    base: AnyModel,
+    scenario: AnyModel,
     given: Params,
     totals: Mapping[str, str],
     options: Options,
     own_tables: Mapping[str, Any],
-) -> tuple[Run, Run]:
-    estimated = ((given.results or {}).get("covariance") or {}).get("names", ())
-    files = []
-    for which, model in (("base", base), ("scenario", scenario)):
-        with _named(which):
-            document, paths = read_document(model, base if which == "scenario" else None)
-            names = read_model(document, None).spec.parameters.by_name
-            own = replace(given, values={name: value for name, value in given.values.items() if name in names})
-            file = read_model(document, own, estimated)
-            files.append(replace(file, files=file.files + tuple(path.absolute() for path in paths)))
-    first, second = (file.spec for file in files)
-    known = first.parameters.by_name.keys() | second.parameters.by_name.keys()
-    if unknown := [name for name in given.values if name not in known]:
-        raise InputError(*(f'params: neither model has a parameter "{n}".{suggestion(str(n), known)}' for n in unknown))
-    if first.describe() != second.describe():
+) -> tuple[Command, Command]:
+    tables = tables_in(options)
+    with _named("base"):
+        before = model_of(base, tables, "welfare")
+    with _named("scenario"):
+        after = scenario_of(before, scenario, tables, own_tables)
+    first, second = before._file.spec, after._file.spec
+    if setting_of(first.describe()) != setting_of(second.describe()):
         raise InputError(
             f"the two models must agree, but the base has {_shown(first)} and the scenario {_shown(second)}."
         )
+    known = first.parameters.by_name.keys() | second.parameters.by_name.keys()
+    if unknown := [name for name in given.values if name not in known]:
+        raise InputError(*(f'params: neither model has a parameter "{n}".{suggestion(str(n), known)}' for n in unknown))
+    with _named("base"):
+        first = before._with_values(supplied_values(given.only(first.parameters.by_name), first))
+    with _named("scenario"):
+        if given.results is not None and after._file.extends:
+            _refuse_lost_values(before._file.spec.parameters, second.parameters)
+        second = after._with_values(supplied_values(given.only(second.parameters.by_name), second))
     if isinstance(first, Spec) and isinstance(second, Spec):
         with _named("scenario"):
             second = tallied(second, totals)
-        files = [replace(files[0], spec=tallied(first, _readable_in(first, totals))), replace(files[1], spec=second)]
+        first = tallied(first, _readable_in(first, totals))
     elif totals:
         raise InputError("total: a table model has no trips to sum a formula over.")
-    kept = {
-        key: v
-        for key, v in options.items()
-        if key not in first.sources or first.sources[key].paths == second.sources[key].paths
-    }
-    return prepare("welfare", files[0], options), prepare("welfare", files[1], cast(Options, kept | dict(own_tables)))
+    return Command(before, first, before._files + given.files), Command(after, second, after._files)
+
+
+def _refuse_lost_values(base: Parameters, scenario: Parameters) -> None:
+    """An estimate would replace a new value of a free parameter, and the scenario would change nothing."""
+    start = {parameter.name: parameter.value for parameter in base.free}
+    if lost := [p.name for p in scenario.free if p.value != start.get(p.name, p.value)]:
+        raise InputError(
+            f"it changes {listing(lost)}, but the results supply every free parameter. "
+            "To hold a new value, add fixed = true. To keep the estimate, leave the value out."
+        )
 
 
 def _shown(spec: Spec | MarkovSpec) -> str:
-    setting = spec.describe()
-    return "; ".join(
-        f"[{table}] " + ", ".join(f"{key} = {v}" for key, v in own.items()) for table, own in setting.items()
-    )
+    return ", ".join(f"{key} = {value}" for key, value in setting_of(spec.describe()).items())
 
 
 def _readable_in(base: Spec, totals: Mapping[str, str]) -> dict[str, str]:
@@ -146,10 +151,10 @@ def _readable_in(base: Spec, totals: Mapping[str, str]) -> dict[str, str]:
     return readable
 
 
-def _covariance(given: Params, run: Run) -> pd.DataFrame | None:
+def _covariance(given: Params, command: Command) -> pd.DataFrame | None:
     from logsum.api.stored import Stored
 
     if not (given.results or {}).get("covariance"):
         return None
-    weighted = isinstance(run.spec, Spec) and bool(run.spec.weight or run.spec.cluster)
+    weighted = isinstance(command.spec, Spec) and bool(command.spec.weight or command.spec.cluster)
     return Stored("params", given).leading_covariance(weighted)

@@ -39,7 +39,8 @@ class Appraisal:
         self.weights = base.people.weights[base.rows]
         self.has_covariance = covariance is not None
         self.covariance = pd.DataFrame(dtype=float) if covariance is None else covariance
-        self.steps = parameter_steps(base.parameters, self.covariance)
+        steps = parameter_steps(base.parameters, self.covariance)
+        self.steps = {name: step for name, step in steps.items() if not base.parameters.by_name[name].fixed}
 
     def _of_persons(self, quantity: Quantity) -> tuple[Floats, dict[str, Floats]]:
         def columns(name: str) -> tuple[Floats, str | None]:

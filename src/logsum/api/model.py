@@ -1,0 +1,301 @@
+"""A model that stays loaded. Heavy imports wait until the model file has passed its checks."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from logsum.api.loading import ModelFile, ModelInput, read_model, spec_of
+from logsum.core.errors import Faults, suggestion
+from logsum.dayplan.inputs.spec import Spec
+from logsum.io.inputs import CachedInputs
+from logsum.markov.spec import MarkovSpec
+from logsum.run.threads import using_threads
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from logsum.core.problem import Observed, Population
+
+_MOST_BUILT = 4  # enough for a loop that scores, simulates, prices and exports
+_NOTEBOOK_ROWS = 100
+
+
+class _Built(NamedTuple):
+    """An `Observed` or a `Population`, with all that it depends on apart from the tables."""
+
+    observed: bool
+    key: tuple[Any, ...]
+    people: Any
+
+
+class Model:
+    """A model with its data, as `load` returns it. Every function takes one in place of a model file.
+
+    It never changes: it keeps copies of the frames and arrays that it was given. Other values of the free parameters
+    rebuild nothing. Threads may share it, and their calls then take turns, each on all cores.
+
+    Attributes
+    ----------
+    parameters : DataFrame
+        The model file's `value`, `fixed`, `lower` and `upper`, by name.
+
+    Examples
+    --------
+    >>> model = logsum.load(logsum.example("smallnet", "demo"))
+    >>> print(model)
+    A day-plan model: start = 00:00, end = 24:00, step = 30
+    modes: car, passenger, train, bicycle, walk
+    activities: home, work, shop, leisure
+    parameters: 8 free, 0 fixed
+    days: 200, of which 0 are infeasible
+    """
+
+    # Members with an underscore are for the rest of `logsum.api`.
+
+    def __init__(self, file: ModelFile, inputs: Mapping[str, Any]) -> None:
+        self._file, self._inputs = file, inputs
+        self._built: deque[_Built] = deque(maxlen=_MOST_BUILT)  # the latest used is last
+        self._lock = threading.RLock()  # held for a whole command, because what is built has scratch space
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the inputs, and builds its own."""
+        return Model, (self._file, self._inputs)
+
+    def replace(self, **tables: Any) -> Model:
+        """Return a model with other tables. It reads those now, and none of the others again.
+
+        Parameters
+        ----------
+        **tables : DataFrame or path
+            Any of `zones`, `skims`, `persons`, `households` and `trips`, or for a table model `choices`,
+            `transitions` and `observations`. Each replaces the whole table. `skims` may also be a dict of matrices,
+            or a list of files. Diaries are matched again when a function first needs them, so new persons can be
+            simulated without any.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> model = logsum.load(logsum.example("smallnet", "demo"))
+        >>> skims = pd.read_csv("demo/skims.csv")
+        >>> dearer = model.replace(skims=skims.assign(car_cost=2 * skims["car_cost"]))
+        >>> logsum.welfare(model, dearer, money="-0.00088 * theta_travel").total < 0
+        True
+        """
+        model = self._with_tables({name: _snapshot(table) for name, table in tables.items()}, "replace")
+        model._read(whole=False)
+        return model
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        import pandas as pd
+
+        columns = ["value", "fixed", "lower", "upper"]
+        known = self._file.spec.parameters.by_name
+        rows = [[getattr(parameter, column) for column in columns] for parameter in known.values()]
+        return pd.DataFrame(rows, pd.Index(list(known), name="parameter"), columns)
+
+    def _facts(self) -> dict[str, str]:
+        spec, (setting,) = self._file.spec, self._file.spec.describe().values()
+        shown = ", ".join(f"{key} = {v}" for key, v in setting.items() if isinstance(v, str | int | float))
+        facts = {"A day-plan model" if isinstance(spec, Spec) else "A table model": shown}
+        if isinstance(spec, Spec):
+            facts["modes"] = ", ".join(mode.name for mode in spec.modes)
+            facts["activities"] = ", ".join(activity.name for activity in spec.activities)
+        free = len(spec.parameters.free)
+        facts["parameters"] = f"{free:,} free, {len(spec.parameters.by_name) - free:,} fixed"
+        if built := sorted(self._built.copy(), key=lambda entry: entry.observed):
+            people = built[-1].people
+            facts[people.unit] = f"{len(people.person_ids):,}, of which {len(people.causes.found):,} are infeasible"
+        return facts
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}: {fact}" for name, fact in self._facts().items())
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        from logsum.report.tables import render
+
+        table = self.parameters.reset_index().replace([-float("inf"), float("inf")], float("nan"))
+        facts = "".join(f"<dt>{name}</dt><dd>{escape(fact)}</dd>" for name, fact in self._facts().items())
+        return f"<dl>{facts}</dl>{render(table.head(_NOTEBOOK_ROWS), 'html')}"
+
+    @property
+    def _files(self) -> tuple[Path, ...]:
+        """No command may overwrite these."""
+        return (*self._file.files, *_paths(self._inputs))
+
+    def _has(self, table: str) -> bool:
+        return table in self._inputs or bool(self._file.spec.sources[table].paths)
+
+    def _with_tables(self, tables: Mapping[str, Any], caller: str, file: ModelFile | None = None) -> Model:
+        """Return a model with other tables, or another model file. It keeps what those do not touch."""
+        file, before = file or self._file, self._file.spec.sources
+        sources = file.spec.sources
+        for name in tables.keys() - sources.keys():
+            known = [*sources, *(() if caller in ("load", "replace") else ("threads", "scheduler", "progress"))]
+            raise TypeError(f"{caller}() takes no argument '{name}' for this model.{suggestion(name, known)}")
+        tables = {name: table for name, table in tables.items() if table is not None}
+        if not tables and file is self._file:
+            return self
+        given = {n: table for n, table in self._inputs.items() if n in sources and sources[n].paths == before[n].paths}
+        stale = {*tables, *(name for name in before if before[name] != sources.get(name))}
+        cache = self._inputs if isinstance(self._inputs, CachedInputs) else None
+        model = Model(file, given | tables if cache is None else cache.changed(given | tables, stale))
+        if file is self._file and stale == {"trips"}:  # a population reads no diaries
+            model._lock = self._lock
+            model._built.extend(entry for entry in self._built.copy() if not entry.observed)
+        return model
+
+    def _with_values(self, values: Mapping[str, object]) -> Spec | MarkovSpec:
+        """Fixed values are written into the formulas, so only a change in one of those needs them read again."""
+        spec, faults = self._file.spec, Faults()
+        parameters = spec.parameters.with_values(values, faults)
+        faults.raise_any()
+        if any(p.fixed and p != parameters.by_name[name] for name, p in spec.parameters.by_name.items()):
+            return spec_of(self._file.document, values)
+        reader = copy.copy(spec.reader)
+        reader.parameters = parameters
+        return dataclasses.replace(spec, parameters=parameters, reader=reader)
+
+    def _observed(self, spec: Spec | MarkovSpec) -> Observed:
+        if isinstance(spec, Spec):
+            from logsum.dayplan.observed import ObservedDays
+
+            return self._build(True, ObservedDays, spec)
+        from logsum.markov.problem import ObservedChoices
+
+        return self._build(True, ObservedChoices, spec)
+
+    def _population(self, spec: Spec | MarkovSpec) -> Population:
+        if isinstance(spec, Spec):
+            from logsum.dayplan.population import DayPlanPopulation
+
+            return self._build(False, DayPlanPopulation, spec)
+        from logsum.markov.problem import Starters
+
+        return self._build(False, Starters, spec)
+
+    def _build(self, observed: bool, make: Callable[..., Any], spec: Spec | MarkovSpec) -> Any:
+        fixed = [parameter for parameter in spec.parameters.by_name.values() if parameter.fixed]
+        key = (fixed, spec.describe(), repr(spec.tally) if isinstance(spec, Spec) else None)
+        with self._lock:
+            entry = next((e for e in self._built if (e.observed, e.key) == (observed, key)), None)
+            if entry is None:
+                entry = _Built(observed, key, make(spec, self._inputs))
+            else:
+                self._built.remove(entry)
+            self._built.append(entry)
+            return entry.people
+
+    def _read(self, whole: bool) -> None:
+        """Read every table now, so that faults show here and later changes to the files do not matter."""
+        spec, inputs = self._file.spec, self._inputs
+        with using_threads(None):
+            if isinstance(spec, MarkovSpec):
+                from logsum.io.tables import open_source
+
+                if self._has("observations"):
+                    table = open_source(spec.sources["observations"], inputs, ["person", "state"], ["person"])
+                    (self._observed if table.heading("action") else self._population)(spec)
+            elif whole:
+                (self._observed if self._has("trips") else self._population)(spec)
+            else:
+                from logsum.dayplan.diaries.reading import open_trips
+                from logsum.dayplan.inputs.region import load_region, open_persons
+
+                faults = Faults()
+                load_region(spec, inputs, persons := open_persons(spec, inputs, faults), faults)
+                if any(_paths(inputs.get("trips"))):
+                    with Faults().catch():  # diaries that do not fit these persons matter only once they are scored
+                        open_trips(spec, inputs, persons)
+
+
+AnyModel: TypeAlias = Model | ModelInput
+
+
+def load(model: AnyModel, **tables: Any) -> Model:
+    """Read a model and its data, check them, and match the diaries, once for any number of later calls.
+
+    Parameters
+    ----------
+    model : path or dict
+        A model file, a folder with a model.toml, or the file's content.
+    **tables : DataFrame or path
+        These replace the files under [data], by name, as in `Model.replace`.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    InputError
+        With every fault in the file and its tables. Infeasible days are no fault here: `check` lists them.
+
+    Examples
+    --------
+    >>> model = logsum.load(logsum.example("smallnet", "demo"))
+    >>> [round(logsum.score(model, params={"delta": delta}).log_likelihood) for delta in (0.02, 0.03)]
+    [-1530, -1526]
+    """
+    if not isinstance(model, Model):
+        model = Model(read_model(_copied(model)), CachedInputs({}))
+    loaded = model._with_tables({name: _snapshot(table) for name, table in tables.items()}, "load")
+    loaded._read(whole=True)
+    return loaded
+
+
+def model_of(model: AnyModel, tables: Mapping[str, Any], caller: str) -> Model:
+    """Return the model for one call. Unless it was loaded, it copies and caches no table."""
+    return (model if isinstance(model, Model) else Model(read_model(model), {}))._with_tables(tables, caller)
+
+
+def scenario_of(base: Model, scenario: AnyModel, shared: Mapping[str, Any], own: Mapping[str, Any]) -> Model:
+    """Return the scenario's model. It has the tables `shared` unless it brings its own, and `own` in any case."""
+    if not isinstance(scenario, Model):
+        return base._with_tables(own, "welfare", read_model(scenario, base._file.document))
+    sources, before = scenario._file.spec.sources, base._file.spec.sources
+    kept = {
+        name: table
+        for name, table in shared.items()
+        if name in sources and sources[name].paths == before[name].paths and name not in scenario._inputs
+    }
+    return scenario._with_tables(kept | dict(own), "welfare")
+
+
+def _copied(content: Any) -> Any:
+    if isinstance(content, Mapping):
+        return {key: _copied(value) for key, value in content.items()}
+    return list(map(_copied, content)) if isinstance(content, list) else content
+
+
+def _snapshot(table: Any) -> Any:
+    """Copy a table, so that neither a later change to it nor a change of the working folder reaches the model."""
+    if isinstance(table, str | PathLike):
+        return Path(table).absolute()
+    if isinstance(table, Mapping):
+        return {name: _snapshot(part) for name, part in table.items()}
+    if isinstance(table, list | tuple):
+        return list(map(_snapshot, table))
+    if hasattr(table, "copy"):
+        return table.copy()
+    return table.__array__().copy() if hasattr(table, "__array__") else table
+
+
+def _paths(table: Any) -> Iterator[Path]:
+    if isinstance(table, str | PathLike):
+        yield Path(table).absolute()
+    elif isinstance(table, Mapping | list | tuple):
+        for part in table.values() if isinstance(table, Mapping) else table:
+            yield from _paths(part)
