@@ -61,7 +61,7 @@ def test_either_side_of_welfare_may_be_loaded(smallnet):
     logsum.welfare(model, model, **asked | {"params": None})
     for base in (model, smallnet):
         same(logsum.welfare(base, model.replace(skims=skims), **asked), wanted)
-    formula = {"modes": dict.fromkeys(["car", "passenger"], {"utility": "inherited - 0.00176 * skim.car_cost"})}
+    formula = {"modes": {mode: {"utility": "inherited - 0.00176 * skim.car_cost"} for mode in ("car", "passenger")}}
     assert logsum.welfare(model, formula, **asked).total == pytest.approx(wanted.total)
     same(logsum.welfare(model, {}, scenario_tables={"skims": skims}, **asked), wanted)
 

@@ -63,8 +63,6 @@ def test_a_sampled_fit_resumes(run, tmp_path, caplog):
 
 @runs("study-checkpoint.json")
 def test_a_study_resumes(run, tmp_path, caplog):
-    if "0.1.0" in run.parts:
-        pytest.xfail("the study's fingerprint has changed since")
     shutil.copy(run / "study-checkpoint.json", tmp_path)
     found = logsum.study(model_of(run) / "study.toml", out=tmp_path, threads=1).replications
     assert "Resuming after 2 replications" in caplog.text

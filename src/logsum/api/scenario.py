@@ -20,6 +20,8 @@ def anchored(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return str(folder.absolute() / PureWindowsPath(value).as_posix())
         if key in _FILES and isinstance(value, list):
             return [moved(key, item) for item in value]
+        if key == "skims" and isinstance(value, Mapping):
+            return {name: moved("file", item) for name, item in value.items()}
         if key in ("data", "households") and isinstance(value, Mapping):
             return {inner: moved(inner, item) for inner, item in value.items()}
         return value

@@ -11,7 +11,7 @@ from logsum.dayplan.inputs.spec import HOME
 from logsum.dayplan.kernels.arguments import PLAN
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.io.ids import stream_keys
-from logsum.run.threads import require_memory
+from logsum.run.memory import require_memory
 
 _BYTES_AN_AGENT = 1000
 
