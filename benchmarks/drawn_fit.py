@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from measure import call, python
@@ -20,14 +19,13 @@ def measure(scratch, peers):
     features = rng.normal(size=(3000, 101, size + 1))
     chosen = (features @ np.append(np.linspace(-0.5, 0.5, size), 1) + rng.gumbel(size=(3000, 101))).argmax(axis=1)
     features[np.arange(3000), chosen], features[:, -1] = features[:, -1].copy(), features[np.arange(3000), chosen]
-    sampler = SimpleNamespace(observed=features[:, -1], weights=np.ones(3000), clusters=None)
-    drawn = Drawn(features[:, :-1], np.zeros((3000, 100)), np.zeros(3000))
+    drawn = Drawn(features[:, :-1], np.zeros((3000, 100)), np.zeros(3000), features[:, -1])
     parameters = Parameters({f"b{i}": Parameter(f"b{i}") for i in range(size)}, {})
 
     def fit():
         with using_threads(None):
             objective = DrawnLikelihood(
-                sampler, drawn, "sa", np.zeros(size), parameters.bounds, np.ones(size), np.eye(size)
+                drawn, "sa", np.ones(3000), None, np.zeros(size), parameters.bounds, np.ones(size), np.eye(size)
             )
             return maximise(objective, parameters).theta
 

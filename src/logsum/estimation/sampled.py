@@ -1,6 +1,7 @@
 """The sampled estimators, and the proposals that they draw from."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -8,21 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from logsum.core.arrays import Floats, evenly
+from logsum.core.arrays import Floats, Ints, evenly
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, NoEstimateError, RangeError
 from logsum.core.identity import digest
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
-from logsum.core.sampling import FLOOR, LANDMARKS, Drawn, ExcludedError, Sampler
+from logsum.core.sampling import FLOOR, LANDMARKS, Drawn, ExcludedError, Features, Sampler, features_at
 from logsum.core.streams import open_stream
 from logsum.estimation.diagnosis import value_at
 from logsum.estimation.drawn import DrawnLikelihood, Unbounded
 from logsum.estimation.fit import Fit, best_start, maximise
 from logsum.estimation.newton import Search
+from logsum.estimation.sets import AveragedScore
 from logsum.run.checkpoint import Checkpoint
+from logsum.run.memory import require_memory
 from logsum.run.progress import describe, log
-from logsum.run.threads import require_memory
 
 _MOST_ROUNDS = 100
 _MOST_HALVINGS = 30
@@ -34,6 +36,8 @@ _ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draw
 
 @dataclass(frozen=True)
 class Sampling:
+    """The settings of one sampled fit."""
+
     method: str  # "sa" or "rl"
     draws: int
     temperature: float = 1.0
@@ -56,12 +60,19 @@ class Sampling:
 
 
 class SampledFitting:
+    """Fits by `sa` or `rl`. The exact `likelihood` supplies start values and the parameters' units."""
+
     def __init__(self, likelihood: Likelihood, sampler: Sampler, parameters: Parameters, most_steps: int = 200) -> None:
         self.likelihood, self.sampler, self.parameters, self.most_steps = likelihood, sampler, parameters, most_steps
         self.evaluations = 0
 
     def run(self, how: Sampling, path: Path | None = None) -> tuple[Fit, dict[str, Any]]:
-        """The fit, and what is known of its draws. The caller removes the checkpoint at `path`."""
+        """Return the fit, and what is known of its draws. The caller removes the checkpoint at `path`."""
+        *_, last = self.fits(how, path)
+        return last
+
+    def fits(self, how: Sampling, path: Path | None = None) -> Iterator[tuple[Fit, dict[str, Any]]]:
+        """Yield the one fit of `sa`; or of `rl` the published one, and then the one corrected for its Jensen bias."""
         theta, rounds = np.clip(self.parameters.theta, *self.parameters.bounds), 0
         settings: dict[str, Any] = {}
         if how.proposal == "fitted":
@@ -76,56 +87,60 @@ class SampledFitting:
             theta, rounds = self.adapt(theta, how, checkpoint)
         describe(f"{how.method}: drawing and fitting")
         objective = self._objective(theta, how, 0)
-        fit = self._maximise(objective, how)
-        if not self.sampler.can_draw(fit.theta) and value_at(self.likelihood, fit.theta) == -np.inf:
-            detail = (
-                "The model's value does not exist at the maximum on these draws. Try more --draws, or --method exact."
-            )
-            raise NoEstimateError("not converged", self.parameters.names, detail)
-        facts: dict[str, Any] = {
-            "draws": how.draws,
-            "temperature": how.temperature,
-            "proposal": how.proposal,
-            "seed": how.seed,
-        }
+        facts: dict[str, Any] = {name: getattr(how, name) for name in ("draws", "temperature", "proposal", "seed")}
         if settings:
             facts |= settings | {"dead_ends": float(objective.dead_ends.mean())}
-        facts |= {"rounds": rounds} | objective.diagnostics(fit.theta)
-        if bias := facts.get("jensen_bias"):
-            bias["parameters"] = dict(zip(self.parameters.names, bias["parameters"].tolist(), strict=True))
-        return replace(fit, evaluations=self.evaluations), facts
+        facts["rounds"] = rounds
+        # The correction leaves the objective not quite concave, so the published one says whether it has a maximum.
+        fit = self._maximise(objective, how, final=True)
+        facts |= objective.diagnostics(fit.theta)
+        yield replace(fit, evaluations=self.evaluations), facts
+        if how.method == "rl":
+            corrected = self._maximise(objective.without_jensen_bias(fit.theta), how, final=True)
+            bias = {
+                "objective": fit.information.log_likelihood - corrected.information.log_likelihood,
+                "parameters": dict(zip(self.parameters.names, (fit.theta - corrected.theta).tolist(), strict=True)),
+                "subtracted": True,
+            }
+            yield replace(corrected, evaluations=self.evaluations), facts | {"jensen_bias": bias}
+
+    def _draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
+        drawn = self.sampler.draw(theta, temperature, count, seed, persons)
+        return drawn._replace(observed=self.sampler.observed[persons]) if drawn.observed is None else drawn
 
     def _rough_value(self, theta: Floats) -> float:
-        """Some persons' log-likelihood, from draws alone."""
+        """Estimate some persons' log-likelihood from draws alone."""
         sampler, utility = self.sampler, np.append(theta, 1)
         persons = np.unique(evenly(np.arange(len(sampler.weights)), _JUDGES))
         try:
-            drawn = sampler.draw(theta, 1.0, _ROUND_DRAWS, 0, persons)
+            drawn = self._draw(theta, 1.0, _ROUND_DRAWS, 0, persons)
         except (ExcludedError, RangeError):
             return -np.inf
-        gains = drawn.features @ utility - (sampler.observed[persons] @ utility)[:, None]
+        gains = features_at(drawn.features, theta) @ utility - (features_at(drawn.observed, theta) @ utility)[:, None]
         logsums = np.logaddexp.reduce(gains - drawn.log_q, axis=1) - np.log(_ROUND_DRAWS)
         return -float(sampler.weights[persons] @ np.maximum(logsums, 0))
 
     def _objective(self, theta: Floats, how: Sampling, stream: int, most_persons: int | None = None) -> DrawnLikelihood:
         sampler, everyone = self.sampler, np.arange(len(self.sampler.weights))
         persons = evenly(everyone, min(most_persons or len(everyone), len(everyone)))
-        require_memory(32 * sampler.observed.size * how.draws, f"{how.draws:,} draws a person need", "Ask for fewer.")
+        cells = len(persons) * (len(theta) + 1) * how.draws
+        require_memory(32 * cells, f"{how.draws:,} draws a person need", "Ask for fewer.")
         seed = int(open_stream(np.array([stream], np.uint64), np.uint64(how.seed))[0])
         if how.shared:
             _, first, kind = np.unique(sampler.kinds, return_index=True, return_inverse=True)
             common = sampler.draw(theta, how.temperature, how.draws, seed, first)
-            own = sampler.draw(theta, how.temperature, 1, seed, persons)
-            drawn = Drawn(common.features[kind], common.log_q[kind], own.observed_log_q)
+            own = self._draw(theta, how.temperature, 1, seed, persons)
+            drawn = own._replace(features=_rows(common.features, kind[persons]), log_q=common.log_q[kind[persons]])
         else:
-            drawn = sampler.draw(theta, how.temperature, how.draws, seed, persons)
+            drawn = self._draw(theta, how.temperature, how.draws, seed, persons)
         if how.method == "rl" and (stuck := int(np.isposinf(drawn.log_q).all(axis=1).sum())):
             detail = f"For {stuck:,} persons every draw is a dead end. Try more --draws, a lower --floor, --method sa."
             raise NoEstimateError("weight collapse", self.parameters.names, detail)
-        scale, metric = self.likelihood.scale, self.likelihood.metric
-        return DrawnLikelihood(sampler, drawn, how.method, theta, self.parameters.bounds, scale, metric, persons)
+        clusters = None if sampler.clusters is None else sampler.clusters[persons]
+        units = self.parameters.bounds, self.likelihood.scale, self.likelihood.metric
+        return DrawnLikelihood(drawn, how.method, sampler.weights[persons], clusters, theta, *units)
 
-    def _maximise(self, objective: DrawnLikelihood, how: Sampling) -> Fit:
+    def _maximise(self, objective: DrawnLikelihood, how: Sampling, final: bool = False) -> Fit:
         def advice() -> str:
             size = objective.diagnostics(objective.origin)["effective_sample_size"]
             changes = ["more --draws"]
@@ -137,7 +152,10 @@ class SampledFitting:
             return f"{found} Try {', '.join(changes)}."
 
         try:
-            fit = maximise(objective, self.parameters, most_steps=self.most_steps)
+            averaged = final and how.method == "sa" and objective.sets
+            fit = maximise(
+                AveragedScore(objective) if averaged else objective, self.parameters, most_steps=self.most_steps
+            )
         except Unbounded as error:
             names = np.array(self.parameters.names)[error.loadings >= 0.1 * error.loadings.max()].tolist()
             detail = "The observed plans lie beyond all mixes of the drawn ones, so the objective has no maximum. "
@@ -146,6 +164,11 @@ class SampledFitting:
             detail = f"{error.detail} Or the draws may be at fault. {advice()}"
             raise NoEstimateError(error.reason, error.parameters, detail) from None
         self.evaluations += fit.evaluations
+        if final and not self.sampler.can_draw(fit.theta) and value_at(self.likelihood, fit.theta) == -np.inf:
+            detail = "The model's value does not exist at the maximum on these draws."
+            raise NoEstimateError(
+                "not converged", self.parameters.names, f"{detail} Try more --draws, or --method exact."
+            )
         return fit
 
     def _start(self, theta: Floats, fitted: bool) -> Floats:
@@ -200,3 +223,7 @@ class SampledFitting:
             if self.sampler.can_draw(shorter := moved if share == 1 else theta + share * (moved - theta)):
                 return shorter
         return theta
+
+
+def _rows(features: Features, rows: Ints) -> Features:
+    return (lambda theta: features(theta)[rows]) if callable(features) else features[rows]
