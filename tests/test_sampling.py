@@ -2,7 +2,9 @@
 
 import json
 import math
+import tomllib
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -55,8 +57,9 @@ def test_rl_approaches_the_exact_estimate(example):
     fits = [logsum.estimate(trellis, method="rl", draws=b, temperature=2, proposal="fixed") for b in (5, 50, 1000)]
     gaps = [(fit.parameters["value"] - exact["value"]) / exact["std_error"] for fit in fits]
     assert gaps[0].abs().max() > gaps[1].abs().max() > gaps[2].abs().max() < 0.15
-    jensen = pd.Series(fits[1].sampling["jensen_bias"]["parameters"]) / exact["std_error"]
-    assert (gaps[1] - jensen).abs().max() < 0.5
+    jensen = pd.Series(fits[0].sampling["jensen_bias"]["parameters"]) / exact["std_error"]
+    assert gaps[0].abs().max() < (gaps[0] + jensen).abs().max() / 2  # the published estimate is that much further off
+    assert gaps[1].abs().max() < 0.5
 
 
 def tempered_chances(plans, temperature, start, end, step=30):
@@ -167,7 +170,7 @@ def test_a_study_is_the_same_on_any_number_of_workers_and_counts_failures(exampl
     collapsed = one.summary.query("method == 'rl' and draws == 1")
     assert (collapsed["share_with_maximum"] == 0).all()
     assert collapsed["bias"].isna().all()
-    assert one.failures["count"].sum() == 6
+    assert one.failures["count"].sum() == 12
 
     values = one.replications.query("parameter == 'b_cost' and size == 400").pivot(
         index="replication", columns=["method", "draws"], values="value"
@@ -191,7 +194,29 @@ def test_a_study_resumes_and_reports(example, monkeypatch, caplog):
     )
     assert "Resuming after 1" in caplog.text
     assert {path.name for path in trellis.out.iterdir()} == {"study.json", "replications.csv", "report.html"}
-    assert (trellis.out / "report.html").read_text().count("<img") == 3
+    assert (trellis.out / "report.html").read_text().count("<img") == 4
+
+
+def test_a_checkpoint_without_the_corrected_rl_resumes_to_the_published_study(example, monkeypatch):
+    trellis = example("trellis")
+    design = small_study(trellis) | {"replications": 2, "sizes": [100], "sa_draws": []}
+    published = logsum.study(design | {"rl_estimators": "published"}, threads=1)
+    first = published.replications.query("replication == 0").to_dict("records")
+    monkeypatch.setattr(Checkpoint, "load", lambda _: {"replications": [first]})
+    pd.testing.assert_frame_equal(timeless(logsum.study(design, out=trellis.out, threads=1)), timeless(published))
+
+
+def test_the_trellis_passes_its_gates_and_the_correction_removes_most_of_the_bias(example):
+    design = tomllib.loads((Path(logsum.__file__).parent / "examples/studies/study-trellis.toml").read_text())
+    design |= {"model": str(example("trellis").path), "size": 3000, "rl_draws": [10, 30], "replications": 5}
+    study = logsum.study(design, threads=1)
+    listed, at_one, in_logsum, _ = (rows["value"].to_numpy() for _, rows in study.gates.groupby("gate", sort=False))
+    assert np.abs([*listed, *at_one]).max() < 1e-9
+    assert 2.5 < in_logsum[0] / in_logsum[1] < 4 and in_logsum[0] < 0
+    assert study.gates["published"][0] == "under 1e-9"
+    assert study.rl_comparison["corrected_bias"][0] < study.rl_comparison["published_bias"][0] / 3
+    with pytest.raises(logsum.InputError, match="cannot be listed"):
+        logsum.study(design | {"model": str(example("routes").path), "size": 20, "rl_draws": [2]}, threads=1)
 
 
 def test_the_published_study_is_an_example(tmp_path):
@@ -199,4 +224,4 @@ def test_the_published_study_is_an_example(tmp_path):
     design = tmp_path / "study.toml"
     design.write_text(design.read_text().replace("replications = 30", "replications = 2"))
     assert main(["study", str(design), "--out", str(tmp_path / "out"), "--threads", "1"]) == 0
-    assert len(pd.read_csv(tmp_path / "out/replications.csv")) == 2 * 13 * 8
+    assert len(pd.read_csv(tmp_path / "out/replications.csv")) == 2 * 17 * 8

@@ -20,11 +20,25 @@ _KEYS = [
     "floors",
     "landmarks",
     "start",
+    "share_draws",
+    "rl_estimators",
+    "gates",
+    "replications",
+    "seed",
 ]
+RL_METHODS = {"published": "rl", "corrected": "rl corrected"}  # each estimator's `method` in the tables
+GATES = {
+    "enumeration": "logsum by the sweep, less by enumeration",
+    "temperature_one": "error in the logsum at temperature 1",
+    "logsum_bias": "bias in the logsum",
+    "parameter_bias": "largest bias in a parameter, against exact",
+}
 
 
 @dataclass(frozen=True)
 class Design:
+    """What a study file asks for."""
+
     model: str
     sizes: tuple[int, ...]  # N, for the exact estimator
     size: int  # the N at which the sampled ones are compared with it
@@ -39,16 +53,20 @@ class Design:
     share_draws: bool  # in rl
     replications: int
     seed: int
+    # A checkpoint's fingerprint leaves these out while they have their defaults.
+    rl_estimators: tuple[str, ...] = tuple(RL_METHODS)
+    gates: tuple[tuple[str, str], ...] = ()  # each with its published figure
 
     @property
     def usual_floor(self) -> float | None:
-        """The one at which the draws are compared."""
+        """The floor at which the numbers of draws are compared."""
         return min(self.floors, key=lambda floor: (floor == 0, abs(floor - FLOOR)), default=None)
 
 
 def read_design(document: Mapping[str, Any]) -> Design:
+    """Read a study file's content, and raise InputError with all its faults."""
     faults = Faults()
-    table = Section(document, "", faults).expect([*_KEYS, "share_draws", "replications", "seed"], required=["model"])
+    table = Section(document, "", faults).expect(_KEYS, required=["model"])
 
     def counts(key: str, least: int = 1) -> tuple[int, ...]:
         values = table.values(key)
@@ -66,6 +84,12 @@ def read_design(document: Mapping[str, Any]) -> Design:
     for key in ("floors", "landmarks"):
         if key in document and proposal != "fitted":
             table.fault(key, 'needs proposal = "fitted".')
+    estimators = table.values("rl_estimators") if "rl_estimators" in document else list(RL_METHODS)
+    if not estimators or not all(name in list(RL_METHODS) for name in estimators):
+        table.fault("rl_estimators", 'takes "published", "corrected", or a list of both.')
+    gates = table.section("gates").expect(list(GATES))
+    if gates.content.keys() - {"enumeration"} and not table.values("rl_draws"):
+        table.fault("gates", "are measured at each of rl_draws, and the study has none.")
     design = Design(
         model=table.text("model") or "",
         sizes=tuple(sorted({*sizes, size})),
@@ -81,6 +105,8 @@ def read_design(document: Mapping[str, Any]) -> Design:
         share_draws=table.flag("share_draws"),
         replications=(counts("replications", 2) or (30,))[0],
         seed=(counts("seed", 0) or (0,))[0],
+        rl_estimators=tuple(name for name in RL_METHODS if name in estimators),
+        gates=tuple((name, gates.text(name) or "") for name in GATES if name in gates),
     )
     faults.raise_any()
     return design

@@ -1,6 +1,5 @@
 """From replications to errors and scaling laws. Failed fits are counted, and never averaged in."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Floats, Ints
-from logsum.experiments.design import Design
+from logsum.core.quiet import filtered_warnings
+from logsum.experiments.design import RL_METHODS, Design
 
 POOLED = "(all)"
 OF_DRAWS = ["effective_sample_size", "dead_ends"]  # kept for the fitted proposal
@@ -36,16 +36,17 @@ LAWS = [
     Law("sa excess variance against K", "sa", "draws", _excess),
     Law("rl excess variance against B", "rl", "draws", _excess),
     Law("rl bias against B", "rl", "draws", _bias),
+    Law("rl corrected excess variance against B", "rl corrected", "draws", _excess),
 ]
 
 
 def setting_of(table: pd.DataFrame) -> list[str]:
-    """The columns that tell settings apart."""
+    """Return the columns that tell settings apart."""
     return [name for name in ("method", "size", "draws", "floor") if name in table]
 
 
 def at_floor(table: pd.DataFrame, floor: float | None) -> pd.DataFrame:
-    """Without the sampled fits at other floors."""
+    """Leave out the sampled fits at other floors."""
     return table if floor is None else table[table["floor"].isna() | (table["floor"] == floor)]
 
 
@@ -59,13 +60,13 @@ def _exact(replications: pd.DataFrame, size: int) -> Floats:
 
 
 def summarise(replications: pd.DataFrame) -> pd.DataFrame:
-    """A row for each setting and parameter."""
+    """Return a row for each setting and parameter."""
     tables, keys = [], setting_of(replications)
     for key, rows in replications.groupby(keys, sort=True, dropna=False):
         setting = dict(zip(keys, key, strict=True)) | {"parameter": rows["parameter"].unique()}
         values, errors, truth = (_matrix(rows, column) for column in ("value", "std_error", "truth"))
         exact, found = _exact(replications, setting["size"]), np.isfinite(values[:, 0])
-        with warnings.catch_warnings(action="ignore"):  # a setting may have no fit at all
+        with filtered_warnings():  # a setting may have no fit at all
             columns = {
                 "truth": truth[0],
                 "fits": int(found.sum()),
@@ -84,14 +85,28 @@ def summarise(replications: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
+def compare_rl(summary: pd.DataFrame, size: int) -> pd.DataFrame:
+    """Set the two `rl` estimators side by side, with a row for each B; no rows unless the study has both.
+
+    The bias is against the exact estimate, in its SDs, as a root mean square over the parameters.
+    """
+    sd = summary[(summary["method"] == "exact") & (summary["size"] == size)].set_index("parameter")["sd"]
+    rows = summary.assign(bias=(summary["bias_against_exact"] / summary["parameter"].map(sd)) ** 2)
+    pooling = {"bias": lambda squares: squares.mean() ** 0.5, "excess_variance": "median", "coverage": "mean"}
+    pooled = {name: rows[rows["method"] == method].groupby("draws").agg(pooling) for name, method in RL_METHODS.items()}
+    columns = {f"{name}_{measure}": pooled[name][measure] for measure in pooling for name in RL_METHODS}
+    return pd.DataFrame() if any(table.empty for table in pooled.values()) else pd.DataFrame(columns).reset_index()
+
+
 def count_failures(replications: pd.DataFrame) -> pd.DataFrame:
+    """Count the fits without an estimate, by setting and reason."""
     fits = replications.drop_duplicates(["replication", *setting_of(replications)])
     failed = fits[fits["outcome"] != "converged"]
     return failed.groupby([*setting_of(fits), "outcome"], dropna=False).size().rename("count").reset_index()
 
 
 def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Log-log slopes, each predicted to be -1, with 95% intervals from resampling the replications.
+    """Measure log-log slopes, each predicted to be -1, with 95% intervals from resampling the replications.
 
     A setting counts if at least half of its fits have a maximum.
     """
@@ -108,7 +123,7 @@ def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
         slopes = low = high = fits = np.full(len(names), np.nan)
         if len(usable) >= min(3, len(settings)):
             x, values, rng = np.log(list(usable)), np.array(list(usable.values())), np.random.default_rng(design.seed)
-            with warnings.catch_warnings(action="ignore"):
+            with filtered_warnings():
                 slopes, fits = _line(law, x, values, exact, np.arange(len(exact)))
                 again = [
                     _line(law, x, values, exact, rng.integers(len(exact), size=len(exact)))[0]
@@ -126,7 +141,7 @@ def measure_laws(replications: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 
 def _line(law: Law, x: Floats, values: Floats, exact: Floats, rows: Ints) -> tuple[Floats, Floats]:
-    """Slopes and R squared, for each parameter and pooled."""
+    """Return the slopes and R squared, for each parameter and pooled."""
     measured = law.measure(values[:, rows], exact[rows])
     # One heavy-tailed parameter would sway a mean. But a bias may be near 0, where its log is all noise.
     logs = np.log(measured)

@@ -1,26 +1,31 @@
 """The report of a study."""
 
-import warnings
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation
 from scipy.stats import gaussian_kde
 
+from logsum.core.quiet import filtered_warnings
 from logsum.report.page import Page
 
-_COLOURS = {"exact": "#1c2026", "sa": "#0072b2", "rl": "#d55e00"}
+_COLOURS = {"exact": "#1c2026", "sa": "#0072b2", "rl": "#d55e00", "rl corrected": "#009e73"}
 _PANELS = [  # method, x, y, their labels, and the predicted slope
     ("exact", "size", "relative_sd", "persons, N", "exact: SD over that at the largest N", -0.5),
     ("sa", "draws", "excess_variance", "draws, K", "sa: paired excess variance", -1),
     ("rl", "draws", "excess_variance", "draws, B", "rl: paired excess variance", -1),
+    ("rl corrected", "draws", "excess_variance", "draws, B", "rl corrected: paired excess variance", -1),
     ("sa", "draws", "variance_ratio", "draws, K", "sa: variance ratio", None),
     ("rl", "draws", "variance_ratio", "draws, B", "rl: variance ratio", None),
+    ("rl corrected", "draws", "variance_ratio", "draws, B", "rl corrected: variance ratio", None),
     ("sa", "draws", "relative_bias", "draws, K", "sa: |bias against exact| / SD", None),
     ("rl", "draws", "relative_bias", "draws, B", "rl: |bias against exact| / SD", -1),
+    ("rl corrected", "draws", "relative_bias", "draws, B", "rl corrected: |bias against exact| / SD", None),
 ]
 _FLOOR_PANELS = {
     "share_with_maximum": "share of fits with an estimate",
@@ -37,28 +42,42 @@ def study_page(
     replications: pd.DataFrame,
     summary: pd.DataFrame,
     at_all_floors: pd.DataFrame,
-    overview: pd.DataFrame,
-    laws: pd.DataFrame,
-    failures: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
 ) -> bytes:
-    """`replications` and `summary` are at one floor, and `at_all_floors` is the whole summary."""
+    """Render a study's page.
+
+    `replications` and `summary` are at one floor, `at_all_floors` is the whole summary, and `tables` has those of the
+    study's other tables that have rows.
+    """
     page = Page("The error of each estimator")
     shown = {key: ", ".join(map(str, np.ravel(value))) for key, value in design.items()}
     page.text("; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in shown.items() if value) + ".")
     page.heading("Each setting")
     page.text("Medians over the parameters, apart from coverage, which is their mean. Failed fits are in no average.")
-    page.table(overview)
+    page.table(tables["overview"])
     page.table(at_all_floors, "Each parameter")
-    if len(failures):
+    if "failures" in tables:
         page.heading("Fits without an estimate")
-        page.table(failures)
+        page.table(tables["failures"])
+    if "gates" in tables:
+        page.heading("Beside the published figures")
+        page.text(f"The logsums are at the true values. Biases are at temperature {design['temperature']:g}.")
+        page.table(tables["gates"])
+    if "rl_comparison" in tables:
+        page.heading("rl as published, and corrected")
+        page.text(
+            "Both use the same draws. The corrected one, which logsum estimate uses, removes the Jensen bias of order "
+            "1 / B. Biases are against the exact estimate, in its SDs, as a root mean square over the parameters."
+        )
+        page.table(tables["rl_comparison"])
     exact = summary[summary["method"] == "exact"].set_index(["size", "parameter"])["sd"]
     summary = summary.assign(
         relative_sd=summary["sd"] / summary["parameter"].map(exact[max(design["sizes"])]),
         relative_bias=summary["bias_against_exact"].abs() / summary["parameter"].map(exact[design["size"]]),
+        signed_bias=summary["bias"] / summary["parameter"].map(exact[design["size"]]),
         relative_rmse=summary["rmse"] / summary["parameter"].map(exact[design["size"]]),
     )
-    with warnings.catch_warnings(action="ignore"):  # log axes of settings that have no fits
+    with filtered_warnings():  # log axes of settings that have no fits
         if len(design.get("floors", ())) > 1 and (sampled := at_all_floors["method"] != "exact").any():
             page.heading("The floor's benefit and cost")
             page.text(
@@ -70,27 +89,38 @@ def study_page(
             page.figure(
                 _floors(at_all_floors.assign(relative_bias=bias)[sampled]), "Errors and draws against the floor"
             )
-        if len(laws):
+        if (laws := tables.get("laws")) is not None and len(laws):
             page.heading("Scaling laws")
             page.text("A law holds if its log-log slope is within 0.2 of -1. Intervals are 95%, from resampling.")
             page.text("Variances are pooled by their median over the parameters, and biases by their root mean square.")
             page.table(laws[laws["parameter"] == laws["parameter"].iloc[-1]].drop(columns="parameter"))
-            page.table(laws, "Each parameter")
+            page.text("Each parameter's own slopes, beside the pooled ones:")
+            slopes = laws.pivot(index="parameter", columns="law", values="slope")
+            page.table(
+                slopes.loc[laws["parameter"].unique()[np.r_[-1, : len(slopes) - 1]], laws["law"].unique()]
+                .rename_axis(columns=None)
+                .reset_index(),
+                verbatim=True,
+            )
+            page.table(laws, "Each parameter's intervals")
             page.text(
                 "Thin lines are parameters, the thick one is their median, and the dashed one has the predicted slope."
             )
             page.figure(_scaling(summary), "Errors against the number of persons and of draws")
         page.heading("The estimates")
-        page.text(f"At N = {design['size']} and the most draws. The dotted line is the true value.")
+        page.text(f"At N = {design['size']}, for each K and B. The dotted line is the true value.")
         page.figure(_densities(replications[replications["size"] == design["size"]]), "Densities of the estimates")
+        page.heading("Bias")
+        page.text("The mean estimate less the true value, in SDs of the exact estimate, with its 95% interval.")
+        page.figure(_biases(summary[summary["size"] == design["size"]]), "The signed bias of each setting")
         page.heading("Error against time")
         page.figure(_cost(summary[summary["size"] == design["size"]]), "Error against the time of a fit")
     return page.render()
 
 
-def _grid(count: int, columns: int = 3) -> tuple[Figure, list[Any]]:
+def _grid(count: int, columns: int = 3, height: float = 2.6) -> tuple[Figure, list[Any]]:
     rows = -(-max(count, 1) // columns)
-    figure = Figure((3.3 * columns, 2.6 * rows), layout="constrained")
+    figure = Figure((3.3 * columns, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
@@ -129,20 +159,62 @@ def _floors(summary: pd.DataFrame) -> Figure:
     return figure
 
 
+def _label(method: str, draws: int) -> str:
+    return method if method == "exact" else f"{'K' if method == 'sa' else 'B'} = {draws}"
+
+
+def _shades(table: pd.DataFrame) -> dict[tuple[str, int], Any]:
+    """Give each setting its method's colour, darker with more draws."""
+    return {
+        (method, draws): to_rgba(_COLOURS[method], 0.2 + 0.8 * rank / len(counts))
+        for method in _COLOURS
+        for counts in [sorted(table.loc[table["method"] == method, "draws"].unique())]
+        for rank, draws in enumerate(counts, 1)
+    }
+
+
 def _densities(replications: pd.DataFrame) -> Figure:
-    largest = replications[replications["draws"] == replications.groupby("method")["draws"].transform("max")]
-    by_parameter = list(largest.groupby("parameter", sort=False))
-    figure, axes = _grid(len(by_parameter), 4)
-    for ax, (name, rows) in zip(axes, by_parameter, strict=True):
-        for method, values in rows.dropna(subset="value").groupby("method")["value"]:
-            if values.nunique() > 2:
-                at = np.linspace(values.min() - values.std(), values.max() + values.std(), 100)
-                ax.plot(at, gaussian_kde(values.to_numpy(float))(at), color=_COLOURS[method], label=method)
-        ax.axvline(rows["truth"].iloc[0], color="grey", linestyle=":")
-        ax.set_title(name, parse_math=False)
+    """Draw a row of panels for each parameter, with a panel for each sampled method."""
+    shades, by_parameter = _shades(replications), list(replications.groupby("parameter", sort=False))
+    methods = [method for method in _COLOURS if method != "exact" and method in set(replications["method"])]
+    methods = methods or ["exact"]
+    figure, axes = _grid(len(by_parameter) * len(methods), 4 if len(methods) < 3 else 3, height=1.9)
+    for ax, ((name, rows), method) in zip(axes, product(by_parameter, methods), strict=True):
+        found = {key: values.dropna().to_numpy(float) for key, values in rows.groupby(["method", "draws"])["value"]}
+        found = {key: values for key, values in found.items() if key[0] in ("exact", method) and len(set(values)) > 2}
+        truth = rows["truth"].iloc[0]
+        if found:  # by quantiles, since a few estimates may lie very far out
+            low, high = np.quantile(np.concatenate([[truth], *found.values()]), [0.02, 0.98])
+            at = np.linspace(low - (high - low) / 3, high + (high - low) / 3, 150)
+            for key, values in found.items():
+                ax.plot(at, gaussian_kde(values)(at), color=shades[key], label=_label(*key))
+        ax.axvline(truth, color="grey", linestyle=":")
+        ax.set_title(f"{name}: {method}", parse_math=False, fontsize=10)
         ax.set_yticks([])
         ax.locator_params(axis="x", nbins=4)
-    axes[0].legend(frameon=False)
+        if found and name == by_parameter[0][0]:
+            ax.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def _biases(summary: pd.DataFrame) -> Figure:
+    shades, names = _shades(summary), summary["parameter"].unique()
+    figure = Figure((9.9, 1.2 + len(names) * (0.2 + 0.1 * len(shades))), layout="constrained")
+    ax, height = figure.add_subplot(xlabel="bias / exact SD"), 0.85 / len(shades)
+    exact_sd = summary.loc[summary["method"] == "exact", "sd"].to_numpy()
+    for index, ((method, draws), colour) in enumerate(shades.items()):
+        rows = summary[(summary["method"] == method) & (summary["draws"] == draws)]
+        label = method if method == "exact" else f"{method}, {_label(method, draws)}"
+        label += ": no estimates" if rows["bias"].isna().all() else ""
+        margins = 1.96 * rows["sd"].to_numpy() / exact_sd / np.sqrt(rows["fits"].to_numpy())
+        at, whiskers = np.arange(len(names)) + (index + 0.5) * height - 0.425, {"ecolor": "grey", "elinewidth": 0.6}
+        ax.barh(at, rows["signed_bias"], height, xerr=margins, color=colour, label=label, error_kw=whiskers)
+    if summary["signed_bias"].abs().max() > 3:
+        ax.set_xscale("symlog", linthresh=1)
+    ax.axvline(0, color="grey", linewidth=0.8)
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)
     return figure
 
 
