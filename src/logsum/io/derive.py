@@ -1,6 +1,6 @@
 """Tables with their joined and derived columns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.kinds import Text, require_any
 from logsum.core.formula.text import TEXT_RANGE, text_code
 from logsum.core.formula.tree import Node, evaluate, variables, walk
-from logsum.io.ids import Lookup, as_labels, spelling
+from logsum.io.comparisons import Held, compared_variables, held_by, match_comparisons, respelt
+from logsum.io.ids import Lookup, as_labels, number_ids, spelling
 from logsum.io.tables import Table, open_source
 
 
@@ -26,9 +27,10 @@ def open_extended(
     households: Source | None = None,
     persons: Table | None = None,
 ) -> Table:
-    """A table, joined to `households`, with the columns of [data.derive]. Those may read `persons`."""
+    """Open a table, joined to `households`, with the columns of [data.derive]. Those may read `persons`."""
     key = [households.on] if households and households.on else []
     later = {*source.derive, *(["home"] if key else [])}
+    text = [*text, *compared_columns(source.derive.values())]
     table = open_source(
         source,
         frames,
@@ -38,18 +40,25 @@ def open_extended(
         whole=False,
     )
     if households and households.on:
-        table = _joined(table, open_source(households, frames, key, key), households.on)
+        spelt = [*key, *text, *(source.columns.get(name, name) for name in text)]
+        table = _joined(table, open_source(households, frames, key, spelt), households.on)
     faults = Faults()
     for name, formula in source.derive.items():
         with faults.catch(f"data.derive.{source.name}.{name}"):
-            table = _derived(table, name, formula, persons)
+            table = _derived(table, name, formula, persons, faults)
         faults.raise_any()  # later ones may build on it
     table.require(*required, *table.source.missing, *table.source.columns)
+    table.check_names()
     return table
 
 
+def compared_columns(formulas: Iterable[Node]) -> list[str]:
+    """Return the columns that these formulas compare with other columns. They may hold ids, so spelling counts."""
+    return [name.rpartition(".")[2] for name, _ in compared_variables(formulas)]
+
+
 def _rows_for(table: Table, name: str, other: Table) -> Any:
-    """The row of `other` that each row of `table` names."""
+    """Return the row of `other` that each row of `table` names."""
     ids = as_labels(other.filled(name).to_numpy())
     if (repeated := pd.Series(ids).duplicated().to_numpy()).any():
         raise InputError(
@@ -82,9 +91,21 @@ def _joined(table: Table, households: Table, on: str) -> Table:
     )
 
 
-def _derived(table: Table, name: str, formula: Node, persons: Table | None) -> Table:
+def _compared(test: Node, columns: Mapping[str, Floats], written: Mapping[str, pd.Series], text: bool) -> Floats:
+    """Compare two columns as ids where floats would not do: they hold text, or distinct ids that are equal floats."""
+    names = [side.value for side in test.args]
+    ids, places = number_ids([written[name] for name in names])
+    values = np.concatenate([columns[name] for name in names])
+    if text or len(ids) > pd.Series(values).nunique():
+        columns = {name: np.where(own < 0, np.nan, own) for name, own in zip(names, places, strict=True)}
+    return evaluate(test, columns.__getitem__)
+
+
+def _derived(table: Table, name: str, formula: Node, persons: Table | None, faults: Faults) -> Table:
     columns: dict[str, Floats] = {}
     texts: dict[str, Text] = {}
+    held: dict[str, Held] = {}
+    written: dict[str, pd.Series] = {}
     words = [node.value for node in walk(formula) if node.op == "text"]
     for variable in variables(formula):
         prefix, _, column = variable.rpartition(".")
@@ -92,14 +113,26 @@ def _derived(table: Table, name: str, formula: Node, persons: Table | None) -> T
         if owner is None:
             raise InputError(f"reads {variable}, so the persons must be mended first.")
         values, first_text = owner.column(column)
-        columns[variable] = values if owner is table else values[_rows_for(table, "person", owner)]
+        rows = slice(None) if owner is table else _rows_for(table, "person", owner)
+        columns[variable], written[variable] = values[rows], owner.cells(column).iloc[rows]
+        if first_text or (column == "zone" and table.source.name == "zones"):
+            held[variable] = held_by(owner.cells(column), values, complete=not first_text)
         if first_text:
             texts[variable] = Text(
                 f"{variable} holds text ({first_text})", numbers_too=bool((values < TEXT_RANGE).any())
             )
             words += map(spelling, owner.cells(column).dropna().unique())
     require_any(formula, texts.get)
-    cells = pd.Series(np.broadcast_to(evaluate(formula, columns.__getitem__), len(table)), table.frame.index)
+    changes = match_comparisons([(f"data.derive.{table.source.name}.{name}", formula)], held, faults)
+    formula = respelt(formula, changes)
+    known = {
+        test: _compared(test, columns, written, any(side.value in texts for side in test.args))
+        for test in walk(formula)
+        if test.op in ("==", "!=") and all(side.op == "variable" for side in test.args)
+    }
+    cells = pd.Series(np.broadcast_to(evaluate(formula, columns.__getitem__, known), len(table)), table.frame.index)
+    if formula.op == "variable":  # a copy keeps its spelling
+        cells, words = written[formula.value].set_axis(table.frame.index), []
     if words:
         decoded = cells.map({text_code(word): word for word in words if not word.isdecimal()})
         cells = decoded.astype(object).where(decoded.notna(), cells)

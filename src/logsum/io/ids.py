@@ -1,68 +1,128 @@
-"""Ids and names as users spell them: 12, 12.0, 012 and " 12" are one id."""
+"""Ids and names as users spell them.
+
+12, 12.0, 012 and " 12" are one id. Any other two spellings, such as 1.1 and 1.10, are two ids if one table lists
+both. Otherwise `Lookup` lets either stand for the other.
+"""
 
 import hashlib
+import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from decimal import Context, Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Array, Ints
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.formula.text import text_code
 
 _WHOLE = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 _NEEDLESS_DECIMALS = re.compile(r"^(-?\d+)[.,]0*$")
+_NUMERAL = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?", re.I | re.A)
+_EXACT = Context(prec=1000)
+_EXACT_FLOATS = 2**53  # a float holds every whole number below this
 SPREADSHEET_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def spelling(value: Any) -> str:
-    """A cell as text, without padding or the quote that keeps it text in a spreadsheet."""
+    """Return a cell as text, without padding or the quote that keeps it text in a spreadsheet."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    text = str(value).strip()
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     return text[1:] if text.startswith("'") and text[1:].startswith(SPREADSHEET_FORMULA) else text
 
 
 def canonical(value: Any) -> str:
+    """Return a cell's spelling, with a whole number in its shortest form."""
     text = spelling(value)
     whole = _WHOLE.fullmatch(text)
     return text if whole is None else "-" * (whole[1] == "-" and whole[2] != "0") + whole[2]
 
 
+def _as_number(value: Any) -> Decimal | None:
+    text = spelling(value)
+    return _EXACT.create_decimal(text.replace(",", ".")) if _NUMERAL.fullmatch(text) else None
+
+
+def _as_float(value: Any) -> float | None:
+    if isinstance(value, float):
+        return value
+    return None if (number := _as_number(value)) is None else float(number)
+
+
+def _folded(value: Any) -> str:
+    return unicodedata.normalize("NFC", canonical(value)).casefold()
+
+
+def _is_inexact(value: Any) -> bool:
+    """Say whether a value is a float that several ids could have become."""
+    return isinstance(value, float) and math.isfinite(value) and not (value.is_integer() and abs(value) < _EXACT_FLOATS)
+
+
+def _listed(values: Any) -> list[Any]:
+    if getattr(values.dtype, "name", "").lower() == "float32":  # widening would turn 103.1 into 103.099998
+        values = np.asarray(values, np.float32)
+        return np.where(values == values.round(), values, values.astype(str).astype(float)).tolist()
+    return values.tolist()
+
+
 def as_labels(cells: Array) -> Array:
-    """Ids for output: integers where that loses nothing, as it would with 007, and text otherwise."""
+    """Return ids for output: integers where that loses nothing, as it would with 007, and text otherwise."""
     if cells.dtype.kind == "i":
         return cells
+    if _all_whole(cells):
+        return cells.astype(np.int64)
     for form in (str, lambda cell: _NEEDLESS_DECIMALS.sub(r"\1", spelling(cell))):
         texts = list(map(form, cells.tolist()))
         with suppress(ValueError, OverflowError):
             if list(map(str, numbers := list(map(int, texts)))) == texts:
                 return np.array(numbers, np.int64)
-    return np.array([spelling(cell) for cell in cells.tolist()], object)
+    return np.array([spelling(cell) for cell in _listed(cells)], object)
 
 
 def number_ids(columns: Sequence[pd.Series]) -> tuple[Array, list[Ints]]:
-    """The distinct ids in these columns, and each cell's position among them."""
+    """Return the distinct ids in these columns, and each cell's position among them, or -1 where it is missing.
+
+    The first column defines ids. A cell of another column adds one only if `Lookup` does not find it there.
+    """
     codes, distinct = zip(*map(pd.factorize, columns), strict=True)
     if all(_all_whole(values) for values in distinct):
         labels = np.concatenate([np.asarray(values, np.int64) for values in distinct])
     else:
-        labels = np.array([canonical(value) for values in distinct for value in values], object)
+        defined, *others = ([canonical(value) for value in _listed(values)] for values in distinct)
+        known = Lookup(dict.fromkeys(defined))
+        for own, values in zip(others, distinct[1:], strict=True):
+            found = known.find(values).tolist()
+            defined += [label if at < 0 else known.names[at] for label, at in zip(own, found, strict=True)]
+        labels = np.array(defined, object)
     positions, ids = pd.factorize(labels)
-    starts = np.cumsum([0, *map(len, distinct)])
-    return as_labels(ids), [positions[start + own] for start, own in zip(starts, codes, strict=False)]
+    parts = np.split(positions, np.cumsum([len(values) for values in distinct])[:-1])
+    return as_labels(ids), [np.append(part, -1)[own] for part, own in zip(parts, codes, strict=True)]
+
+
+def id_values(ids: Array) -> Floats:
+    """Return what formulas see of distinct ids: an id's number if no other id has the same, and otherwise a code."""
+    if ids.dtype.kind == "i":
+        numbers = ids.astype(float)
+    else:
+        numbers = np.array([text_code(label) if (x := _as_float(label)) is None else x for label in ids], float)
+    shared = pd.Series(numbers).duplicated(keep=False).to_numpy()
+    numbers[shared] = [text_code(f"id {label}") for label in ids[shared]]
+    return numbers
 
 
 def _all_whole(values: Any) -> bool:
     values = np.asarray(values)
     return values.dtype.kind == "i" or (
-        values.dtype.kind == "f" and bool(((abs(values) < 2**53) & (values == values.round())).all())
+        values.dtype.kind == "f" and bool(((abs(values) < _EXACT_FLOATS) & (values == values.round())).all())
     )
 
 
 def stream_keys(ids: Array) -> Array:
-    """64 bits for each id, whatever the other ids look like."""
+    """Return 64 bits for each id, whatever the other ids look like."""
     if ids.dtype.kind == "i":
         return ids.astype(np.int64).view(np.uint64)
 
@@ -82,18 +142,20 @@ class Lookup:
         self.positions = np.arange(len(self.names)) if positions is None else np.array(list(positions), np.int64)
 
     def find(self, cells: pd.Series | Array | Sequence[Any]) -> Ints:
-        """The position of each cell, or -1."""
+        """Return the position of each cell, or -1."""
         codes, distinct = pd.factorize(np.array(cells, object) if isinstance(cells, Sequence) else cells)
         if self.names.dtype.kind == "i" and _all_whole(distinct) and (index := pd.Index(self.names)).is_unique:
             return np.append(np.append(self.positions, -1)[index.get_indexer(np.asarray(distinct, np.int64))], -1)[
                 codes
             ]
-        values, found = distinct.tolist(), np.full(len(distinct) + 1, -1)
-        for form in (spelling, canonical, lambda value: canonical(value).casefold()):
-            if not len(unfound := np.flatnonzero(found[:-1] < 0)):
-                break
-            known: dict[str, int] = {}
-            for name, position in zip(map(form, self.names.tolist()), self.positions.tolist(), strict=True):
-                known[name] = position if known.get(name, position) == position else -1
+        names, values, found = _listed(self.names), _listed(distinct), np.full(len(distinct) + 1, -1)
+        inexact = np.array([_is_inexact(value) for value in values], bool)
+        stages = [(form, ~inexact) for form in (spelling, canonical, _as_number, _folded)]
+        for form, eligible in (*stages, (_as_float, inexact)):
+            if not len(unfound := np.flatnonzero((found[:-1] < 0) & eligible)):
+                continue
+            known: dict[Any, int] = {}
+            for name, position in zip(map(form, names), self.positions.tolist(), strict=True):
+                known[name] = position if name is not None and known.get(name, position) == position else -1
             found[unfound] = [known.get(form(values[i]), -1) for i in unfound.tolist()]
         return found[codes]

@@ -13,11 +13,12 @@ class Text(NamedTuple):
     about: str  # such as: person.sex holds text ("F" on line 2)
     options: Collection[str] | None = None  # every value it can take, where the model file fixes them
     numbers_too: bool = False  # ids may mix both
+    computable: bool = False  # ids such as 103.10 are numbers, which may be put in quotes
 
 
 def require_number(node: Node, text_of: Callable[[str], Text | None]) -> None:
     """Refuse a formula whose result is text, or that computes with text."""
-    if found := _text_in(node, text_of):
+    if (found := _text_in(node, text_of)) and not found.computable:
         raise InputError(f"a number is needed, but {found.about}.")
 
 
@@ -37,8 +38,10 @@ def _text_in(node: Node, text_of: Callable[[str], Text | None]) -> Text | None:
         case "if":
             require_number(node.args[0], text_of)
             yes, no = (_text_in(branch, text_of) for branch in node.args[1:])
-            found = yes or no
-            return Text(found.about, numbers_too=not (yes and no)) if found else None
+            if not (found := [branch for branch in (yes, no) if branch]):
+                return None
+            numbers_too = len(found) < 2 or any(branch.numbers_too for branch in found)
+            return Text(found[0].about, None, numbers_too, all(branch.computable for branch in found))
         case "==" | "!=":
             _check_comparable(node.args[0], node.args[1], text_of)
             _check_comparable(node.args[1], node.args[0], text_of)

@@ -1,7 +1,7 @@
 """The trips table, put in order, and the rules that a diary can break whatever its times."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.causes import Causes
 from logsum.core.errors import Faults, listing, suggestion
+from logsum.core.notes import note
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import HOME, Activity, Mode, Spec
 from logsum.io.derive import open_extended
@@ -64,8 +65,21 @@ def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> 
     return table
 
 
-def read_diaries(region: Region, table: Table, causes: Causes) -> Diaries:
-    """Everyone's diaries, with -1 for what the model does not know. Those who break a rule here get their cause."""
+def read_diaries(
+    region: Region, table: Table, causes: Causes, fitting: Callable[[Diaries], Ints] | None = None
+) -> Diaries:
+    """Read everyone's diaries, with -1 for what the model does not know.
+
+    Parameters
+    ----------
+    region, table
+        The model with its data, and the trips.
+    causes
+        Gets the cause of each person who breaks a rule that holds whatever the times.
+    fitting
+        Returns the persons among some diaries whose times fit a feasible day. It is asked only about those who
+        leave just before the day starts, with no date or sequence to say on which morning.
+    """
     spec, faults = region.spec, Faults()
     person = Lookup(region.person_ids).find(table.cells("person"))
     if (stray := person < 0).any():
@@ -75,27 +89,78 @@ def read_diaries(region: Region, table: Table, causes: Causes) -> Diaries:
     with faults.catch():
         sequence = table.numbers("sequence") if table.heading("sequence") else sequence
     faults.raise_any()
-    depart = read_times(table, "depart", spec.depart_unit, person)
+    depart, dated = read_times(table, "depart", spec.depart_unit, person)
     half = (spec.depart_resolution or 0) / 2
     depart = depart + half * spec.rounded_down  # the middle of its interval
-    too_early = depart + half <= spec.day.start if half else depart < spec.day.start
     zones = Lookup(region.zone_ids)
-    diaries = Diaries(
+    rows = Diaries(
         person,
-        np.where(too_early, depart + 1440, depart),
+        depart,
         zones.find(table.cells("origin")),
         zones.find(table.cells("destination")),
         _named(spec.modes).find(table.cells("mode")),
         _named(spec.activities).find(table.cells("activity")),
     )
-    order = np.lexsort([sequence, diaries.depart, person])
-    order = order[_join_ties(diaries.take(order), sequence[order], region.limits.place[HOME])]
-    diaries = diaries.take(order)
+    _note_unused_codes(table, "mode", "modes", spec.modes)
+    _note_unused_codes(table, "activity", "activities", spec.activities)
+    early = depart + half <= spec.day.start if half else depart < spec.day.start
+    if early.any():
+        rows = replace(rows, depart=depart + 1440 * _next_morning(region, rows, early, dated, sequence, fitting))
+    order = _in_order(region, rows, sequence)
+    diaries = rows.take(order)
     _check_cells(region, table, order, diaries, causes)
     readable = diaries.take(~causes.infeasible[diaries.person])
     _check_sequence(region, readable, causes)
     _check_counts(region, readable, causes)
     return diaries
+
+
+def _in_order(region: Region, rows: Diaries, sequence: Floats) -> Ints:
+    order = np.lexsort([sequence, rows.depart, rows.person])
+    return order[_join_ties(rows.take(order), sequence[order], region.limits.place[HOME])]
+
+
+def _next_morning(
+    region: Region,
+    rows: Diaries,
+    early: Bools,
+    dated: Bools,
+    sequence: Floats,
+    fitting: Callable[[Diaries], Ints] | None,
+) -> Bools:
+    """Say which of the `early` trips, which leave before the day starts, are made 24 hours later."""
+    spec, person, everyone = region.spec, rows.person, len(region.person_ids)
+    first = np.full(everyone, np.nan)  # the least sequence among a person's other trips
+    np.fmin.at(first, person[~early], sequence[~early])
+    before, after = sequence < first[person], sequence > first[person]
+    by_date = dated & np.isin(person, person[dated & ~early])
+    later = early & ~before & (after | ~by_date)
+    reach = spec.max_shift + (spec.depart_resolution or 0) / 2
+    undecided = later & ~after & (rows.depart >= spec.day.start - reach)
+    if not undecided.any():
+        return later
+    unknown = (np.min([rows.origin, rows.destination, rows.mode, rows.activity], axis=0) < 0) | np.isnan(rows.depart)
+    own = np.isin(person, person[undecided]) & ~np.isin(person, person[unknown])
+
+    def merit(moved: Bools) -> Ints:
+        """[person] 2 for a feasible day, 1 for one that only its times rule out, and otherwise 0."""
+        diaries, causes = replace(rows, depart=rows.depart + 1440 * moved).take(own), Causes(everyone)
+        diaries = diaries.take(_in_order(region, diaries, sequence[own]))
+        _check_sequence(region, diaries, causes)
+        diaries = diaries.take(~causes.infeasible[diaries.person])
+        timely = diaries.take(~np.isin(diaries.person, diaries.person[diaries.depart > spec.day.end + reach]))
+        fits = fitting(timely) if fitting and len(timely.person) else timely.person
+        return (~causes.infeasible).astype(np.int64) + np.isin(np.arange(everyone), fits)
+
+    this_morning = later & ~undecided
+    return np.where((merit(this_morning) > merit(later))[person], this_morning, later) if own.any() else later
+
+
+def _note_unused_codes(table: Table, column: str, key: str, options: Sequence[Mode | Activity]) -> None:
+    if codes := [(option.name, code) for option in options for code in option.codes]:
+        used = Lookup(code for _, code in codes).find(table.cells(column).unique())
+        if unused := [f"{code} ({key}.{name})" for index, (name, code) in enumerate(codes) if index not in used]:
+            note(f"no {table.heading(column)} in {table.label} has the code {listing(unused, 12)}.")
 
 
 def _named(options: Sequence[Mode | Activity]) -> Lookup:

@@ -2,26 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Array, Floats, Ints
-from logsum.core.errors import Faults, InputError, listing, suggestion
-from logsum.core.formula.kinds import Text
+from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.text import TEXT_RANGE
 from logsum.core.formula.tree import Node, evaluate, variables
 from logsum.core.limits import MOST_ZONES
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.inputs.spec import HOME, LIMITS, Spec
-from logsum.io.derive import open_extended
-from logsum.io.ids import as_labels, canonical
+from logsum.dayplan.inputs.variables import ZONE_TABLES as ZONE_TABLES
+from logsum.dayplan.inputs.variables import Variables
+from logsum.io.derive import compared_columns, open_extended
+from logsum.io.ids import as_labels, canonical, number_ids
+from logsum.io.inputs import reuse
 from logsum.io.skims import Skims
 from logsum.io.tables import Table, inputs_of
-from logsum.run.threads import require_memory
-
-ZONE_TABLES = ("zone", "origin", "destination")
+from logsum.run.memory import require_memory
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def open_persons(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> Table
         households = spec.sources["households"]
         if frames.get("households") is not None and not households.on:
             raise InputError('data.households: say how they join the persons, as in households = { on = "household" }.')
-        id_columns = ["person", *filter(None, [spec.cluster])]
+        formulas = [*(node for _, node in spec.formulas()), *spec.sources["trips"].derive.values()]
+        id_columns = [*spec.id_columns, *compared_columns(formulas)]
         return open_extended(spec.sources["persons"], frames, ["person", "home"], id_columns, households=households)
     return None
 
@@ -71,34 +73,27 @@ def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fa
     for where, node in spec.formulas():
         for name in variables(node):
             readers.setdefault(name, where)
-    texts: dict[str, Text] = {}
+    read = Variables(list(spec.formulas()), faults)
     with faults.catch():
-        zones = open_extended(spec.sources["zones"], frames, ["zone"], ["zone"])
+        spelt = ["zone", *compared_columns(node for _, node in spec.formulas())]
+        zones = open_extended(spec.sources["zones"], frames, ["zone"], spelt)
         if len(zones) > MOST_ZONES:
             raise InputError(f"{zones.label} has {len(zones):,} zones, and the most is {MOST_ZONES:,}.")
-        zone_columns = _columns(zones, ZONE_TABLES, readers, texts, faults)
-        zone_ids = _ids(zones, "zone", np.array([canonical(cell) for cell in zones.filled("zone")], object))
-        zone_columns[""], first_text = zones.column("zone")
-        if np.isnan(zone_columns[""]).any():  # ids such as NA
-            raise InputError(f"{zones.place(int(np.isnan(zone_columns['']).argmax()))}: that is no zone id.")
-        if first_text:
-            texts |= {name: Text(f"{name} is text ({first_text})", numbers_too=True) for name in ZONE_TABLES}
-        skims = _skims(
-            spec, Skims(inputs_of(spec.sources["skims"], frames), spec.sources["skims"], zone_ids), readers, faults
-        )
+        zone_ids = _ids(zones, "zone", np.array([canonical(c) for c in zones.filled("zone").to_numpy()], object))
+        zone_columns = read.zones(zones, zone_ids)
+        skims = _skims(spec, frames, zone_ids, readers, faults)
     if persons is None:
         raise InputError(*faults.messages)
     with faults.catch():
-        person_columns = _columns(persons, ("person",), readers, texts, faults)
+        person_columns = read.persons(persons, [activity.at for activity in spec.activities if activity.at])
         weights, clusters = np.ones(len(persons)), None
         with faults.catch("data.weight"):
             weights = _weights(persons, spec.weight) if spec.weight else weights
         with faults.catch("data.cluster"):
-            clusters = pd.factorize(as_labels(persons.filled(spec.cluster).to_numpy()))[0] if spec.cluster else None
+            clusters = number_ids([persons.filled(spec.cluster)])[1][0] if spec.cluster else None
         person_ids = _ids(persons, "person", persons.filled("person").to_numpy())
-    if "zone" in texts:  # then any column may hold ids, of either kind
-        texts = {name: about._replace(numbers_too=True) for name, about in texts.items()}
-    spec.check_kinds(texts, faults)
+    spec.check_kinds(read.texts, faults)
+    spec = read.matched(spec)
     faults.raise_any()
     limits = _limits(spec, persons, person_ids, person_columns, zone_columns[""], faults)
     faults.raise_any()
@@ -115,20 +110,6 @@ def _ids(table: Table, name: str, cells: Array) -> Array:
     return ids
 
 
-def _columns(
-    table: Table, prefixes: tuple[str, ...], readers: Mapping[str, str], texts: dict[str, Text], faults: Faults
-) -> dict[str, Floats]:
-    columns = {}
-    for name, where in readers.items():
-        prefix, _, column = name.partition(".")
-        if prefix in prefixes and column:
-            with faults.catch(where):
-                columns[column], first_text = table.column(column)
-                if first_text:
-                    texts[name] = Text(f"{name} holds text ({first_text})")
-    return columns
-
-
 def _weights(persons: Table, name: str) -> Floats:
     weights = persons.numbers(name)
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
@@ -136,31 +117,31 @@ def _weights(persons: Table, name: str) -> Floats:
     return weights
 
 
-def _skims(spec: Spec, offered: Skims, readers: Mapping[str, str], faults: Faults) -> dict[str, Skim]:
+def _skims(
+    spec: Spec, frames: Mapping[str, Any], zones: Array, readers: Mapping[str, str], faults: Faults
+) -> dict[str, Skim]:
+    source, key = spec.sources["skims"], (tuple(zones.tolist()), tuple(spec.periods))
+    offered = reuse(
+        frames, ["skims"], ("skims", *key), lambda: Skims(inputs_of(source, frames), source, zones, list(spec.periods))
+    )
     periods, period = list(spec.periods) or [""], period_at(spec.day, spec.periods)
+    used = np.unique(period).tolist()
+    matrices = {name.partition(".")[2]: where for name, where in readers.items() if name.startswith("skim.")}
     skims: dict[str, Skim] = {}
-    for name, where in readers.items():
-        prefix, _, matrix = name.partition(".")
-        if prefix != "skim":
-            continue
+    for matrix, where in matrices.items():
         with faults.catch(where):
-            stored = {i: offered.find(matrix, periods[i]) or offered.find(matrix) for i in np.unique(period)}
-            if lacking := [periods[i] for i, found in stored.items() if found is None]:
-                raise InputError(_no_matrix(matrix, lacking, len(lacking) < len(stored), offered.names))
-            distinct = [found for found in dict.fromkeys(stored.values()) if found]
-            variant_at = np.array([distinct.index(stored[i]) for i in period])  # type: ignore[arg-type]
+            stored = dict(zip(used, offered.variants(matrix, [periods[i] for i in used], matrices), strict=True))
+            distinct = list(dict.fromkeys(stored.values()))
+            variant_at = np.array([distinct.index(stored[i]) for i in period])
             held = sum(len(skim.matrices) for skim in skims.values()) + 3 * len(distinct)
-            require_memory(8 * held * offered.size**2, "reading the skims needs", "Use fewer zones or periods.")
-            skims[matrix] = Skim(np.stack([offered.read(found) for found in distinct]), variant_at)
+            advice = f"They have {offered.size:,} zones, in {len(used)} period(s). Use fewer of either."
+            require_memory(8 * held * offered.size**2, "reading the skims needs", advice)
+            skims[matrix] = Skim(
+                reuse(frames, ["skims"], ("matrices", *key, *distinct), partial(offered.stack, distinct)), variant_at
+            )
+    with faults.catch():
+        offered.check_use()
     return skims
-
-
-def _no_matrix(name: str, periods: list[str], has_some: bool, offered: list[str]) -> str:
-    if has_some:
-        return f'the skims have no matrix "{name}", and none for {listing([f"{name}__{p}" for p in periods])}.'
-    if variants := [other for other in offered if other.startswith(f"{name}__")]:
-        return f'the skims have no matrix "{name}". To use {listing(variants)}, name their periods under [periods].'
-    return f'the skims have no matrix "{name}".{suggestion(name, (other.partition("__")[0] for other in offered))}'
 
 
 def _limits(
@@ -183,7 +164,8 @@ def _limits(
             if index == HOME:
                 refuse(persons.label, ~read, "home is missing")
             if (stray := read & (limits.place[index] < 0)).any():
-                first, column = int(stray.argmax()), str(activity.at.value).partition(".")[2]
+                first = int(stray.argmax())
+                column = activity.at.value.partition(".")[2] if activity.at.op == "variable" else ""
                 shown = persons.cells(column).iloc[first] if column else at[first]
                 shown = "text" if not column and at[first] >= TEXT_RANGE else canonical(shown)
                 hint = ' If it means "none", list it under [data.missing.persons].' * (index != HOME)
