@@ -116,14 +116,14 @@ def nested_logit(count, seed=0, distorted=False):
     def parts(theta, rows):
         inner = x[rows] @ theta[:30] / positive(theta[30:, None])
         sums = log_sum_exp(inner)
-        return inner, inner - sums[..., None], sums, sums * theta[30:] - log_sum_exp(sums * theta[30:])[:, None]
+        return inner - sums[..., None], sums * theta[30:] - log_sum_exp(sums * theta[30:])[:, None]
 
-    _, within, _, between = parts(truth, np.arange(count))
+    within, between = parts(truth, np.arange(count))
     picks = ((within + between[..., None]).reshape(count, 9) + rng.gumbel(size=(count, 9))).argmax(axis=1)
 
     class Nested(ByHand):
         def scores(self, theta):
-            inner, within, sums, between = parts(theta, self.rows)
+            within, between = parts(theta, self.rows)
             each, (nest, option), scales = np.arange(len(self.rows)), divmod(picks[self.rows], 3), theta[30:]
             means = np.einsum("nma,nmak->nmk", np.exp(within), x[self.rows])
             entropy, own = -(np.exp(within) * within).sum(axis=2), np.eye(3)[nest]

@@ -205,7 +205,7 @@ class _Fitting:
         """Write the checkpoint now and then. The last state of a start is kept for the writes of later ones."""
         due = time.monotonic() - self.saved_at >= _SAVE_EVERY and not ended
         # The true Hessian is not saved, so a fit resumes from before it was measured.
-        if self.checkpoint and (due or ended and self.starts > 1) and not attempt.measured:
+        if self.checkpoint and (due or (ended and self.starts > 1)) and not attempt.measured:
             state = {
                 "stage": attempt.stage,
                 "centre": attempt.search.centre.tolist(),
@@ -325,8 +325,9 @@ class _Fitting:
     def conclude(self, attempt: _Attempt, theta: Floats, converged: bool) -> Fit | None:
         """Test the end of a climb on all observations. Return the fit, or None after setting up another climb."""
         point, likelihood, scale = attempt.point, self.likelihood, self.scale(attempt.point)
-        # A search that has all but stopped rising may be creeping along a ridge, or towards no maximum.
-        if not converged and point.decrement > 0.1 or attempt.restarts > _MOST_RESTARTS:
+        # A search that is stuck, or has all but stopped rising, may be on a plateau or a ridge. The tests will tell.
+        rising = point.decrement > 0.1 and point.steps >= self.most_steps
+        if (not converged and (rising or _at_edge(point))) or attempt.restarts > _MOST_RESTARTS:
             raise self.unconverged(attempt)
         rough, latest, stepped = self.is_rough(attempt), None, theta
         if isinstance(point, QuasiNewtonPoint):
@@ -419,7 +420,7 @@ class _Fitting:
         slopes = np.abs(point.gradient) / sizes * ~attempt.search.pressed(point)
         blamed = slopes >= 0.1 * slopes.max()
         detail = f"After {point.steps} steps the log-likelihood, {point.value:,.4f}, still rises with these."
-        if isinstance(point, QuasiNewtonPoint) and (at_edge or point.reach.any() and point.radius == 0):
+        if isinstance(point, QuasiNewtonPoint) and (at_edge or _at_edge(point)):
             blamed = point.reach != 0 if point.reach.any() else blamed
             detail = "The log-likelihood rises towards values at which a formula is undefined. Bound or fix these."
         return NoEstimateError("not converged", self.names[blamed].tolist(), detail)
@@ -436,3 +437,8 @@ class _Fitting:
                 "The likelihood keeps rising as these grow without end, as for a choice that nobody in the data "
                 "makes, or that everybody does. Remove that choice, or fix or bound these.",
             )
+
+
+def _at_edge(point: Point) -> bool:
+    """Tell whether the search has stopped against the edge of the domain."""
+    return isinstance(point, QuasiNewtonPoint) and bool(point.reach.any()) and point.radius == 0

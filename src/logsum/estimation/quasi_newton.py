@@ -104,7 +104,7 @@ class QuasiNewtonSearch(NewtonSearch):
 
     def _wants_guide(self, point: QuasiNewtonPoint, decrement: float) -> bool:
         cost = self.likelihood.hessian_seconds / self.likelihood.seconds
-        if cost < 0.2 or decrement > 0.3 * point.decrement and point.hessian_age >= 5 + 2 * cost:
+        if cost < 0.2 or (decrement > 0.3 * point.decrement and point.hessian_age >= 5 + 2 * cost):
             return True
         return decrement > NEAR * len(point.theta) * 2 and point.hessian_age + 1 >= cost
 
