@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -65,3 +68,60 @@ def test_long_work_shows_a_progress_bar(smallnet, monkeypatch, capsys):
 def test_stored_results_still_open(smallnet):
     score = logsum.score(smallnet, params=Path(__file__).parent / "stored/results-format-1.json")
     assert score.log_likelihood == pytest.approx(-1520.8603131690288, rel=1e-12)
+
+
+def test_no_command_replaces_anothers_files(smallnet, caplog):
+    smallnet.edit("[data]", '[data]\non_infeasible = "drop"').edit(",walk,", ",sledge,", "trips.csv")
+    model, out = logsum.load(smallnet), smallnet.out
+    fit = logsum.estimate(model, out=out)
+    assert fit.dropped == 1
+    others = {
+        "validate": logsum.validate(model, holdout=0),
+        "welfare": logsum.welfare(model, {}, money=-1),
+        "compare": logsum.compare(fit, fit),
+        "export": logsum.export_omx(model),
+        "score": logsum.score(model, trips=smallnet.table("trips")[:0]),
+    }
+    for result in others.values():
+        before = contents(out)
+        result.save(out)
+        assert contents(out).items() > before.items()
+    assert {"validate-report.html", "compare-tables.tex", "welfare-infeasible.csv"} <= contents(out).keys()
+    assert "validate-report.html" in caplog.text
+    before = contents(out)
+    logsum.validate(model, holdout=0, params={"delta": 0.02}, out=out)
+    changed = {name for name, content in contents(out).items() if before.get(name) != content}
+    assert changed == {"validation.csv", "validation.json", "validate-report.html", "validate-tables.tex"}
+
+
+def test_the_list_of_a_check_gives_way_to_that_of_the_mended_model(smallnet):
+    assert smallnet.edit(",walk,", ",sledge,", "trips.csv").run("check") == 2
+    assert smallnet.edit(",sledge,", ",walk,", "trips.csv").run("score") == 0
+    assert pd.read_csv(smallnet.out / "infeasible.csv").empty
+
+
+@pytest.mark.parametrize("locked", ["infeasible.csv", "persons.csv", "score.json"])
+def test_a_locked_file_is_named_and_nothing_changes(town, monkeypatch, capsys, locked):
+    def replace(source, target, move=os.replace):  # as on Windows, while Excel has the file open
+        if locked in (Path(source).name, Path(target).name):
+            raise PermissionError(13, "Access is denied")
+        move(source, target)
+
+    assert town.run("score") == 0
+    if locked != "infeasible.csv":
+        (town.out / "infeasible.csv").unlink()
+    before = contents(town.out)
+    monkeypatch.setattr(os, "replace", replace)
+    assert town.edit("-0.6", "-0.7").run("score") == 2
+    assert str(town.out / locked) in capsys.readouterr().err
+    assert contents(town.out) == before
+
+
+@pytest.mark.parametrize(("arguments", "status"), [("--help", 0), ("example town {}", 0), ("score {}", 2)])
+def test_a_closed_pipe_gives_no_traceback(tmp_path, arguments, status):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "logsum", *(word.format(tmp_path) for word in arguments.split())]
+    done = subprocess.run(command, stdout=writing, stderr=writing if status else subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr or b"") == (status, b"")
