@@ -1,22 +1,21 @@
-"""The functions behind `check`, `score` and `simulate`.
-
-`model` is a model file, its folder, or the file's content as a dict. `params` replaces its parameter values: a dict,
-a Series, an Estimate, or a JSON file. With `out`, the command's files are written in that folder.
-"""
+"""These are the functions behind `logsum check`, `score` and `simulate`."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, check_seed, running
+from logsum.io.output import write_files
 
 if TYPE_CHECKING:
     from logsum.api.results import Check, Score, Simulation
 
 
+@documented
 def check(
     model: AnyModel,
     *,
@@ -27,7 +26,26 @@ def check(
 ) -> Check:
     """Check a model and its data, and match each diary to the plan that will be scored.
 
-    Infeasible days are part of the result. With `strict` they raise as in `estimate`, once `out` is written.
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    strict : bool, default False
+        Infeasible days are part of the result. With `strict` they raise as in `estimate`, once `out` is written.
+    {options}
+
+    Returns
+    -------
+    Check
+        The plans, the infeasible days with their causes, and the time and memory to expect.
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> checked = logsum.check(model)
+    >>> checked.persons, checked.dropped
+    (200, 0)
     """
     with running("check", model, params, out, ["plans.csv", "infeasible.csv"], options) as command:
         from logsum.api.results import Check
@@ -39,17 +57,36 @@ def check(
         result = Check(
             plans=observed.plans(), persons=observed.causes.kept, forecast=forecast, **command.facts(observed)
         )
-    if out is not None:
-        result.save(out)
+    written = {} if out is None else write_files(Path(out), result.files(), result.model_files)
     if strict:
-        command.stop_if_infeasible(observed, out and Path(out) / "infeasible.csv")
+        command.stop_if_infeasible(observed, written.get("infeasible.csv"))
     return result
 
 
+@documented
 def score(
     model: AnyModel, *, params: ParamsInput = None, out: Folder | None = None, **options: Unpack[Options]
 ) -> Score:
-    """The exact log-likelihood, its gradient, and each person's logsum."""
+    """Compute the exact log-likelihood, its gradient, and each person's logsum.
+
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    {options}
+
+    Returns
+    -------
+    Score
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> true, other = logsum.score(model), logsum.score(model, params={"delta": 0.01})
+    >>> true.log_likelihood > other.log_likelihood
+    True
+    """
     with running("score", model, params, out, ["score.json", "persons.csv", "infeasible.csv"], options) as command:
         import pandas as pd
 
@@ -69,6 +106,7 @@ def score(
     return result
 
 
+@documented
 def simulate(
     model: AnyModel,
     *,
@@ -77,7 +115,28 @@ def simulate(
     seed: int = 0,
     **options: Unpack[Options],
 ) -> Simulation:
-    """Draw one day or path for each person, exactly. It depends on the seed, the person's id and the model alone."""
+    """Draw one day, or one path, for each person from the model's exact probabilities.
+
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    seed : int, default 0
+        A person's day depends on the seed, their id and the model alone.
+    {options}
+
+    Returns
+    -------
+    Simulation
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> trips = logsum.simulate(model, seed=1).trips
+    >>> logsum.check(model, trips=trips).dropped
+    0
+    """
     check_seed(seed)
     with running("simulate", model, params, out, [], options) as command:
         from logsum.api.results import Simulation

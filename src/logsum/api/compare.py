@@ -1,4 +1,4 @@
-"""The function behind `logsum compare`, and what it returns."""
+"""This is the function behind `logsum compare`, and what it returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from logsum.api.docstrings import documented
 from logsum.api.loading import FORMAT
 from logsum.api.params import ParamsInput, read_params
 from logsum.api.results import Output, records
@@ -20,9 +21,22 @@ from logsum.report.tables import render, shown
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Output):
-    fit: pd.DataFrame  # a column for each estimate
-    parameters: pd.DataFrame  # parameter, estimate, value, fixed, std_error
-    tests: pd.DataFrame  # for each pair: smaller, larger, test, statistic, degrees, p, reason
+    """`compare` returns this, and shows an example.
+
+    Attributes
+    ----------
+    fit : DataFrame
+        The measures of fit, with a column for each estimate.
+    parameters : DataFrame
+        The `value`, `fixed` and `std_error` of each `parameter` in each `estimate`.
+    tests : DataFrame
+        For each pair: `smaller`, `larger`, `test`, `statistic`, `degrees`, `p`, and the `reason` if no
+        likelihood-ratio test is valid.
+    """
+
+    fit: pd.DataFrame
+    parameters: pd.DataFrame
+    tests: pd.DataFrame
 
     def tables(self) -> dict[str, pd.DataFrame]:
         rows = self.parameters
@@ -64,10 +78,33 @@ class Comparison(Output):
         )
 
 
+@documented
 def compare(
     *estimates: ParamsInput, names: Sequence[str] | None = None, out: str | PathLike[str] | None = None
 ) -> Comparison:
-    """Estimates, results.json files or their folders side by side, with each pair's test where one is valid."""
+    """Set estimates side by side, and test each pair against each other where a test is valid.
+
+    Parameters
+    ----------
+    *estimates : Estimate or path
+        Two or more estimates, results.json files or their folders.
+    names : list of str, optional
+        A name for each. By default they come from the paths, or else are A, B and so on.
+    {out}
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> full = logsum.estimate(model)
+    >>> restricted = {"extends": model, "parameters": {"beta": {"value": 0, "fixed": True}}}
+    >>> found = logsum.compare(logsum.estimate(restricted, params=full), full)
+    >>> bool(found.tests.at[0, "p"] < 0.001)
+    True
+    """
     if len(estimates) < 2:
         raise InputError("give two or more estimates to compare.")
     given = [read_params(estimate) for estimate in estimates]
@@ -94,7 +131,7 @@ def compare(
 
 
 def _names(files: list[tuple[Path, ...]]) -> list[str]:
-    """The shortest ends of the paths that tell them apart, or else letters."""
+    """Return the shortest ends of the paths that tell them apart, or else letters."""
     parts = [[part for part in own[0].absolute().parts if part != "results.json"] for own in files if own]
     for length in range(1, max(map(len, parts), default=0) + 1):
         if len(set(names := ["/".join(own[-length:]).removesuffix(".json") for own in parts])) == len(files):

@@ -1,4 +1,4 @@
-"""The function behind `logsum estimate`."""
+"""This is the function behind `logsum estimate`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
+from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, running
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _FILES = ["results.json", "infeasible.csv", "parameters.csv", "fit.csv", "tables.tex", "report.html"]
 
 
+@documented
 def estimate(
     model: AnyModel,
     *,
@@ -36,12 +38,57 @@ def estimate(
     profile: str | Sequence[str] = (),
     **options: Unpack[Options],
 ) -> Estimate:
-    """Maximum-likelihood estimates, starting from the model's values. Raises NoEstimateError where there are none.
+    """Find maximum-likelihood estimates and their standard errors.
 
-    With `out`, an interrupted fit resumes from a checkpoint there. `hessian="exact"` insists on exact standard
-    errors, where they would otherwise come from drawn plans to save time. `draws`, `temperature`, `proposal`,
-    `floor`, `landmarks` and `seed` are for the sampled methods, "sa" and "rl".
-    `profile` names parameters to find the profile log-likelihood of.
+    Parameters
+    ----------
+    {model}
+    params : Estimate, path, dict or Series, optional
+        The start values, by default the model file's. An Estimate, a results.json or its folder supplies whichever of
+        its estimates fit a free parameter. A dict, a Series or a JSON object sets any parameter, a fixed one too.
+    {out}
+        With one, an interrupted fit resumes from a checkpoint there.
+    method : {"exact", "sa", "rl"}, default "exact"
+        "exact" maximises the likelihood itself. "sa" (sampling of alternatives) and "rl" (recursive logit with sampled
+        logsums) use drawn plans instead, for models too large for that.
+    draws : int, default 50
+        For "sa" and "rl", the plans drawn for each person.
+    temperature : float, default 1
+        Above 1, plans are drawn more evenly than the model would choose them.
+    proposal : {"adaptive", "fixed", "fitted"}, default "adaptive"
+        Where plans are drawn from: the model at the latest estimates, the model at the start values, or fitted values,
+        which need no exact sweep.
+    floor : float, optional
+        For the fitted proposal, the number of exploring decisions expected in a plan. The default is 0.05.
+    landmarks : int, optional
+        For the fitted proposal, the number of zones to fit values at. The default is 32.
+    seed : int, default 0
+        The seed of the draws.
+    hessian : {"auto", "exact"}, default "auto"
+        "auto" takes standard errors from drawn plans, to within 2%, where exact ones would be slow.
+    max_steps : int, default 200
+        The number of Newton steps after which the search gives up.
+    profile : str or list of str, optional
+        The parameters to find a profile log-likelihood and its interval for.
+    {options}
+
+    Returns
+    -------
+    Estimate
+
+    Raises
+    ------
+    InputError
+        For bad input. It is an InfeasibleError if the model cannot have produced some diaries.
+    NoEstimateError
+        Where there is no estimate, as when a parameter is not identified. It names the reason and the parameters.
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> fit = logsum.estimate(model)
+    >>> fit.converged, round(float(fit.parameters.at["delta", "value"]), 2)
+    (True, 0.03)
     """
     choices = {
         "method": ["exact", "sa", "rl"],

@@ -1,4 +1,4 @@
-"""What `estimate` returns."""
+"""This module holds what `estimate` returns."""
 
 import math
 from dataclasses import dataclass
@@ -27,22 +27,46 @@ def _or_null(value: float) -> float | None:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimate(Result):
-    """A converged fit. One that has no estimate raises NoEstimateError instead."""
+    """`estimate` returns this, and shows an example.
 
-    parameters: pd.DataFrame  # by name: value, fixed, at_bound, and the three standard errors
-    covariances: dict[str, pd.DataFrame]  # "hessian", "bhhh" and "robust", over the free parameters
-    log_likelihood: float  # exact, whatever the method
+    Attributes
+    ----------
+    parameters : DataFrame
+        By name: `value`, `fixed`, `at_bound`, `std_error`, `bhhh_std_error` and `robust_std_error`.
+    covariances : dict of DataFrame
+        The "hessian", "bhhh" and "robust" covariances of the free parameters.
+    leading_error : str
+        The column of `parameters` that tests and intervals use.
+    log_likelihood : float
+        It is exact, whatever the method. With the fitted proposal it is NaN.
+    log_likelihood_at_zero : float
+        The same with every free parameter at 0, or NaN where the model has no value there.
+    aic, bic, rho_squared : float
+        The usual measures of fit.
+    persons, observations : int
+        The persons kept, and their days or choices.
+    sampling : dict or None
+        For "sa" and "rl", the settings, and how well the draws served.
+    profile_intervals : DataFrame
+        For each profiled parameter, the ends of its 95% interval, beside Wald's.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
+    parameters: pd.DataFrame
+    covariances: dict[str, pd.DataFrame]
+    log_likelihood: float
     objective: float  # what the method maximised
-    sampling: dict[str, Any] | None  # for sa and rl: the settings, and how well the draws served
+    sampling: dict[str, Any] | None
     persons: int
     evaluations: int
     decrement: float
     hessian_draws: int  # 0 where the standard errors are exact
     hessian_error: float
-    leading_error: str  # the column that t-values use
-    observations: int  # days, or choices
+    leading_error: str
+    observations: int
     setting: dict[str, Any]  # the model's [day] or [markov]
-    log_likelihood_at_zero: float  # with every free parameter at 0; NaN where that has no value
+    log_likelihood_at_zero: float
     profiles: pd.DataFrame  # parameter, value, and the change in the log-likelihood
     profile_intervals: pd.DataFrame
     kept_and_dropped: pd.DataFrame | None
@@ -88,7 +112,24 @@ class Estimate(Result):
         return 1 - self.log_likelihood / (self.log_likelihood_at_zero or math.nan)
 
     def ratio(self, formula: str) -> pd.Series:
-        """The value, std_error and 95% interval of a formula of the parameters, such as "60 * b_time / b_cost"."""
+        """Compute a formula of the parameters, such as a value of time, with Fieller's 95% interval.
+
+        Parameters
+        ----------
+        formula : str
+            For example, "60 * b_time / b_cost".
+
+        Returns
+        -------
+        Series
+            Its `value`, `std_error`, `low` and `high`.
+
+        Examples
+        --------
+        >>> ratio = logsum.estimate(logsum.example("smallnet", "demo")).ratio("alpha / beta")
+        >>> bool(ratio["low"] < ratio["value"] < ratio["high"])
+        True
+        """
         reader = self.reader.with_values(self.parameters["value"].to_dict())
         return ratio_of(Quantity("ratio", formula, reader), self._leading_covariance).rename(formula)
 
@@ -107,7 +148,7 @@ class Estimate(Result):
         return tables | super().tables() | contrast
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of results.json."""
+        """Return the content of results.json."""
         parameters = {
             name: {"value": row["value"], "fixed": row["fixed"], "at_bound": row["at_bound"]}
             | {error: _or_null(row[error]) for error in ERRORS.values()}
@@ -213,7 +254,8 @@ class Estimate(Result):
             )
             if bias := drawn.get("jensen_bias"):
                 worst = (pd.Series(bias["parameters"]) / self.parameters[self.leading_error]).abs().max()
-                lines.append(f"The estimated Jensen bias is at most {worst:.2f} standard errors.")
+                done = "was subtracted" if bias.get("subtracted") else "is left in"
+                lines.append(f"The estimated Jensen bias, at most {worst:.2f} standard errors, {done}.")
         lines += [
             f"Profile 95% interval of {row.parameter}: {shown(row.low) or 'no end'} to {shown(row.high) or 'no end'}."
             for row in self.profile_intervals.itertuples()

@@ -27,9 +27,32 @@ def example(
     step: int | None = None,
     seed: int = 1,
 ) -> Path:
-    """Write a ready model folder, and return its model or study file. Files that differ are never overwritten.
+    """Write a ready model folder. Files that differ are never overwritten.
 
     Synthetic examples come in any size, with observations simulated at the model file's values.
+
+    Parameters
+    ----------
+    name : str
+        The example, such as "smallnet", "tutorial", "city" or "bus". `logsum example --help` lists them all.
+    folder : path
+        The folder to write in.
+    persons : int, optional
+        The number of persons, for a synthetic example.
+    zones, step : int, optional
+        The number of zones and the minutes in a step, for a synthetic city.
+    seed : int, default 1
+        The seed of a synthetic example's data.
+
+    Returns
+    -------
+    Path
+        The model file, or the study file.
+
+    Examples
+    --------
+    >>> logsum.example("smallnet", "demo").as_posix()
+    'demo/model.toml'
     """
     if name not in examples.EXAMPLES:
         raise InputError(f'there is no example "{name}".{suggestion(name, examples.EXAMPLES)}')

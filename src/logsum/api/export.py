@@ -1,19 +1,20 @@
-"""The functions behind `logsum export`."""
+"""These are the functions behind `logsum export`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import TYPE_CHECKING, Literal, Unpack, cast
 
+from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
-from logsum.api.running import Command, Folder, Options, check_seed, running
+from logsum.api.running import Command, Folder, Options, as_list, check_seed, running
 from logsum.core.checks import whole_number
 from logsum.core.clock import format_clock
-from logsum.core.errors import InputError
+from logsum.core.errors import InputError, suggestion
 from logsum.dayplan.inputs.spec import Spec
 from logsum.dayplan.inputs.tally import tallied
 
@@ -34,6 +35,7 @@ def _population(command: Command, spec: Spec) -> DayPlanPopulation:
     return people
 
 
+@documented
 def export_omx(
     model: AnyModel,
     *,
@@ -42,9 +44,27 @@ def export_omx(
     out: Folder | None = None,
     **options: Unpack[Options],
 ) -> Matrices:
-    """The exact expected trips between zones, expanded by the weights, for each mode and period of departure.
+    """Compute the exact expected trips between zones, expanded by the weights, for each mode and period.
 
-    `periods` maps names to the clock times at which they begin. By default they are the model's.
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    periods : dict, optional
+        Names with the clock times at which they begin. A trip counts where it departs. By default they are the model's.
+    {options}
+
+    Returns
+    -------
+    Matrices
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> trips = logsum.export_omx(model, periods={"peak": "07:00", "rest": "09:00"})
+    >>> trips.matrices["car__peak"].shape
+    (6, 6)
     """
     with running("export", model, params, out, ["trips.omx", "infeasible.csv"], options) as command:
         spec = _day_plans(command)
@@ -68,6 +88,7 @@ def export_omx(
     return result
 
 
+@documented
 def export_matsim(
     model: AnyModel,
     *,
@@ -75,29 +96,87 @@ def export_matsim(
     repeats: int = 1,
     scale: float | None = None,
     crs: str | None = None,
+    to_crs: str | None = None,
+    unit: Literal["m", "km", "ft", "mi"] | None = None,
+    spread: float | str | None = None,
+    attributes: str | Sequence[str] | Mapping[str, str] = (),
+    modes: Mapping[str, str] | None = None,
     seed: int = 0,
     out: Folder | None = None,
     **options: Unpack[Options],
 ) -> Agents:
-    """Simulated days as MATSim agents: `repeats` for each person, who share the person's weight.
+    """Simulate days as MATSim agents, with places spread in their zones and times spread in their steps.
 
-    With `scale`, a person has about weight * scale agents instead, so that all stand for equally many people.
-    `crs` names the coordinate system of the zones' columns x and y.
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    repeats : int, default 1
+        The number of agents for each person. They share the person's weight.
+    scale : float, optional
+        Instead, a person has about weight * scale agents, so that all stand for equally many people.
+    crs : str, optional
+        The coordinate system of the zones' columns x and y, such as "EPSG:3006". It needs the extra `crs`.
+    to_crs : str, optional
+        The system to write, which must be in metres. By default it is `crs` if that is, and otherwise a UTM zone.
+    unit : {"m", "km", "ft", "mi"}, optional
+        The unit of x and y, where it is not that of `crs`, or without one not metres.
+    spread : float or str, optional
+        The radius in metres around a zone's centre that places are spread over, or a zone column of radii. By default
+        it reaches half way to the nearest other centre.
+    attributes : str, list of str or dict, optional
+        The person columns to give each agent. A dict maps MATSim's names to columns.
+    modes : dict, optional
+        MATSim's name for each mode that has another there, as in {"bus": "pt"}.
+    seed : int, default 0
+        A person's first agent has the day that `simulate` draws with this seed.
+    {options}
+
+    Returns
+    -------
+    Agents
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> zones = pd.read_csv("demo/zones.csv").assign(x=[18.0, 18.1, 18.2] * 2, y=[59.3] * 3 + [59.4] * 3)
+    >>> found = logsum.export_matsim(model, zones=zones, crs="EPSG:4326", modes={"train": "pt"}, repeats=2)
+    >>> len(found.agents), found.crs
+    (400, 'EPSG:32634')
     """
     check_seed(seed)
     repeats = whole_number("repeats", repeats)
     if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf and repeats == 1):
         raise InputError("scale must be a number above 0, and takes the place of repeats.")
     with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options) as command:
-        spec = _day_plans(command)
-        from logsum.api.export_result import Agents
-        from logsum.dayplan.demand.agents import draw_agents, zone_places
+        spec, modes = _day_plans(command), modes or {}
+        known = [mode.name for mode in spec.modes]
+        for name, renamed in modes.items():
+            if name not in known:
+                raise InputError(f'modes: the model has no mode "{name}".{suggestion(str(name), known)}')
+            if not (isinstance(renamed, str) and renamed):
+                raise InputError(f"modes: the new name of {name} must be text, not {renamed!r}.")
+        from logsum.api.export_result import Agents, require_coordinates
+        from logsum.dayplan.demand.agents import draw_agents, list_activities, person_attributes, zone_places
 
         people = _population(command, spec)
-        zones, kept = zone_places(people.region), (~people.causes.infeasible).nonzero()[0]
+        zones, crs = zone_places(people.region, crs, to_crs, unit, spread)
+        if out is not None:
+            require_coordinates(zones)
+        assert people.persons is not None
+        columns = attributes if isinstance(attributes, Mapping) else {name: name for name in as_list(attributes)}
+        chosen, kept = person_attributes(people.persons, columns), (~people.causes.infeasible).nonzero()[0]
         agents, trips = draw_agents(people.model, kept, spec.parameters.theta, repeats, scale, seed)
         result = Agents(
-            agents=agents, trips=trips, zones=zones, crs=crs, persons=people.causes.kept, **command.facts(people)
+            agents=agents.reset_index(drop=True),
+            trips=trips,
+            activities=list_activities(people.region, agents, trips, zones, modes, seed),
+            attributes=chosen.loc[agents.index].reset_index(drop=True),
+            zones=zones,
+            crs=crs,
+            persons=people.causes.kept,
+            **command.facts(people),
         )
     if out is not None:
         result.save(out)

@@ -246,8 +246,8 @@ def load(model: AnyModel, **tables: Any) -> Model:
     Examples
     --------
     >>> model = logsum.load(logsum.example("smallnet", "demo"))
-    >>> [round(logsum.score(model, params={"delta": delta}).log_likelihood) for delta in (0.02, 0.03)]
-    [-1530, -1526]
+    >>> max([0.01, 0.03, 0.05], key=lambda delta: logsum.score(model, params={"delta": delta}).log_likelihood)
+    0.03
     """
     if not isinstance(model, Model):
         model = Model(read_model(_copied(model)), CachedInputs({}))

@@ -1,4 +1,4 @@
-"""What all results share, and what `check`, `score` and `simulate` return."""
+"""This module holds what all results share, and what `check`, `score` and `simulate` return."""
 
 from dataclasses import dataclass, field
 from os import PathLike
@@ -20,22 +20,40 @@ _BASE_MEMORY = 0.25e9
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Output:
+    """Every result can show its tables, and save its files."""
+
     model_files: tuple[Path, ...] = field(default=())
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables for reading, by name."""
+        """Return the tables for reading, as a dict of name to DataFrame."""
         return {}
 
     def files(self) -> dict[str, Any]:
-        """What `save` writes, by file name."""
+        """Return what `save` writes, as a dict of file name to content."""
         return {}
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the files that the command writes."""
+        """Write the files that the command writes: all of them, or none.
+
+        Parameters
+        ----------
+        folder : path
+            It is made if need be. No input is overwritten, and no file of another command.
+        """
         write_files(Path(folder), self.files(), self.model_files)
 
     def to_latex(self, name: str | None = None) -> str:
-        """One of `tables()`, or all of them, for the booktabs package."""
+        """Return tables as LaTeX, for the booktabs package.
+
+        Parameters
+        ----------
+        name : str, optional
+            One of `tables()`. By default, all of them.
+
+        Returns
+        -------
+        str
+        """
         tables = self.tables()
         if name is not None and name not in tables:
             raise InputError(f'there is no table "{name}".{suggestion(name, tables)}')
@@ -55,12 +73,14 @@ class Output:
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """For JSON, with null where a number is missing."""
+    """Return the rows for JSON, with null where a number is missing."""
     return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Output):
+    """A result on a model also says who was left out as infeasible."""
+
     infeasible: pd.DataFrame  # person, cause, and the kind of cause
     unit: str  # what `persons` and `dropped` count: "days" or "persons"
     widened: int | None = None  # for rounded diaries, the days whose intervals had to grow to admit a plan
@@ -99,7 +119,7 @@ class Result(Output):
 
 
 def list_causes(infeasible: pd.DataFrame) -> str:
-    """Lines with the count of each kind of cause, and an example."""
+    """Return lines with the count of each kind of cause, and an example."""
     examples = infeasible.drop_duplicates("kind").set_index("kind")
     return "".join(
         f"\n{count:>9,}  {kind}\n{'':13}person {examples.at[kind, 'person']}: {examples.at[kind, 'cause']}"
@@ -109,9 +129,23 @@ def list_causes(infeasible: pd.DataFrame) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Check(Result):
-    plans: pd.DataFrame  # the diaries or observations as they are scored, in the layout they came in
-    persons: int  # days kept
-    forecast: Forecast | None  # for this machine
+    """`check` returns this, and shows an example.
+
+    Attributes
+    ----------
+    plans : DataFrame
+        The diaries or observations as they are scored, in the layout that they came in.
+    persons : int
+        The number of persons kept.
+    forecast : Forecast or None
+        The `seconds` of one gradient, and the `memory` in bytes, on this machine's `threads`.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
+    plans: pd.DataFrame
+    persons: int
+    forecast: Forecast | None
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return super().tables() | {"plans": self.plans}
@@ -137,12 +171,26 @@ def _duration(seconds: float) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Score(Result):
+    """`score` returns this, and shows an example.
+
+    Attributes
+    ----------
+    log_likelihood : float
+        The sum over persons, with the weights scaled to a mean of 1.
+    gradient : Series
+        Its slope in each free parameter.
+    persons : DataFrame
+        Each `person` with their `logsum` and `log_likelihood`, unweighted.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
     log_likelihood: float
-    gradient: pd.Series  # by free parameter
-    persons: pd.DataFrame  # person, logsum, log_likelihood; unweighted
+    gradient: pd.Series
+    persons: pd.DataFrame
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of score.json."""
+        """Return the content of score.json."""
         scores = {"log_likelihood": self.log_likelihood, "gradient": self.gradient.to_dict()}
         return {"format": FORMAT, **scores, **self._counts(len(self.persons))}
 
@@ -159,9 +207,21 @@ class Score(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Simulation(Result):
+    """`simulate` returns this, and shows an example.
+
+    Attributes
+    ----------
+    trips, observations : DataFrame
+        Both are the simulated table, in the layout that the model reads. Trips also have `arrive`.
+    persons : int
+        The number of persons simulated, including those who never move.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
     table: pd.DataFrame  # in the layout of the model's trips, with `arrive`, or of its observations
     table_name: str
-    persons: int  # those simulated, even if they never move
+    persons: int
 
     @property
     def trips(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""A model file that says only how it differs from another."""
+"""A scenario is a model file that says only how it differs from another. This module merges the two."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _FILES = ("zones", "skims", "persons", "households", "trips", "choices", "transi
 
 
 def anchored(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """With the paths of its tables made absolute, so that they hold from any folder."""
+    """Make the paths of its tables absolute, so that they hold from any folder."""
 
     def moved(key: str, value: Any) -> Any:
         if key in _FILES and isinstance(value, str):

@@ -1,4 +1,4 @@
-"""A results.json, read back and checked."""
+"""This module reads a results.json back, and checks it."""
 
 from typing import Any
 

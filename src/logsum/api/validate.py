@@ -1,4 +1,4 @@
-"""The function behind `logsum validate`."""
+"""This is the function behind `logsum validate`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Unpack
 
+from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, running
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _FILES = ["validation.csv", "validation.json", "infeasible.csv", "tables.tex", "report.html"]
 
 
+@documented
 def validate(
     model: AnyModel,
     *,
@@ -31,10 +33,33 @@ def validate(
     out: Folder | None = None,
     **options: Unpack[Options],
 ) -> Validation:
-    """The diaries, the scored plans and the model's expectation side by side, for everyone and `by` person columns.
+    """Set the diaries, the plans that they are scored as, and the model's expectation side by side.
 
-    `length` is the formula of a trip's length, such as "skim.km". The share `holdout` of the persons is scored at an
-    estimate made without them.
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    by : str or list of str, optional
+        Person columns to split the results by. "income:4" cuts a column into four classes.
+    length : str, default "time"
+        The formula of a trip's length, such as "skim.km".
+    holdout : float, default 0.2
+        This share of the persons is scored at an estimate made without them. 0 skips that estimate.
+    seed : int, default 0
+        It chooses those persons, and draws the days for measures that have no exact expectation.
+    {options}
+
+    Returns
+    -------
+    Validation
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> found = logsum.validate(model, by="has_car", holdout=0)
+    >>> found.measures["by"].unique().tolist()
+    ['all', 'has_car']
     """
     check_seed(seed)
     if not (isinstance(holdout, Real) and 0 <= holdout < 1):

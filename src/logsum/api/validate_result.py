@@ -1,4 +1,4 @@
-"""What `validate` returns."""
+"""This module holds what `validate` returns."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +14,24 @@ from logsum.report.tables import headed, render
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Validation(Result):
-    measures: pd.DataFrame  # by, segment, measure, category, diaries, plans, model, exact
-    held_out: pd.DataFrame | None  # a row for the persons fitted on, and one for the others
-    held_out_note: str  # how it was done, or why there is no such table
+    """`validate` returns this, and shows an example.
+
+    Attributes
+    ----------
+    measures : DataFrame
+        For each `by`, `segment`, `measure` and `category`: its value in the `diaries`, the `plans` and the `model`, and
+        whether the model's is `exact`.
+    held_out : DataFrame or None
+        The fit to the persons that were estimated on, and to the others.
+    held_out_note : str
+        How that was done, or why there is no such table.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
+    measures: pd.DataFrame
+    held_out: pd.DataFrame | None
+    held_out_note: str
     length: str | None
     persons: int
     kept_and_dropped: pd.DataFrame | None
@@ -36,7 +51,7 @@ class Validation(Result):
         return {name: table for name, table in tables.items() if table is not None and len(table)}
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of validation.json."""
+        """Return the content of validation.json."""
         tables = self.tables()
         found = {name: records(tables[name]) if name in tables else None for name in ("means", "shares", "held_out")}
         return {"format": FORMAT, **self._counts(self.persons), **found, "held_out_note": self.held_out_note}

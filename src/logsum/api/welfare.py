@@ -1,4 +1,4 @@
-"""The function behind `logsum welfare`."""
+"""This is the function behind `logsum welfare`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel, model_of, scenario_of
 from logsum.api.params import Params, ParamsInput, read_params, setting_of, supplied_values
 from logsum.api.running import Command, Folder, Options, as_list, tables_in, working
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _FILES = ["welfare.csv", "welfare.json", "segments.csv", "travel.csv", "infeasible.csv", "tables.tex", "report.html"]
 
 
+@documented
 def welfare(
     base: AnyModel,
     scenario: AnyModel,
@@ -38,12 +40,43 @@ def welfare(
     out: Folder | None = None,
     **options: Unpack[Options],
 ) -> Welfare:
-    """Each person's change in logsum, in money, with sums, intervals, and the change in travel.
+    """Put a scenario's effect on each person in money, with sums, intervals and the change in travel.
 
-    `scenario` is a whole model, or only what differs from `base`. `money` is the utility of paying one unit in the
-    base. Intervals need an estimate as `params`. `by` names person columns. `totals` are trip formulas and `ratios`
-    formulas of the parameters, each by name. Tables given here serve both models, unless the scenario names its own
-    or has them in `scenario_tables`.
+    A person's change is (scenario logsum - base logsum) / -money. Tables given by name serve both models, unless the
+    scenario has its own.
+
+    Parameters
+    ----------
+    base : Model, path or dict
+        The model as things are: loaded, or a model file, its folder or its content.
+    scenario : Model, path or dict
+        Another whole model, or only what differs from `base`.
+    money : str or float
+        The utility of paying one unit in the base, such as "b_cost / person.income". It must be below 0.
+    {params}
+        Intervals need an estimate.
+    by : str or list of str, optional
+        Person columns to split the results by. "income:4" cuts a column into four classes.
+    totals : dict, optional
+        Trip formulas by name, such as {"km": "skim.km"}. Each gets its expected sum in both models.
+    ratios : dict, optional
+        Formulas of the parameters by name, such as a value of time. Each gets its value and interval.
+    scenario_tables : dict, optional
+        Tables by name that replace the scenario's alone.
+    {out}
+    {options}
+
+    Returns
+    -------
+    Welfare
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> toll = {"modes": {"car": {"utility": "inherited - 0.00088 * 100"}}}
+    >>> loss = logsum.welfare(model, toll, money=-0.00088, totals={"tolls": "100 * (mode == 'car')"})
+    >>> -loss.total > float(loss.totals.at[0, "scenario"]) > 0  # those who give up the car lose too
+    True
     """
     given = read_params(params)
     first, second = _read_both(base, scenario, given, totals or {}, options, scenario_tables or {})

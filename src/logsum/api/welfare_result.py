@@ -1,4 +1,4 @@
-"""What `welfare` returns."""
+"""This module holds what `welfare` returns."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,13 +17,34 @@ _SIDES = ["base", "scenario", "change"]
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Welfare(Result):
-    """Sums use the base's weights as they were given. Each table has rows for everyone first, then for each segment."""
+    """`welfare` returns this, and shows an example.
 
-    persons: pd.DataFrame  # person, base and scenario (logsums), change (in money)
-    segments: pd.DataFrame  # by, segment, persons, weight, total, std_error, low, high, mean, mean_low, mean_high
-    travel: pd.DataFrame  # by, segment, mode, hour, and the expected trips: base, scenario, change
-    totals: pd.DataFrame  # by, segment, name, base, scenario, change
-    ratios: pd.DataFrame  # name, by, segment, value, std_error, low, high
+    Attributes
+    ----------
+    total : float
+        The sum of the changes in money, with the base's weights as they were given.
+    interval : tuple of float
+        Its 95% interval, or NaN where there is none.
+    persons : DataFrame
+        Each `person` with their `base` and `scenario` logsums, and the `change` in money.
+    segments : DataFrame
+        For everyone, then for each `by` and `segment`: `persons`, `weight`, `total`, `std_error`, `low`, `high`,
+        `mean`, `mean_low` and `mean_high`.
+    travel : DataFrame
+        The expected trips by segment, `mode` and `hour`: `base`, `scenario` and `change`.
+    totals : DataFrame
+        The same for each `name` of a trip formula.
+    ratios : DataFrame
+        The `value`, `std_error`, `low` and `high` of each `name`, by segment where it reads the person.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
+    persons: pd.DataFrame
+    segments: pd.DataFrame
+    travel: pd.DataFrame
+    totals: pd.DataFrame
+    ratios: pd.DataFrame
     weights: pd.Series
     money: str
     has_covariance: bool
@@ -68,7 +89,7 @@ class Welfare(Result):
         return {name: table for name, table in tables.items() if len(table)} | super().tables()
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of welfare.json."""
+        """Return the content of welfare.json."""
         whole = {key: value for key, value in records(self.segments)[0].items() if key not in ("by", "segment")}
         tables = {
             name: records(self.tables().get(name, pd.DataFrame())) for name in ("segments", "totals", "ratios", "modes")

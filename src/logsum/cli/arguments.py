@@ -9,7 +9,7 @@ from logsum.examples import EXAMPLES
 
 
 class _Named(argparse.Action):
-    """Gathers NAME=TEXT pairs into a dict."""
+    """This action gathers NAME=TEXT pairs into a dict."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         name, _, text = values.partition("=")
@@ -23,6 +23,17 @@ class _Named(argparse.Action):
         ):
             parser.error(f'{option_string} takes {self.metavar}, with a new name each time, not "{values}"')
         setattr(namespace, self.dest, gathered | {name.strip(): text.strip()})
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _named_after_itself(text: str) -> str:
+    return text if "=" in text else f"{text}={text}"
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -66,7 +77,9 @@ def _on_model(commands: Any, name: str, summary: str, out: str = "results") -> a
 
 
 def _add_params(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--params", metavar="FILE", help="a results.json, or a JSON object of name to value")
+    command.add_argument(
+        "--params", metavar="FILE", help="a results.json for the free parameters, or a JSON object of name to value"
+    )
     command.add_argument("--threads", type=int, metavar="N", help="default: every core")
     _add_scheduler(command)
     command.add_argument("--device", default="cpu", metavar="NAME", help="this release has cpu only")
@@ -140,4 +153,25 @@ def _add_exports(export: argparse.ArgumentParser) -> None:
     add("--repeats", type=int, default=1, metavar="N", help="agents a person, who share the weight (default: 1)")
     add("--scale", type=float, metavar="SHARE", help="instead, about weight times SHARE agents a person")
     add("--crs", metavar="NAME", help="the coordinate system of the zones' x and y, such as EPSG:3006")
+    add("--to-crs", metavar="NAME", help="the one to write (default: the same if it is in metres, or else a UTM zone)")
+    add("--unit", choices=["m", "km", "ft", "mi"], help="of x and y (default: their system's, or metres)")
+    about = "the radius that places are spread over, or a zone column of those (default: half way to the next zone)"
+    add("--spread", type=_number_or_name, metavar="METRES", help=about)
+    about = "a person column to give each agent. May be repeated"
+    add(
+        "--attribute",
+        dest="attributes",
+        action=_Named,
+        type=_named_after_itself,
+        default={},
+        metavar="[NAME=]COLUMN",
+        help=about,
+    )
+    add(
+        "--mode",
+        dest="modes",
+        action=_Named,
+        metavar="MODE=NAME",
+        help="its name in MATSim, as in bus=pt. May be repeated",
+    )
     _add_seed(matsim)

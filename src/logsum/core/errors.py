@@ -17,11 +17,25 @@ BEYOND_RANGE = "at these parameter values, utilities are beyond the range of flo
 
 
 class LogsumError(Exception):
-    """Base of every error that logsum raises on purpose."""
+    """Every error that logsum raises on purpose is one of these."""
 
 
 class InputError(LogsumError):
-    """Bad input. `faults` holds one message for each thing that is wrong."""
+    """The input is wrong.
+
+    Attributes
+    ----------
+    faults : tuple of str
+        One message for each thing that is wrong.
+
+    Examples
+    --------
+    >>> try:
+    ...     logsum.score(logsum.example("smallnet", "demo"), params={"delat": 0})
+    ... except logsum.InputError as error:
+    ...     print(error.faults[0])
+    params: the model has no parameter "delat". Did you mean "delta"?
+    """
 
     def __init__(self, *faults: str) -> None:
         super().__init__(*faults)
@@ -34,7 +48,13 @@ class InputError(LogsumError):
 
 
 class InfeasibleError(InputError):
-    """Observations that the model cannot have produced. `infeasible` lists each person with the cause."""
+    """The model cannot have produced some observations.
+
+    Attributes
+    ----------
+    infeasible : DataFrame
+        Each such `person`, with the `cause`.
+    """
 
     def __init__(self, message: str, infeasible: "pd.DataFrame | None" = None) -> None:
         super().__init__(message)
@@ -42,12 +62,19 @@ class InfeasibleError(InputError):
 
 
 class RangeError(InputError):
-    """Parameter values at which there is no value, or none that float64 can hold."""
+    """At these parameter values the model has no value, or none that float64 can hold."""
 
 
 class NoEstimateError(LogsumError):
-    """A fit without an estimate. `reason` is "not identified", "no finite maximum", "not converged",
-    "weight collapse" or "excluded plans"."""
+    """A fit has no estimate.
+
+    Attributes
+    ----------
+    reason : str
+        "not identified", "no finite maximum", "not converged", "weight collapse" or "excluded plans".
+    parameters : tuple of str
+        The parameters concerned.
+    """
 
     def __init__(self, reason: str, parameters: Sequence[str], detail: str) -> None:
         super().__init__(reason, parameters, detail)
@@ -58,7 +85,7 @@ class NoEstimateError(LogsumError):
 
 
 class Faults:
-    """Gathers faults, so that one run shows them all."""
+    """This gathers faults, so that one run shows them all."""
 
     def __init__(self) -> None:
         self.messages: list[str] = []
@@ -82,7 +109,7 @@ class Faults:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """Return a sentence that offers the nearest known name, or else lists them."""
     by_folded = {str(option).casefold(): option for option in known}
     if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f' Did you mean "{by_folded[nearest[0]]}"?'

@@ -1,7 +1,8 @@
-"""Writes day plans as a MATSim population, version 6."""
+"""This module writes day plans as a MATSim population, after population_v6.dtd."""
 
 import gzip
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO
 from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
@@ -14,59 +15,61 @@ _HEAD = """<?xml version="1.0" encoding="utf-8"?>
 <population>
 """
 _AGENTS_AT_ONCE = 20_000
-
-
-def _attributes(**values: tuple[str, str]) -> str:
-    rows = (f'<attribute name="{name}" class="java.lang.{kind}">{v}</attribute>' for name, (kind, v) in values.items())
-    return f"<attributes>{''.join(rows)}</attributes>"
+_JAVA_CLASSES = {"f": "Double", "i": "Integer", "b": "Boolean"}  # by the kind of dtype
 
 
 def write_population(
-    file: BinaryIO, agents: pd.DataFrame, trips: pd.DataFrame, zones: pd.DataFrame, crs: str | None
+    file: BinaryIO, agents: pd.DataFrame, attributes: pd.DataFrame, activities: pd.DataFrame, crs: str | None
 ) -> None:
-    """Gzipped. `trips` are in the order of `agents`, who say how many are theirs. `zones` may have x and y."""
-    places = [
-        (f' x="{row.x!r}" y="{row.y!r}">' if "x" in zones else f" facility={quoteattr(str(row.zone))}>")
-        + f"{_attributes(zone=('String', escape(str(row.zone))))}</activity>\n"
-        for row in zones.itertuples()
+    """Write gzipped XML. The tables are those of `logsum.Agents`, and `attributes` has a row for each agent."""
+    counts = agents["trips"].to_numpy() + 1
+    firsts = np.cumsum(counts) - counts
+    system = f"<attributes>{_attribute('coordinateReferenceSystem', 'String', crs)}</attributes>\n" if crs else ""
+    heads = [
+        _texts(agents["agent"], lambda agent: f"<person id={quoteattr(str(agent))}><attributes>"),
+        *(_attribute_texts(column) for _, column in attributes.items()),
+        np.full(len(agents), '</attributes>\n<plan selected="yes">\n', object),
     ]
-    place = pd.Series(places, zones["zone"], object)
-    own = _attributes(person=("String", "{}"), weight=("Double", "{!r}"))
-    ends = np.cumsum(agents["trips"].to_numpy())
-    with gzip.GzipFile("", "wb", 3, file, mtime=0) as packed:
-        about = _attributes(coordinateReferenceSystem=("String", escape(crs))) + "\n" if crs else ""
-        packed.write(f"{_HEAD}{about}".encode())
+    parts = [
+        _texts(activities["activity"], lambda name: f"<activity type={quoteattr(name)}"),
+        _texts(activities["x"], ' x="{:.0f}"'.format),
+        _texts(activities["y"], ' y="{:.0f}"'.format),
+        _texts(activities["start_time"], lambda seconds: f' start_time="{_clock(seconds)}"'),
+        _texts(activities["end_time"], lambda seconds: f' end_time="{_clock(seconds)}"'),
+        _texts(
+            activities["zone"],
+            lambda zone: f"><attributes>{_attribute('zone', 'String', zone)}</attributes></activity>\n",
+        ),
+        _texts(activities["mode"], lambda mode: f"<leg mode={quoteattr(mode)}/>\n", "</plan></person>\n"),
+    ]
+    with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+        packed.write(f"{_HEAD}{system}".encode())
         for first in range(0, len(agents), _AGENTS_AT_ONCE):
-            some, last = agents.iloc[first : first + _AGENTS_AT_ONCE], ends[first : first + _AGENTS_AT_ONCE]
-            begin = last[0] - some["trips"].iloc[0]
-            legs = _legs(trips.iloc[begin : last[-1]], place).tolist()
-            people = zip(*(some[name].tolist() for name in ("agent", "person", "weight", "trips")), strict=True)
-            text = (
-                f"<person id={quoteattr(str(agent))}>{own.format(escape(str(person)), weight)}\n"
-                f'<plan selected="yes">\n<activity type="home"{"".join(legs[end - count : end])}{home}'
-                "</plan></person>\n"
-                for (agent, person, weight, count), end, home in zip(
-                    people, (last - begin).tolist(), place[some["home"]].tolist(), strict=True
-                )
-            )
-            packed.write("".join(text).encode())
+            some = slice(first, first + _AGENTS_AT_ONCE)
+            begin, size = firsts[first], counts[some].sum()
+            cells = np.column_stack([np.full(size, "", object), *(part[begin : begin + size] for part in parts)])
+            cells[firsts[some] - begin, 0] = list(map("".join, zip(*(head[some] for head in heads), strict=True)))
+            packed.write("".join(cells.ravel().tolist()).encode())
         packed.write(b"</population>\n")
 
 
-def _legs(trips: pd.DataFrame, place: pd.Series) -> Array:
-    """For each trip: the end of the activity before it, the leg, and the start of the next activity."""
+def _texts(column: pd.Series, text_of: Callable[[Any], str], missing: str = "") -> Array:
+    """Format each distinct value once."""
+    codes, distinct = pd.factorize(column)
+    return np.array([*map(text_of, distinct.tolist()), missing], object)[codes]
 
-    def each(name: str, template: str) -> Array:
-        codes, distinct = pd.factorize(trips[name])
-        clock = name in ("depart", "arrive")
-        texts = [quoteattr(f"{text}:00" if clock and text.count(":") == 1 else text) for text in distinct]
-        return np.array([template.format(text) for text in texts], object)[codes]
 
-    return (
-        each("depart", " end_time={}")
-        + place[trips["origin"]].to_numpy()
-        + each("mode", "<leg mode={}")
-        + each("depart", " dep_time={}/>\n")
-        + each("activity", "<activity type={}")
-        + each("arrive", " start_time={}")
+def _clock(seconds: float) -> str:
+    whole = int(seconds)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"
+
+
+def _attribute(name: str, java_class: str, value: Any) -> str:
+    text = str(value).lower() if java_class == "Boolean" else escape(str(value))
+    return f'<attribute name={quoteattr(name)} class="java.lang.{java_class}">{text}</attribute>'
+
+
+def _attribute_texts(column: pd.Series) -> Array:
+    return _texts(
+        column, lambda value: _attribute(str(column.name), _JAVA_CLASSES.get(column.dtype.kind, "String"), value)
     )

@@ -1,4 +1,4 @@
-"""Writes Open Matrix files."""
+"""This module writes Open Matrix files."""
 
 import io
 from collections.abc import Mapping
@@ -17,7 +17,8 @@ def omx_bytes(zones: Array, matrices: Mapping[str, Floats]) -> bytes:
             omx["lookup/zone"] = np.char.encode(zones.astype(str))
         else:
             omx["lookup/zone"] = zones.astype(np.int32 if np.abs(zones).max() < 2**31 else np.int64)
-        for name, matrix in matrices.items():
+        for number, (name, matrix) in enumerate(matrices.items(), 1):
             stored = name.replace("/", "%2F")  # HDF5 would read a slash as a folder
-            omx.create_dataset(f"data/{stored}", data=matrix, compression="gzip", compression_opts=1)
+            written = omx.create_dataset(f"data/{stored}", data=matrix, compression="gzip", compression_opts=1)
+            written.attrs["CUBE_MAT_NUMBER"] = np.int32(number)  # Cube knows a matrix by its number
     return content.getvalue()

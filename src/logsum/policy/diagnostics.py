@@ -1,4 +1,4 @@
-"""What an estimation report needs of the model and the data, beyond the fit."""
+"""This module computes what an estimation report needs of the model and the data, beyond the fit."""
 
 from collections.abc import Collection
 
@@ -63,7 +63,7 @@ def profiles(
 def _contrast(
     table: Table, dropped: Bools, weights: Floats, extra: dict[str, Floats], skip: Collection[str]
 ) -> pd.DataFrame:
-    """How the dropped persons differ from the kept: weighted means of numbers, and shares of texts with few values."""
+    """Contrast the dropped persons with the kept, by means of numbers and by shares of texts with few values."""
     measures, skipped = dict(extra), {table.heading(name) for name in skip}
     for name in (name for name in table.frame.columns if name not in skipped):
         try:
