@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import logsum
 from logsum.core.quiet import filtered_warnings
@@ -40,16 +40,20 @@ def test_memory_is_the_lowest_cap(tmp_path, monkeypatch, groups, files, size):
     assert memory.memory_size() == 9000
 
 
-def test_calls_that_overlap_restore_blas_and_the_warning_filters():
-    with threadpool_limits(2, "blas"):
-        before = threadpool_info(), list(warnings.filters)
-        for first, second in (using_threads(1), using_threads(1)), (filtered_warnings(), filtered_warnings()):
-            first.__enter__(), second.__enter__()
-            during = threadpool_info(), list(warnings.filters)
-            first.__exit__(None, None, None)
-            assert threadpool_info() == during[0] and (threadpool_info(), warnings.filters) != before
-            second.__exit__(None, None, None)
-            assert (threadpool_info(), warnings.filters) == before
+@pytest.mark.parametrize("block", [lambda: using_threads(1), filtered_warnings])
+def test_calls_that_overlap_in_two_threads_restore_blas_and_the_warning_filters(block):
+    def settings():
+        return threadpool_info(), list(warnings.filters)
+
+    before, first, second = settings(), block(), block()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        during = other.submit(threadpool_info).result()
+        first.__exit__(None, None, None)
+        assert other.submit(threadpool_info).result() == during
+        other.submit(second.__exit__, None, None, None).result()
+        assert settings() == other.submit(settings).result() == before
 
 
 def test_filters_that_a_library_leaves_behind_in_overlapping_threads_are_removed():
@@ -63,10 +67,10 @@ def test_filters_that_a_library_leaves_behind_in_overlapping_threads_are_removed
 
 
 def test_estimates_in_a_hosts_threads_change_nothing_of_the_hosts(smallnet):
-    alone = logsum.estimate(smallnet).log_likelihood
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+    alone = logsum.estimate(smallnet).to_dict()
+    with ThreadPoolExecutor(4) as pool:
         before = threadpool_info(), list(warnings.filters)
-        assert list(pool.map(lambda _: logsum.estimate(smallnet).log_likelihood, range(4))) == [alone] * 4
+        assert list(pool.map(lambda _: logsum.estimate(smallnet).to_dict(), range(4))) == [alone] * 4
         assert (threadpool_info(), warnings.filters) == before
 
 

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from logsum.api.loading import ModelInput, read_toml
-from logsum.api.running import Folder, Run, running
+from logsum.api.model import Model
+from logsum.api.running import Command, Folder, running
+from logsum.core.errors import InputError
 from logsum.core.parameters import Parameters
 from logsum.experiments.design import Design, read_design
 from logsum.run.checkpoint import Checkpoint, spell_out
@@ -53,7 +55,7 @@ def study(
     Parameters
     ----------
     design : path or dict
-        A study file, its folder, or the same content as a dict.
+        A study file, its folder, or the same content as a dict, whose "model" may be a loaded one.
     out : path, optional
         The folder for the results. A study that was interrupted resumes from its checkpoint there.
     threads : int, optional
@@ -77,10 +79,12 @@ def study(
     3
     """
     document, folder, _ = read_toml(design, "study.toml")
-    plan = read_design(document)
-    with running(
-        "study", (folder / plan.model).absolute(), None, out, _WRITES, {"threads": threads, "progress": progress}
-    ) as run:
+    loaded = document["model"] if isinstance(document.get("model"), Model) else None
+    plan = read_design(document if loaded is None else {**document, "model": "(loaded)"})
+    if out is not None and (Path(out) / "searches").is_dir():
+        raise InputError(f"{out} holds a study of Drop7, whose study.json this would replace. Choose another folder.")
+    model = (folder / plan.model).absolute() if loaded is None else loaded
+    with running("study", model, None, out, _WRITES, {"threads": threads, "progress": progress}) as run:
         from logsum.api.study_result import Study
 
         people = run.population()
@@ -120,7 +124,7 @@ def _fingerprints(likelihood: str, parameters: Parameters, plan: Design) -> list
 
 
 def _replications(
-    run: Run, people: Population, plan: Design, numbers: range, scheduler: Any
+    run: Command, people: Population, plan: Design, numbers: range, scheduler: Any
 ) -> Generator[Any, None, None]:
     with using_cluster(scheduler):
         if cluster := current_cluster():
@@ -134,7 +138,7 @@ def _replications(
 class _Job:
     """A study that equals its copies in other processes, so that each of those loads the model once."""
 
-    def __init__(self, run: Run, design: Design) -> None:
+    def __init__(self, run: Command, design: Design) -> None:
         self.run, self.design, self.name = run, design, uuid4()
 
     def __hash__(self) -> int:

@@ -18,7 +18,8 @@ from typing import Any, TypeVar
 import logsum
 from logsum.core.errors import InputError
 from logsum.core.quiet import filtered_warnings
-from logsum.run.threads import kept, one_blas_thread
+from logsum.run.blas import one_blas_thread
+from logsum.run.threads import kept
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

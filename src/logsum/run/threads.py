@@ -2,16 +2,16 @@
 
 import os
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from logsum.core.errors import InputError
+from logsum.run.blas import one_blas_thread
 from logsum.run.memory import memory_size, require_memory  # noqa: F401
 
 Job = TypeVar("Job")
@@ -25,40 +25,6 @@ def thread_count() -> int:
     if (setting := os.environ.get("NUMBA_NUM_THREADS", "")).isdecimal() and int(setting):
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class _BlasLimit:
-    """The limit is the whole process's. So the first call to come sets it, and the last to leave lifts it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    @cached_property
-    def _libraries(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit, self._filters, self._callers = self._libraries.limit(limits=1), warnings.filters, set()
-            self._users += 1
-            self._callers.add(threading.get_ident())
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
-                    # pandas swaps the warning filters for a longer copy, which overlapping threads can leave in place.
-                    if len(self._callers) > 1 and set(self._filters) <= set(warnings.filters):
-                        warnings.filters = self._filters
-
-
-one_blas_thread = _BlasLimit()
 
 
 def kept(function: Callable[..., Result], size: int) -> Callable[..., Result]:
