@@ -154,6 +154,27 @@ def test_draws_are_stratified():
     assert {np.nanmax(found.decide([at]).values) for at in range(50)} == {255 / 8}
 
 
+@pytest.mark.parametrize(("event", "tag"), [(1, 0), (0, 1), (2, 7)])
+def test_the_dice_of_one_move_are_independent_and_each_is_exact(event, tag):
+    def throw(state, action, seed, stratum, strata):
+        one = search.roll(6, seed, state[1], stratum, strata)
+        two = search.roll(6, seed, state[2], stratum, strata, state[3])
+        return (two * two, int(one == two), int(one + two == 7), int(one < two))[action], True
+
+    def all_four(state, out):
+        out[0], out[1], out[2], out[3] = 0, 1, 2, 3
+        return 4
+
+    game = Game(state_size=4, action_count=4, actions=all_four, step=throw, leaf=leaf)
+    exact = np.array([91 / 6, 1 / 6, 1 / 6, 15 / 36])
+    for strata, first in (6, 0), (36, 0), (600, 3), (6000, 0):
+        searcher = Search(game, 1, strata)
+        errors = np.array([searcher.decide([at, first, event, tag]).values for at in range(200)]) - exact
+        spread = np.sqrt(exact[1:] * (1 - exact[1:]) / (strata - 1))  # of as many independent throws
+        assert np.abs(errors[:, 0]).max() < 1e-12 and (errors[:, 1:].std(axis=0) < 1.2 * spread).all()
+        assert (np.abs(errors[:, 1:].mean(axis=0)) < 4 * spread / math.sqrt(200)).all()
+
+
 USER_GAME = """
 import rules
 from numba.core import event

@@ -14,9 +14,9 @@ from logsum.drop7.game import DISC_TAG, node_seed, unpack
 from logsum.drop7.leaf import RUN_LENGTH, TERMS, WEIGHTS, board_terms, disc_term
 from logsum.drop7.machine import count, first, zeros
 from logsum.drop7.position import Position
-from logsum.drop7.rules import COLUMN, TOP, Board, canonical, drop, landings, occupied, showing
+from logsum.drop7.rules import COLUMN, TOP, Board, canonical, draw_number, drop, landings, occupied, showing
 from logsum.run.compile import inline, routine
-from logsum.search import Prior, roll
+from logsum.search import Prior
 from logsum.search.expectimax import MOST_DEPTH, MOST_STRATA
 from logsum.search.game import FLOAT, FLOATS, INT, INTS, STATES
 from logsum.search.native import native
@@ -76,7 +76,7 @@ def _add_features(state: Array, column: int, seed: int, strata: int, out: Any) -
         out[18] += points
         out[19] += over
         if not over:
-            terms[17] = disc_term(occupied(after), roll(7, seed, 0, i, strata, DISC_TAG))
+            terms[17] = disc_term(occupied(after), draw_number(seed, 0, i, strata, DISC_TAG))
             work += 1
             for index in range(18):
                 out[index] += terms[index]

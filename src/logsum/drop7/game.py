@@ -5,9 +5,9 @@ import numpy as np
 from logsum.core.arrays import Array, Floats
 from logsum.core.errors import InputError
 from logsum.drop7.leaf import WEIGHTS, board_value, disc_term
-from logsum.drop7.rules import CELLS, DROPS_PER_RISE, Board, canonical, code_at, drop, occupied
+from logsum.drop7.rules import CELLS, DROPS_PER_RISE, Board, canonical, code_at, draw_number, drop, occupied
 from logsum.run.compile import inline, routine
-from logsum.search.chance import LOW_32, STRIDE, mix, roll
+from logsum.search.chance import LOW_32, STRIDE, mix
 from logsum.search.game import Game
 
 CENTRE_ORDER = (3, 2, 4, 1, 5, 0, 6)
@@ -56,7 +56,7 @@ def _move(state: Array, column: int, seed: int, after: Array, points: Floats, ov
             result, left, gained, ended, opened = drop(board, disc, drops, column, seed, i, strata, state)
             result = canonical(result)
         after[i, 0], after[i, 1], after[i, 2], after[i, 3] = result
-        after[i, 4] = left << 3 | roll(7, seed, 0, i, strata, DISC_TAG)
+        after[i, 4] = left << 3 | draw_number(seed, 0, i, strata, DISC_TAG)
         points[i], over[i] = gained, ended
 
 

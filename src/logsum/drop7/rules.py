@@ -11,7 +11,7 @@ import numpy as np
 from logsum.core.arrays import Array
 from logsum.drop7.machine import count, reverse_each_byte
 from logsum.run.compile import inline
-from logsum.search.chance import roll
+from logsum.search.chance import event_key, face, rotated_point
 
 Board = tuple[int, int, int, int]
 COLUMN, TOP = 0x01010101010101, 0x7F
@@ -20,6 +20,12 @@ RISE_BONUS, CLEAR_BONUS, DROPS_PER_RISE = 17_000, 70_000, 5
 REVEAL_TAG = 0x5245564C
 MOST_REVEALS = 56  # a full board, and the row that rises
 _WAVE_POINTS = np.array([math.isqrt(49 * wave**5) for wave in range(64)])
+
+
+@inline
+def draw_number(seed: int, event: int, stratum: int, strata: int, tag: int) -> int:
+    """Draw a disc's number as the source does. It only rotates the strata, so a move's draws are not independent."""
+    return face(7, rotated_point(event_key(seed, event, tag), stratum, strata), strata)
 
 
 @inline
@@ -121,7 +127,7 @@ def drop(
         keep = ~(popped | opening)
         board = (board[0] | hit) & keep, board[1] & keep, board[2] & keep, board[3] & keep
         while opening:
-            number = roll(7, seed, opened, stratum, strata, REVEAL_TAG) if strata else reveals[opened]
+            number = draw_number(seed, opened, stratum, strata, REVEAL_TAG) if strata else reveals[opened]
             board = _with_disc(board, opening & -opening, number)
             opening &= opening - 1
             opened += 1
