@@ -1,12 +1,20 @@
 """Fitted value iteration, against closed forms and plain value iteration."""
 
+from functools import partial
+
+import gymnasium
 import numpy as np
 import pytest
 from pages import follow
 from scipy.special import logsumexp, ndtr, softmax
 from scipy.stats import kstest
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import VotingRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 from logsum import InputError
@@ -63,6 +71,68 @@ def test_draws_are_spread_evenly_and_are_independent_within_one():
     assert (first == second).all() and (np.arange(6) == np.sort(np.floor(6 * first), axis=0).T).all()
     for draw in first:
         assert kstest(draw.ravel(), "uniform").pvalue > 1e-3 and np.corrcoef(draw) == pytest.approx(np.eye(3), abs=0.06)
+
+
+def put(shock):
+    """Longstaff and Schwartz (2001), table 1: strike 40, rate 6%, volatility 20%, and 50 dates in one year."""
+
+    def step(prices, exercise, rng):
+        if exercise:
+            return prices, np.maximum(40 - prices, 0), True
+        return prices * np.exp(0.04 / 50 + 0.2 / 50**0.5 * shock(rng, prices.shape)), 0, False
+
+    options = {"discount": np.exp(-0.06 / 50), "horizon": 50, "initial": lambda prices: np.maximum(40 - prices, 0)}
+    return partial(fit_values, step, [False, True], [15, 80], Grid([500]), **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_american_put_has_its_published_values_by_default(seed, tmp_path):
+    fit, published = put(lambda rng, shape: rng.normal(size=shape))(seed=seed), [4.478, 3.250, 2.314, 1.617, 1.110]
+    assert fit.converged and fit.value([36, 38, 40, 42, 44]) == pytest.approx(published, rel=0.01)
+    assert 0 < fit.draws_error == fit.error_bound < 0.04 and f"{fit.draws:,} draws" in repr(fit)
+    fit.save(tmp_path / "put.npz")
+    assert repr(load(tmp_path / "put.npz")) == repr(fit)
+
+
+def test_the_error_of_too_few_draws_is_reported(monkeypatch):
+    solve = put(lambda rng, shape: rng.normal(size=shape))
+    for draws in 1, 4:
+        fit = solve(draws=draws)
+        assert fit.error_bound > abs(fit.value([36])[0] - 4.478) > 0.02
+    monkeypatch.setattr("logsum.fitted.fit._MOST_OUTCOMES", 1)
+    own = np.random.default_rng(0)
+    assert put(lambda rng, shape: own.normal(size=shape))().status == "too few draws"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda s, a, rng: (s, rng.integers(1, 7, len(s)), True),
+        lambda s, a, rng: (s, rng.choice([2, 8], len(s), p=[0.75, 0.25]), True),
+        lambda s, a, rng: (s, 14 * (rng.random(len(s)) < 0.5) * (rng.random(len(s)) < 0.5), True),
+        lambda s, a, rng: (s, rng.poisson(3.5, len(s)), True),
+        lambda s, a, rng: [(0.5, s, rng.exponential(7, len(s)), True), (0.5, s, 0, True)],
+    ],
+)
+def test_any_kind_of_chance_gets_enough_draws(step):
+    fit = fit_values(step, 1, np.arange(20), Linear(), discount=1)
+    assert fit.converged and fit.draws > 1 and fit.value([10]) == pytest.approx(3.5, rel=0.01)
+
+
+def test_a_model_without_chance_is_called_once():
+    fit = fit_values(to_two, 1, [1, 2], Linear(), discount=0.5)
+    assert (fit.draws, fit.draws_error) == (1, 0)
+
+
+def test_a_pipeline_gets_the_states_as_they_are_however_it_is_wrapped():
+    logs = make_pipeline(FunctionTransformer(np.log), LinearRegression())
+    solve = partial(fit_values, lambda s, a, rng: (s, np.log(s), True), 1, OUTPUTS, discount=1, horizon=1)
+    for regressor in (
+        GridSearchCV(logs, {"linearregression__positive": [False]}, cv=2),
+        VotingRegressor([("only", logs)]),
+        GridSearchCV(TransformedTargetRegressor(), {"regressor": [logs]}, cv=2),
+    ):
+        assert solve(regressor).value(PROBES) == pytest.approx(np.log(PROBES))
 
 
 def test_continuous_actions_are_learnt():
@@ -161,10 +231,10 @@ def test_a_large_slowly_mixing_problem_takes_newton_steps():
 
 
 def test_threads_change_nothing(monkeypatch):
-    whole = fit_values(grow, SAVED, OUTPUTS, Kernel(0.1), discount=DISCOUNT).value(PROBES)
+    whole = fit_values(grow, SAVED, OUTPUTS, Kernel(0.1), discount=DISCOUNT, draws=1).value(PROBES)
     monkeypatch.setattr("logsum.fitted.space._WORTH_THREADS", 0)
     monkeypatch.setattr("logsum.fitted.space._STATES_AT_ONCE", 150)
-    split = fit_values(grow, SAVED, OUTPUTS, Kernel(0.1), discount=DISCOUNT, threads=2)
+    split = fit_values(grow, SAVED, OUTPUTS, Kernel(0.1), discount=DISCOUNT, draws=1, threads=2)
     assert split.value(PROBES) == pytest.approx(whole, rel=1e-12)
 
 
@@ -242,6 +312,58 @@ def test_classic_control(name, nodes, least):
     task = Gym(name)
     fit = fit_values(task.step, task.actions, task.sample(10), Grid(task.axes(nodes)), discount=0.99)
     assert task.play(fit.policy, 10).min() >= least
+
+
+def test_a_slippery_lake_has_the_values_of_its_own_table():
+    lake, table, exact = Gym("FrozenLake-v1"), gymnasium.make("FrozenLake-v1").unwrapped.P, np.zeros(16)
+    for _ in range(200):
+        q = [
+            [sum(p * (r + 0.9 * exact[to] * (not end)) for p, to, r, end in table[s][a]) for a in range(4)]
+            for s in table
+        ]
+        exact = np.max(q, axis=1)
+    fit = fit_values(lake.step, lake.actions, lake.sample(5), Grid(lake.axes(16)), discount=0.9, draws=3)
+    assert fit.value(np.arange(16)) == pytest.approx(exact, abs=1e-8)
+
+
+class Walk(gymnasium.Env):
+    """Two legs move a walker along a line. It pays for its distance from 0, and for its tiredness."""
+
+    action_space = gymnasium.spaces.MultiDiscrete([2, 2], start=[-1, 0])
+    observation_space = gymnasium.spaces.Box(-3, 3, (1,), float)
+
+    def __init__(self, tiring=0):
+        self.tiring = tiring
+
+    def reset(self, seed=None, options=None):
+        self.state, self.tired = np.array([2.0]), 0
+        return self.state.copy(), {}
+
+    def step(self, action):
+        self.tired += self.tiring
+        np.clip(self.state + action.sum(), -3, 3, out=self.state)
+        return self.state.copy(), -abs(self.state[0]) - self.tired, self.state[0] == 0, False, {}
+
+
+def test_an_environment_of_ones_own_keeps_its_wrappers():
+    walk = Gym(gymnasium.wrappers.TransformReward(Walk(), lambda reward: 10 * reward))
+    assert (walk.low, walk.high, walk.actions) == (-3, 3, [(-1, 0), (-1, 1), (0, 0), (0, 1)])
+    fit = fit_values(walk.step, walk.actions, walk.sample(5), Grid(walk.axes(7)), discount=1)
+    assert fit.value([3, 2, -3]) == pytest.approx([-30, -10, -30]) and walk.play(fit.policy, 2).tolist() == [-10, -10]
+    assert walk.play(lambda states: [(0, 0)], 1, most_steps=3) == -60
+
+
+def test_a_state_that_cannot_be_set_is_refused_until_it_can():
+    for environment, message in (Walk(tiring=1), "depends on more than the state"), ("Blackjack-v1", "no attribute"):
+        with pytest.raises(InputError, match=message):
+            Gym(environment)
+
+    def write(env, state):
+        env.state, env.tired = np.array(state[:1]), state[1]
+
+    walk = Gym(Walk, tiring=1, get_state=lambda env: [env.state[0], env.tired], set_state=write)
+    after, rewards, _ = walk.step([[2, 5]], (0, 1), np.random.default_rng())
+    assert (after.tolist(), rewards) == ([[3, 6]], -9)
 
 
 def test_the_docs_run_and_drive_the_mountain_car(tmp_path, monkeypatch):

@@ -1,4 +1,11 @@
-"""One backup at the sampled states: from the values of the actions to that of the state."""
+"""The Bellman operator at the sampled states, with a hard maximum, a logsum or a given policy.
+
+    q(a, s) = E[r(s, a) + discount * U(s')]
+    u(s) = max_a q(a, s),  or  tau log sum_a exp(q(a, s) / tau),  or  sum_a pi(a, s) q(a, s)
+
+U is the fitted value, tau the temperature and pi the policy. q and pi are [action, state], and u is [state]. The logsum
+is that of Rust (1987).
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +21,7 @@ from logsum.fitted.space import Ahead, Space
 
 
 def choice_shares(q: Floats, temperature: float) -> Floats:
-    """[action, state]: the logit, or at temperature 0 the first of the best actions."""
+    """Return the logit as [action, state]. At temperature 0, the first of the best actions gets all."""
     if not temperature:
         return (np.arange(len(q))[:, None] == q.argmax(axis=0)).astype(float)
     shares = np.exp((q - q.max(axis=0)) / temperature)
@@ -22,7 +29,7 @@ def choice_shares(q: Floats, temperature: float) -> Floats:
 
 
 def policy_shares(policy: Any, states: Floats, actions: list[Any]) -> Floats:
-    """[action, state], from a policy that returns actions or their probabilities."""
+    """Call a policy, which returns actions or their probabilities, and return [action, state]."""
     if not callable(policy):
         raise InputError("policy must be a function from states to actions, or to their probabilities.")
     chosen, known, count = np.asarray(policy(states.copy())), action_array(actions), len(states)
@@ -47,7 +54,7 @@ def refuse_stuck(states: Floats, rewards: Floats) -> None:
 
 
 @dataclass(frozen=True)
-class Backup:
+class BellmanOperator:
     space: Space
     model: Model
     discount: float
@@ -68,7 +75,7 @@ class Backup:
 
     @property
     def largest_reward(self) -> float:
-        """In size, of the actions worth taking at once; with the most that a logsum can add."""
+        """The largest size of a state's best reward, plus the most that a logsum can add."""
         rewards = self.ahead.rewards if self.policy is not None else self.ahead.rewards.max(axis=0)
         return float(np.abs(rewards).max() + self.temperature * np.log(len(self.model.actions)))
 

@@ -1,4 +1,7 @@
-"""Repeating the backup until the values settle, or plainly never will.
+"""The rounds of fitted value iteration, repeated until the values settle or plainly never will.
+
+Each round sets u <- T(fit(u)), where u [state] holds the values at the sampled states, fit is the approximator and T is
+the Bellman operator (Gordon, 1995).
 
 A round's *residual* is the largest change that it makes at the sampled states. If residuals shrink by a factor r a
 round, the values are within residual * r / (1 - r) of their limit. With an averager, r is at most the discount, and
@@ -13,12 +16,13 @@ import numpy as np
 from scipy import sparse
 
 from logsum.core.arrays import Floats
-from logsum.fitted.backup import Backup
-from logsum.fitted.regression import Network
+from logsum.fitted.backup import BellmanOperator
+from logsum.fitted.regression import NeuralSpace
 from logsum.fitted.space import Averager, Space
 from logsum.markov.linear import Chooser, Diverges
 
 CONVERGED, DIVERGED, CYCLING, UNFINISHED = "converged", "diverged", "cycling", "out of iterations"
+FEW_DRAWS = "too few draws"
 _ROUNDING = 2e-15
 _BLOWN_UP = 1e6  # times the most that the rewards could add up to
 _TRAININGS = 8
@@ -26,21 +30,20 @@ _SWEEPS = 40  # between looks at the rate
 _SWEEPS_WORTH_A_SOLVE = 400  # for a large problem; a small one is solved at once
 
 
-class Run(NamedTuple):
-    space: Space
-    targets: Floats
+class Solution(NamedTuple):
+    periods: list[tuple[Space, Floats]]  # a space and its backed-up values, for each period or for all
     residuals: list[float]
     status: str
     error_bound: float | None = None
 
 
 def _memory(discount: float) -> float:
-    """The rounds over which a reward is felt."""
+    """Return the number of rounds over which a reward is felt."""
     return 1 / (1 - discount) if discount < 1 else 500
 
 
 def usual_rounds(discount: float, tolerance: float) -> int:
-    """Several times what a contraction needs."""
+    """Allow several times the rounds that a contraction needs."""
     return 1000 + int(3 * _memory(discount) * math.log(_memory(discount) / min(tolerance, 0.1)))
 
 
@@ -48,16 +51,29 @@ def _size(values: Floats) -> float:
     return float(np.abs(values).max())
 
 
-def iterate(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run:
-    """Plain rounds, watched."""
+def solve(
+    backup: BellmanOperator, targets: Floats, horizon: int | None, tolerance: float | None, most: int | None
+) -> Solution:
+    """Solve by the method that suits the horizon and the approximator."""
+    if horizon:
+        return backward(backup, targets, horizon)
+    method = train if isinstance(backup.space, NeuralSpace) else iterate
+    if isinstance(backup.space, Averager) and backup.discount < 1:
+        method, tolerance = solve_finite, tolerance or 1e-10
+    tolerance = tolerance or 1e-6
+    return method(backup, targets, tolerance, most or usual_rounds(backup.discount, tolerance))
+
+
+def iterate(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
+    """Repeat the backup, and stop when the values converge, diverge or cycle."""
     discount, window = backup.discount, max(50, min(2000, int(2 * _memory(backup.discount))))
     start = _size(targets)
     ceiling = _BLOWN_UP * (start + backup.largest_reward * _memory(discount))
     residuals: list[float] = []
     sizes: list[float] = []
 
-    def ending(status: str) -> Run:
-        return Run(backup.space, targets, residuals, status)
+    def ending(status: str) -> Solution:
+        return Solution([(backup.space, targets)], residuals, status)
 
     for done in range(1, most + 1):
         with np.errstate(over="ignore", invalid="ignore"):
@@ -86,21 +102,21 @@ def iterate(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run
     return ending(DIVERGED if growing else UNFINISHED)
 
 
-def train(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run:
+def train(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
     """A network learns its features between runs of rounds, and then keeps them, so that its values can settle."""
     residuals: list[float] = []
     length = min(max(2, int(_memory(backup.discount) / 2)), most // (2 * _TRAININGS))
     for training in range(_TRAININGS):
         # The first runs are short, since features that have seen little may not be stable.
         run = iterate(backup, targets, tolerance, min(length, 1 + 2**training * length // 16))
-        targets, residuals = run.targets, residuals + run.residuals
-        assert isinstance(backup.space, Network)
+        targets, residuals = run.periods[0][1], residuals + run.residuals
+        assert isinstance(backup.space, NeuralSpace)
         backup = replace(backup, space=backup.space.trained(targets))
     run = iterate(backup, targets, tolerance, most - len(residuals))
     return run._replace(residuals=residuals + run.residuals)
 
 
-def solve_finite(backup: Backup, targets: Floats, tolerance: float, most: int) -> Run:
+def solve_finite(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
     """An averager's fixed point is the value of a finite problem, whose moves are the weights.
 
     Sweeps solve it where they gain fast. Otherwise Newton steps, which for a hard maximum are policy iteration, come
@@ -117,7 +133,7 @@ def solve_finite(backup: Backup, targets: Floats, tolerance: float, most: int) -
         goal = max(tolerance * (1 - discount) * max(size, tolerance * start), _ROUNDING * size)
         if residual <= goal or len(residuals) == most:
             bound = (discount * residual + _ROUNDING * size) / (1 - discount)
-            return Run(backup.space, new, residuals, CONVERGED if residual <= goal else UNFINISHED, bound)
+            return Solution([(backup.space, new)], residuals, CONVERGED if residual <= goal else UNFINISHED, bound)
         # Where episodes end, residuals collapse without warning. So sweeps first get as long as solving would take.
         if len(residuals) % _SWEEPS == 0 and len(residuals) >= patience:
             rate = min(residual / residuals[-11], 1) ** 0.1
@@ -126,7 +142,7 @@ def solve_finite(backup: Backup, targets: Floats, tolerance: float, most: int) -
         targets = new
 
 
-def _newton_step(backup: Backup, chooser: Chooser, q: Floats, targets: Floats, new: Floats) -> Floats:
+def _newton_step(backup: BellmanOperator, chooser: Chooser, q: Floats, targets: Floats, new: Floats) -> Floats:
     space, shares = backup.space, backup.discount * backup.shares(q)
     assert isinstance(space, Averager)
     action, state = np.nonzero(shares)
@@ -139,20 +155,21 @@ def _newton_step(backup: Backup, chooser: Chooser, q: Floats, targets: Floats, n
         return new
 
 
-def backward(backup: Backup, targets: Floats, horizon: int) -> tuple[list[tuple[Space, Floats]], list[float], str]:
-    """Each period's values, from the first to those after the last decision."""
+def backward(backup: BellmanOperator, targets: Floats, horizon: int) -> Solution:
+    """Back up each period's values from the next one's, starting with those after the last decision."""
     ceiling = 10 * (_size(targets) + backup.largest_reward * horizon)
     periods: list[tuple[Space, Floats]] = []
     residuals: list[float] = []
     while True:
-        if isinstance(backup.space, Network):
+        if isinstance(backup.space, NeuralSpace):
             backup = replace(backup, space=backup.space.trained(targets))
         periods.insert(0, (backup.space, targets))
         if len(periods) > horizon:
-            return periods, residuals, CONVERGED if _size(targets) <= ceiling else DIVERGED
+            status = CONVERGED if _size(targets) <= ceiling else DIVERGED
+            return Solution(periods, residuals, status, 0.0 if isinstance(backup.space, Averager) else None)
         with np.errstate(over="ignore", invalid="ignore"):
             new = backup(targets)
         if not _size(new) <= _BLOWN_UP * ceiling:
-            return periods[:1] * (horizon + 1 - len(periods)) + periods, residuals, DIVERGED
+            return Solution(periods[:1] * (horizon + 1 - len(periods)) + periods, residuals, DIVERGED)
         residuals.append(_size(new - targets))
         targets = new

@@ -1,24 +1,26 @@
-"""The user's model: calling its `step`, and checking what comes back."""
+"""This module calls the user's `step`, and checks what comes back."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.arrays import Array, Floats, Ints, evenly
 from logsum.core.checks import finite_numbers, numbers, probabilities
 from logsum.core.errors import InputError
 from logsum.fitted.stratified import Stratified
 
 Step = Callable[[Floats, Any, np.random.Generator], Any]
+_TRIED_STATES = 100
 _RETURNS = "(next_states, rewards, done), or a list of (probability, next_states, rewards, done)"
 
 
 def as_states(given: Any, columns: int | None = None, name: str = "states") -> Floats:
-    """[state, column]. A flat array is a column, or one state where states have several columns."""
+    """Return the states as [state, column]. A flat array is a column, or one state where states have several columns."""
     states = finite_numbers(name, given)
     if states.ndim < 2:
         states = states.reshape((-1, 1) if columns in (None, 1) else (1, -1))
@@ -36,7 +38,7 @@ def as_actions(given: Any) -> list[Any]:
 
 
 def action_array(actions: list[Any]) -> Array:
-    """Numbers, text or vectors where the actions are all of one such kind, and otherwise the objects themselves."""
+    """Return an array of numbers, text or vectors if the actions are all of one such kind, and otherwise of objects."""
     if len({(isinstance(action, str), np.asarray(action, object).shape) for action in actions}) == 1:
         array = np.array(actions)
         if array.dtype.kind != "U" or isinstance(actions[0], str):
@@ -45,7 +47,7 @@ def action_array(actions: list[Any]) -> Array:
 
 
 class Outcomes(NamedTuple):
-    """Of one action at some states. Outcomes that end the episode have no row in `after`."""
+    """These are the results of one action at some states. Outcomes that end the episode have no row in `after`."""
 
     rewards: Floats  # [state] expected; -inf where the action is unavailable
     after: Floats  # [outcome, column]
@@ -58,9 +60,22 @@ class Model:
     actions: list[Any]
     draws: int
     seed: int
+    drew: set[bool] = field(default_factory=set, compare=False)  # holds True once `step` has used its generator
+
+    def seems_random(self, states: Floats) -> bool:
+        """Try `step` twice on a few states, which also finds one that has a random generator of its own."""
+        some = evenly(states, min(len(states), _TRIED_STATES))
+        for action in self.actions:
+            with suppress(Exception):  # the fit itself reports faults, and may call `step` with all states only
+                one, other = (_gathered(some, replace(self, draws=1)._branches(some, action)) for _ in range(2))
+                if self.drew or not (
+                    np.array_equal(one.rewards, other.rewards) and np.array_equal(one.after, other.after)
+                ):
+                    return True
+        return False
 
     def outcomes(self, states: Floats) -> Iterator[Outcomes]:
-        """For each action. All get the same random numbers, so that luck does not pick the best."""
+        """Yield each action's outcomes. All get the same random numbers, so that luck does not pick the best."""
         for action in self.actions:
             try:
                 yield _gathered(states, self._branches(states, action))
@@ -68,16 +83,20 @@ class Model:
                 raise InputError(f"step, for action {action}: {error}") from None
 
     def _branches(self, states: Floats, action: Any) -> list[Any]:
-        rng = Stratified(self.seed, self.draws)
-        first = self.step(states.copy(), action, rng)
-        if isinstance(first, list | tuple) and first and all(isinstance(b, tuple) and len(b) == 4 for b in first):
-            return list(first)
-        branches = []
+        rng, branches = Stratified(self.seed, self.draws), []
         for draw in range(self.draws):
-            drawn = self.step(states.copy(), action, rng.begin(draw)) if draw else first
-            if not isinstance(drawn, list | tuple) or len(drawn) != 3:
+            drawn = self.step(states.copy(), action, rng.begin(draw))
+            if rng.used:
+                self.drew.add(True)
+            if isinstance(drawn, list | tuple) and drawn and all(isinstance(b, tuple) and len(b) == 4 for b in drawn):
+                if not rng.used:
+                    return list(drawn)
+            elif isinstance(drawn, list | tuple) and len(drawn) == 3:
+                drawn = [(1.0, *drawn)]
+            else:
                 raise InputError(f"it must return {_RETURNS}.")
-            branches.append((1 / self.draws, *map(np.array, drawn)))  # copies, in case it reuses its arrays
+            # The arrays are copied, in case `step` reuses them.
+            branches += [(numbers("probability", p) / self.draws, *map(np.array, rest)) for p, *rest in drawn]
         return branches
 
 

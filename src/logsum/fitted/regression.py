@@ -1,8 +1,7 @@
 """Global approximators: least squares on a basis, a neural network, and scikit-learn's regressors."""
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -14,6 +13,7 @@ from numpy.polynomial.legendre import legvander
 from logsum.core.arrays import Array, Floats
 from logsum.core.checks import finite_numbers, whole_number
 from logsum.core.errors import InputError
+from logsum.core.quiet import filtered_warnings
 from logsum.fitted.space import Approximator, LinearSpace, Space, Standardiser
 
 _MOST_TERMS = 5000
@@ -122,11 +122,11 @@ class Neural(Approximator):
         sizes = self.hidden if np.iterable(self.hidden) and len(self.hidden) else [self.hidden]
         self.hidden = [whole_number("the size of a hidden layer", size) for size in sizes]
 
-    def on(self, states: Floats, seed: int = 0, **learnt: Array) -> "Network":
-        return Network(states, self.hidden, seed, list(learnt.values()))
+    def on(self, states: Floats, seed: int = 0, **learnt: Array) -> "NeuralSpace":
+        return NeuralSpace(states, self.hidden, seed, list(learnt.values()))
 
 
-class Network(LeastSquares):
+class NeuralSpace(LeastSquares):
     cutoff = 1e-4  # hidden units are nearly collinear, and their faint combinations extrapolate wildly
 
     def __init__(self, states: Floats, hidden: Sequence[int], seed: int, layers: list[Floats]) -> None:
@@ -141,7 +141,7 @@ class Network(LeastSquares):
             units = np.tanh(units @ layer[1:] + layer[0])
         return _with_ones(np.hstack([inputs, units]) if self.layers else inputs)
 
-    def trained(self, targets: Floats) -> "Network":
+    def trained(self, targets: Floats) -> "NeuralSpace":
         """The next network, whose hidden layers have been trained further on these targets."""
         sklearn = _scikit_learn()
         trainer = self.trainer or sklearn.neural_network.MLPRegressor(
@@ -149,16 +149,25 @@ class Network(LeastSquares):
             max_iter=_TRAINING_STEPS, warm_start=True, random_state=self.seed % 2**32,
         )  # fmt: skip
         some = np.random.default_rng(self.seed).permutation(len(targets))[:_TRAINING_STATES]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", sklearn.exceptions.ConvergenceWarning)  # the residuals judge that
+        with filtered_warnings("ignore", sklearn.exceptions.ConvergenceWarning):  # the residuals judge that
             trainer.fit(self.scaled(self.states[some]), Standardiser(targets)(targets[some]))
         layers = [np.vstack(layer) for layer in zip(trainer.intercepts_[:-1], trainer.coefs_[:-1], strict=True)]
-        network = Network(self.states, self.hidden, self.seed, layers)
+        network = NeuralSpace(self.states, self.hidden, self.seed, layers)
         network.trainer = trainer
         return network
 
     def learnt(self) -> dict[str, Array]:
         return {f"layer_{index}": layer for index, layer in enumerate(self.layers)}
+
+
+def _estimators_in(value: Any) -> Iterator[Any]:
+    """Yield an estimator and all that it wraps, those in a search's grid of settings included."""
+    if hasattr(value, "fit") and not isinstance(value, type) and not hasattr(value, "rvs"):
+        yield value
+        value = value.get_params(deep=False) if hasattr(value, "get_params") else None
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _estimators_in(item)
 
 
 class _Regression(Space):
@@ -170,9 +179,12 @@ class _Regression(Space):
         if unseeded := [name for name, value in settings.items() if name.endswith("random_state") and value is None]:
             self.regressor.set_params(**dict.fromkeys(unseeded, seed % 2**32))
         self.scaled = Standardiser(states)
-        if not settings.get("fit_intercept", True):
+        parts = list(_estimators_in(regressor))
+        if not all(getattr(part, "fit_intercept", True) for part in parts):
             self.scaled.mean, self.scaled.spread = 0, np.where(states.any(axis=0), np.abs(states).max(axis=0), 1)
-        if isinstance(regressor, sklearn.pipeline.Pipeline) or not type(regressor).__module__.startswith("sklearn."):
+        if any(
+            isinstance(p, sklearn.pipeline.Pipeline) or not type(p).__module__.startswith("sklearn.") for p in parts
+        ):
             self.scaled.mean, self.scaled.spread = 0, np.ones(1)  # the user's own code expects the user's own units
 
     def fit(self, targets: Floats) -> Any:

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,7 @@ from logsum.core.arrays import Array, Floats
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.fitted.backup import choice_shares, refuse_stuck
-from logsum.fitted.iteration import CONVERGED, DIVERGED
+from logsum.fitted.iteration import CONVERGED, DIVERGED, Solution
 from logsum.fitted.local import Grid, Kernel, Neighbours
 from logsum.fitted.model import Model, Step, action_array, as_actions, as_states
 from logsum.fitted.regression import Linear, Neural, Polynomial, as_approximator
@@ -31,26 +32,63 @@ _KINDS = {kind.__name__: kind for kind in (Grid, Kernel, Linear, Neighbours, Neu
 
 
 class FittedValues:
-    """`status` is "converged", "diverged", "cycling" or "out of iterations". `residuals` has each round's largest
-    change. `error_bound`, for local approximators, bounds the distance to the fixed point of their finite problem."""
+    """A fitted value function, as `fit_values` and `load` return it.
+
+    With a horizon, the methods take the `period`, counted from 0. Those that look ahead take `draws`, which is the
+    fit's own number by default.
+
+    Attributes
+    ----------
+    status : str
+        "converged", "diverged", "cycling", "out of iterations" or "too few draws".
+    residuals : array
+        The largest change in a value, in each round.
+    draws : int
+        The number of calls of `step` that stood in for each expectation.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Grid, fit_values
+    >>> def sell_or_wait(prices, action, rng):
+    ...     return prices, prices * (action == "sell"), action == "sell"
+    >>> fit = fit_values(sell_or_wait, ["wait", "sell"], [1, 2], Grid([2]), discount=0.5)
+    >>> fit.value([2]), fit.action_values([2]), fit.policy([2]).tolist()
+    (array([2.]), array([[1., 2.]]), ['sell'])
+    """
 
     def __init__(
         self,
         model: Model,
         approximator: Approximator,
-        periods: list[tuple[Space, Floats]],
+        solution: Solution,
         discount: float,
         temperature: float,
-        residuals: ArrayLike,
-        status: str,
-        error_bound: float | None,
+        draws_error: float | Callable[[], float] | None,
     ) -> None:
-        self._model, self._approximator, self._periods = model, approximator, periods
+        self._model, self._approximator, self._periods = model, approximator, solution.periods
         self._fits: dict[int, Any] = {}
-        self._actions = action_array(model.actions)
-        self.actions, self.discount, self.temperature = model.actions, discount, temperature
-        self.residuals, self.status, self.error_bound = np.array(residuals, float), status, error_bound
-        self.states, self.horizon = periods[0][0].states, len(periods) - 1 or None
+        self._actions, self._bound, self._draws_error = action_array(model.actions), solution.error_bound, draws_error
+        self.actions, self.draws, self.discount, self.temperature = model.actions, model.draws, discount, temperature
+        self.residuals, self.status = np.array(solution.residuals, float), solution.status
+        self.states, self.horizon = self._periods[0][0].states, len(self._periods) - 1 or None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_draws_error": self.draws_error}  # the function that measures it cannot be copied
+
+    @property
+    def draws_error(self) -> float | None:
+        """The largest change in a value that other draws made. It is 0 if `step` is not random.
+
+        Where `draws` was given, the first look at it fits again. It is None for a file that did not record it.
+        """
+        if callable(self._draws_error):
+            self._draws_error = self._draws_error()
+        return self._draws_error
+
+    @property
+    def error_bound(self) -> float | None:
+        """For local approximators, the bound on the distance to their fixed point, plus `draws_error`."""
+        return None if self._bound is None else self._bound + (self.draws_error or 0.0)
 
     @property
     def converged(self) -> bool:
@@ -66,6 +104,8 @@ class FittedValues:
 
     def __repr__(self) -> str:
         bound = "" if self.error_bound is None else f", error bound {self.error_bound:.2g}"
+        if self.draws_error:
+            bound += f", {self.draws:,} draws with an error of about {self.draws_error:.2g}"
         return f"<FittedValues at {len(self.states):,} states: {self.status} after {self.iterations:,} rounds{bound}>"
 
     def _function(self, period: int, ahead: int = 0) -> tuple[Space, Any]:
@@ -78,11 +118,12 @@ class FittedValues:
         return space, self._fits[index]
 
     def value(self, states: ArrayLike, period: int = 0) -> Floats:
+        """Return the fitted value of each state."""
         space, fit = self._function(period)
         return space.values(fit, as_states(states, self.states.shape[1]))
 
     def action_values(self, states: ArrayLike, period: int = 0, draws: int | None = None) -> Floats:
-        """[state, action] by one-step lookahead, on as many draws as the fit had unless `draws` says otherwise."""
+        """Return each action's value by one-step lookahead, as [state, action]."""
         (space, fit), states = self._function(period, 1), as_states(states, self.states.shape[1])
         model = self._model if draws is None else replace(self._model, draws=whole_number("draws", draws))
         q = np.array([r + self.discount * (p @ space.values(fit, after)) for r, after, p in model.outcomes(states)])
@@ -90,15 +131,15 @@ class FittedValues:
         return q.T
 
     def policy(self, states: ArrayLike, period: int = 0, draws: int | None = None) -> Array:
-        """The best action at each state."""
+        """Return the best action at each state."""
         return self._actions[self.action_values(states, period, draws).argmax(axis=1)]
 
     def probabilities(self, states: ArrayLike, period: int = 0, draws: int | None = None) -> Floats:
-        """[state, action] the logit at the fit's temperature."""
+        """Return the logit probabilities at the fit's temperature, as [state, action]."""
         return choice_shares(self.action_values(states, period, draws).T, self.temperature).T
 
     def plot(self) -> "Figure":
-        """The residuals, round by round."""
+        """Draw the residuals, round by round."""
         from matplotlib.figure import Figure
 
         figure = Figure((6.4, 3.6), layout="constrained")
@@ -121,7 +162,9 @@ class FittedValues:
             "settings": approximator.settings() if known else None,
             "draws": self._model.draws,
             "seed": self._model.seed,
-            "facts": {name: getattr(self, name) for name in ("discount", "temperature", "status", "error_bound")},
+            "facts": {name: getattr(self, name) for name in ("discount", "temperature", "status")}
+            | {"error_bound": self._bound},
+            "draws_error": self.draws_error,
         }
         learnt = [space.learnt() for space, _ in self._periods]
         arrays: dict[str, Any] = {f"learnt_{name}": np.array([each[name] for each in learnt]) for name in learnt[0]}
@@ -139,8 +182,30 @@ def _no_step(*_: Any) -> Any:
 def load(
     path: str | PathLike[str], step: Step | None = None, *, approximator: Any = None, actions: Any = None
 ) -> FittedValues:
-    """Read what `save` wrote. Code is not stored, so pass it again: `step` to look ahead, the `approximator` if it was
-    a regressor or had a basis, and the `actions` if they were not all numbers, text or vectors."""
+    """Read a value function that `save` wrote. A file holds no code, so any code is passed again.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+    step : callable, optional
+        The model, which the methods that look ahead need.
+    approximator : object, optional
+        The same one as was fitted, if that was a regressor or had a basis.
+    actions : list, optional
+        The same ones as were fitted, if they were not all numbers, text or vectors.
+
+    Returns
+    -------
+    FittedValues
+
+    Examples
+    --------
+    >>> from logsum.fitted import Grid, fit_values, load
+    >>> fit_values(lambda states, action, rng: (states, states, True), 1, [0, 4], Grid([2]), discount=1).save("v.npz")
+    >>> load("v.npz").value([3])
+    array([3.])
+    """
     try:
         with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
             stored = dict(archive)
@@ -163,7 +228,10 @@ def load(
                 own = {name.removeprefix("learnt_"): stored[name][period] for name in learnt}
                 space = approximator.on(states, model.seed, **own)
             periods.append((space, targets))
-        return FittedValues(model, approximator, periods, residuals=stored["residuals"], **header["facts"])
+        facts = header["facts"]
+        solution = Solution(periods, stored["residuals"].tolist(), facts["status"], facts["error_bound"])
+        error = header.get("draws_error")
+        return FittedValues(model, approximator, solution, facts["discount"], facts["temperature"], error)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
