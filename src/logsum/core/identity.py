@@ -63,7 +63,11 @@ def functional_form(
         "data": dict(sorted(data.items())),
         "latent": sorted(latent),
         "fixed": {name: p.value for name, p in parameters.by_name.items() if p.fixed},
-        "bounds": {p.name: ends for p in parameters.free if (ends := list(filter(math.isfinite, (p.lower, p.upper))))},
+        "bounds": {
+            p.name: [end if math.isfinite(end) else None for end in (p.lower, p.upper)]
+            for p in parameters.free
+            if math.isfinite(p.lower) or math.isfinite(p.upper)
+        },
     }
 
 

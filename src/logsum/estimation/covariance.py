@@ -12,12 +12,28 @@ from logsum.core.arrays import Bools, Floats
 from logsum.core.likelihood import Information
 
 FEWEST_CLUSTERS = 5  # effective ones. The g sum to 0 at the maximum, so a few say next to nothing of their spread
-LEAST_ROBUST_SHARE = 1e-5  # of the plain variance: a robust one below it is zero but for rounding
+_LEAST_SHARE = 1e-4  # of the plain variance: a robust one below it is zero but for the search's tolerance
 
 
-def too_few(clusters: float) -> bool:
-    """Tell whether an effective number of clusters is too small for robust standard errors."""
-    return clusters < FEWEST_CLUSTERS - 0.5
+def robust_rank(robust: Floats, plain: Floats) -> int:
+    """Count the directions in which a robust covariance is not zero. They are fewer than the clusters."""
+    sizes = np.outer(*2 * [np.sqrt(np.abs(plain.diagonal()))])
+    variances, axes = np.linalg.eigh(plain / sizes)
+    whitening = axes / np.sqrt(np.maximum(variances, 1e-14))
+    return int((np.linalg.eigvalsh(whitening.T @ (robust / sizes) @ whitening) > _LEAST_SHARE).sum())
+
+
+def founded(robust: Floats, plain: Floats, at_bound: Bools, clusters: float = np.inf) -> Floats:
+    """Return the robust covariance, with NaN wherever it rests on too few clusters.
+
+    Where their effective number is not known, the covariance's rank gives it away.
+    """
+    inside = ~at_bound & np.isfinite(robust.diagonal() + plain.diagonal())
+    if (rank := robust_rank(robust[inside][:, inside], plain[inside][:, inside])) < inside.sum():
+        clusters = min(clusters, rank + 1)
+    # A parameter that one cluster alone determines has no variance between clusters.
+    unknown = inside & (robust.diagonal() < _LEAST_SHARE * plain.diagonal()) | (clusters < FEWEST_CLUSTERS - 0.5)
+    return np.where(unknown | unknown[:, None], np.nan, robust)
 
 
 def covariances(information: Information, at_bound: Bools, scale: Floats) -> dict[str, Floats]:
@@ -37,10 +53,7 @@ def covariances(information: Information, at_bound: Bools, scale: Floats) -> dic
         return np.nan_to_num(bread) @ filling @ np.nan_to_num(bread) + 0 * bread
 
     bread, sampling = inverse(information.hessian), information.sampling
-    robust = sandwich(bread, information.clustered)
-    # A parameter that one cluster alone determines has no variance between clusters.
-    unknown = (robust.diagonal() < LEAST_ROBUST_SHARE * bread.diagonal()) & ~at_bound | too_few(information.clusters)
-    robust[unknown] = robust[:, unknown] = np.nan
+    robust = founded(sandwich(bread, information.clustered), bread, at_bound, information.clusters)
     if sampling is None:
         return {"hessian": bread, "bhhh": inverse(information.outer), "robust": robust}
     bhhh = sandwich(inverse(information.outer - sampling), information.outer)

@@ -19,7 +19,7 @@ _STEP = 1e-6  # of a parameter's size, for the slopes of formulas
 
 
 class Interval(NamedTuple):
-    """Each is NaN where the covariance is; the ends also where the denominator cannot be told from 0."""
+    """Errors and intervals, NaN where the covariance is. The ends are also NaN if the denominator may be 0."""
 
     std_error: Floats
     low: Floats
@@ -27,7 +27,7 @@ class Interval(NamedTuple):
 
 
 def interval(values: Floats, slopes: Floats, divisor_slopes: Floats, covariance: Floats) -> Interval:
-    """Slopes are [value, parameter]. `divisor_slopes` are those of the log of each value's denominator."""
+    """Compute intervals from [value, parameter] slopes: the values' own, and those of their denominators' logs."""
 
     def product(one: Floats, other: Floats) -> Floats:
         unknown = ((one != 0) @ np.isnan(covariance) & (other != 0)).any(axis=1)
@@ -41,16 +41,17 @@ def interval(values: Floats, slopes: Floats, divisor_slopes: Floats, covariance:
 
 
 def parameter_steps(parameters: Parameters, covariance: pd.DataFrame) -> dict[str, float]:
+    """Choose each parameter's step for the slopes of formulas. A value near 0 goes by its standard error."""
     errors = np.sqrt(np.nan_to_num(covariance.to_numpy().diagonal()).clip(0))
     return {
-        name: _STEP * (abs(parameters.by_name[name].value) or error or 1.0)
+        name: _STEP * (max(abs(parameters.by_name[name].value), 0.01 * error) or 1.0)
         for name, error in zip(covariance.index, errors.tolist(), strict=True)
         if name in parameters.by_name
     }
 
 
 def ratio_of(quantity: Quantity, covariance: pd.DataFrame) -> pd.Series:
-    """For a formula that reads no person."""
+    """Return the value, standard error and interval of a formula that reads no person."""
 
     def nobody(name: str) -> tuple[Floats, None]:
         raise InputError(f"an estimate holds no person.{name}. Write a number in its place, or ask `welfare`.")

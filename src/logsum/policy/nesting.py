@@ -1,4 +1,13 @@
-"""The test of one estimate against a larger one that contains it."""
+"""The test of one estimate against a larger one that contains it.
+
+With L the log-likelihood, C the [restriction, parameter] contrasts that the smaller model holds at 0, c their values at
+the larger model's estimate and V its robust covariance:
+
+    likelihood ratio  2 (L_larger - L_smaller)        robust Wald  c' (C V C')^-1 c
+
+Each is chi-squared, with a degree of freedom for each restriction, only if the smaller model lies inside the larger
+one's bounds (Chernoff, 1954) and all the larger one's parameters are identified there (Davies, 1977).
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +17,15 @@ from scipy.special import chdtrc
 
 from logsum.core.arrays import Floats
 from logsum.core.identity import Identity
+from logsum.estimation.covariance import robust_rank
+from logsum.policy.restriction import Restriction, by_formulas, by_sketches
 
-_EXACTLY = 1e-8  # of a column's size: what rounding leaves of a true linear relation
+_NO_CHI_SQUARED = "so the statistic has no chi-squared distribution"
 
 
 class Fitted(NamedTuple):
+    """What a comparison needs of one estimate."""
+
     name: str
     method: str
     log_likelihood: float
@@ -21,9 +34,12 @@ class Fitted(NamedTuple):
     robust: Floats
     setting: object
     identity: Identity | None
+    plain: Floats | None = None  # the inverse Hessian, by which a robust variance is seen to be zero
 
 
-class Verdict(NamedTuple):
+class PairTest(NamedTuple):
+    """The test between two estimates, or why there is none."""
+
     smaller: str
     larger: str
     test: str  # "likelihood ratio", "robust Wald" or "none"
@@ -33,25 +49,44 @@ class Verdict(NamedTuple):
     reason: str = ""  # why there is no likelihood-ratio test
 
 
-def judge(one: Fitted, other: Fitted) -> Verdict:
+Verdict = PairTest
+
+
+def judge(one: Fitted, other: Fitted) -> PairTest:
+    """Test the estimate with fewer parameters against the other, if a valid test exists."""
     small, large = sorted((one, other), key=lambda fit: len(fit.theta))
+    none = PairTest(small.name, large.name, "none")
     if reason := _incomparable(small, large):
-        return Verdict(small.name, large.name, "none", reason=reason)
+        return none._replace(reason=reason)
     assert small.identity and large.identity
-    if (restriction := _restriction(small, large)) is None:
-        reason = "neither model is the other with restrictions on its parameters. Compare their AIC or BIC"
-        return Verdict(small.name, large.name, "none", reason=reason)
-    degrees = len(large.theta) - len(small.theta)
+    if isinstance(restriction := _restriction(small, large), str):
+        return none._replace(reason=restriction)
     if bound := [*large.at_bound, *small.at_bound]:
-        reason = f"{bound[0]} is at its bound, so the statistic has no chi-squared distribution"
-        return Verdict(small.name, large.name, "none", reason=reason)
+        return none._replace(reason=f"{bound[0]} is at its bound, {_NO_CHI_SQUARED}")
+    degrees, gain = len(large.theta) - len(small.theta), large.log_likelihood - small.log_likelihood
+    if gain < -0.01:
+        return none._replace(reason=f"{large.name} fits worse, so it is at a local maximum. Give it more --starts")
     if large.identity.independent and small.identity.independent:
-        test, statistic, reason = "likelihood ratio", max(2 * (large.log_likelihood - small.log_likelihood), 0.0), ""
+        test, statistic, reason = "likelihood ratio", max(2 * gain, 0.0), ""
     else:
-        contrasts, gap = restriction
-        test, statistic = "robust Wald", float(gap @ np.linalg.solve(contrasts @ large.robust @ contrasts.T, gap))
+        test, statistic = "robust Wald", _wald(large, restriction)
         reason = "with weights or clusters, a likelihood ratio has no chi-squared distribution"
-    return Verdict(small.name, large.name, test, statistic, degrees, float(chdtrc(degrees, statistic)), reason)
+        if np.isnan(statistic):
+            few = f"there are too few clusters, or too uneven weights, for a Wald test of {degrees} restriction"
+            return none._replace(reason=f"{reason}, and {few}{'s' * (degrees > 1)}")
+    return PairTest(small.name, large.name, test, statistic, degrees, float(chdtrc(degrees, statistic)), reason)
+
+
+def _wald(large: Fitted, restriction: Restriction) -> float:
+    """Return the statistic, or NaN if some contrast has no robust variance."""
+    contrasts = restriction.contrasts()
+    used = np.abs(contrasts / restriction.scale).max(axis=0) > 1e-9
+    contrasts, gap = contrasts[:, used], contrasts @ (large.theta.to_numpy() - restriction.null)
+    plain = np.diag(large.robust.diagonal()) if large.plain is None else large.plain
+    variance, yardstick = (contrasts @ matrix[used][:, used] @ contrasts.T for matrix in (large.robust, plain))
+    if not np.isfinite(variance + yardstick).all() or robust_rank(variance, yardstick) < len(gap):
+        return np.nan
+    return float(gap @ np.linalg.solve(variance, gap))
 
 
 def _incomparable(small: Fitted, large: Fitted) -> str:
@@ -72,20 +107,23 @@ def _incomparable(small: Fitted, large: Fitted) -> str:
     return ""
 
 
-def _restriction(small: Fitted, large: Fitted) -> tuple[Floats, Floats] | None:
-    """If the small model's utilities are all among the large one's: contrasts that it sets to 0, and their values."""
+def _restriction(small: Fitted, large: Fitted) -> Restriction | str:
+    """Find how the smaller model restricts the larger, or say why no test follows."""
     assert small.identity and large.identity
-    inner, outer = np.array(small.identity.sketch), np.array(large.identity.sketch)
-    wanted = np.column_stack([inner[:, :-1], inner[:, -1] - outer[: len(inner), -1]])
-    sizes = np.linalg.norm(wanted, axis=0)
-    sizes[-1] += np.linalg.norm(inner[:, -1])
-    # A short sketch can always be fitted by enough columns. Then only parameters of the same name may stand in.
-    few = len(large.theta) + 8 <= len(inner)
-    usable = np.ones(len(large.theta), bool) if few else large.theta.index.isin(small.theta.index)
-    scale = np.where((norms := np.linalg.norm(outer[:, :-1], axis=0)) > 0, norms, 1.0)
-    columns, mapping = outer[: len(inner), :-1] / scale, np.zeros((len(large.theta), wanted.shape[1]))
-    mapping[usable] = np.linalg.lstsq(columns[:, usable], wanted, rcond=1e-12)[0]
-    if (np.linalg.norm(columns @ mapping - wanted, axis=0) > _EXACTLY * sizes).any():
-        return None
-    contrasts = np.linalg.svd(mapping[:, :-1])[0][:, len(small.theta) :].T * scale
-    return contrasts, contrasts @ (large.theta.to_numpy() - mapping[:, -1] / scale)
+    inner, outer = small.identity.form, large.identity.form
+    if all(form is None or form["linear"] for form in (inner, outer)):
+        found = by_sketches(small.theta, large.theta, np.array(small.identity.sketch), np.array(large.identity.sketch))
+    elif inner is None or outer is None:
+        return f"{(large if inner else small).name} does not record its formulas. Estimate it again"
+    else:
+        found = by_formulas(small.theta, large.theta, inner, outer)
+    if found is None:
+        return "neither model is the other with restrictions on its parameters. Compare their AIC or BIC"
+    if found.irregular:
+        return f"{found.irregular}, {_NO_CHI_SQUARED}. Compare their AIC or BIC"
+    for name, (lower, upper) in outer["bounds"].items() if outer else ():
+        index = large.theta.index.get_loc(name)
+        null, slack = found.null[index], 1e-6 * abs(large.theta[name] - found.null[index])
+        if (lower is not None and null <= lower + slack) or (upper is not None and null >= upper - slack):
+            return f"the smaller model puts {name} on or beyond its bound in the larger, {_NO_CHI_SQUARED}"
+    return found

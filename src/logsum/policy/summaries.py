@@ -1,13 +1,15 @@
 """The tables that describe a finished estimate. They compute nothing on the model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from logsum.core.errors import listing
 from logsum.core.parameters import Curve
+from logsum.estimation.covariance import FEWEST_CLUSTERS
 from logsum.policy.intervals import Z, interval
 
 _MOST_PAIRS = 20
@@ -18,7 +20,7 @@ def _number(value: float | None, form: str) -> str:
 
 
 def fit_facts(results: Mapping[str, Any]) -> dict[str, str]:
-    """From the content of a results.json."""
+    """Return the measures of fit, as text, from the content of a results.json."""
     free = sum(not entry["fixed"] for entry in results["parameters"].values())
     top, null = (
         math.nan if (v := results.get(key)) is None else v for key in ("log_likelihood", "log_likelihood_at_zero")
@@ -39,10 +41,12 @@ def fit_facts(results: Mapping[str, Any]) -> dict[str, str]:
 
 
 def convergence_facts(results: Mapping[str, Any]) -> dict[str, str]:
+    """Return how the search ended, as text, from the content of a results.json."""
     hessian, sampling = results["hessian"], results.get("sampling") or {}
     source = {"exact": "the exact Hessian", "objective": "the sampled objective"}.get(hessian["source"])
     return {
         "converged": "yes, to a strict and finite maximum",
+        "starts": _number(sum(end["starts"] for end in results.get("maxima", ())) or None, ","),
         "evaluations": f"{results['evaluations']:,}",
         "distance to the maximum before the last step": f"{results['newton_decrement'] ** 0.5:.1g} standard errors",
         "standard errors from": source
@@ -57,6 +61,7 @@ def convergence_facts(results: Mapping[str, Any]) -> dict[str, str]:
 
 
 def parameter_table(parameters: pd.DataFrame, leading: str) -> pd.DataFrame:
+    """Tabulate the parameters, with t and p from the standard errors in the column `leading`."""
     t = (parameters["value"] / parameters[leading]).where(~parameters["at_bound"] & (parameters[leading] > 0))
     others = [name for name in parameters.columns if name.endswith("std_error") and name != leading]
     table = (
@@ -66,7 +71,44 @@ def parameter_table(parameters: pd.DataFrame, leading: str) -> pd.DataFrame:
     return table.assign(note=note).reset_index()
 
 
+def cluster_notes(parameters: pd.DataFrame) -> list[str]:
+    """Say which robust standard errors are missing because there are too few clusters, if any are."""
+    estimated = parameters[parameters["std_error"].notna() & ~parameters["at_bound"]]
+    missing = estimated.index[estimated["robust_std_error"].isna()].tolist()
+    if not missing:
+        return []
+    if len(missing) < len(estimated):
+        return [f"There are too few clusters that bear on {listing(missing)} for a robust standard error."]
+    return [
+        "There are too few clusters for robust standard errors, or for tests and intervals that use them. It takes "
+        f"at least {FEWEST_CLUSTERS} clusters (persons, if no cluster is named) of about equal weight."
+    ]
+
+
+def maxima_table(maxima: Sequence[tuple[float, Any, int, str]], names: Sequence[str]) -> pd.DataFrame:
+    """Tabulate `Fit.maxima`. Each row has its parameters in the column `values`. One start gives no rows."""
+    rows = [
+        (value, starts, outcome, dict(zip(names, theta.tolist(), strict=True)))
+        for value, theta, starts, outcome in maxima
+    ]
+    table = pd.DataFrame(rows, columns=["log_likelihood", "starts", "outcome", "values"])
+    return table if table["starts"].sum() > 1 else table[:0]
+
+
+def maxima_notes(maxima: pd.DataFrame) -> list[str]:
+    """Say where the starts of `maxima_table` ended."""
+    if len(maxima) < 2:
+        return [f"All {starts:,} starts reached this maximum." for starts in maxima["starts"]]
+    others = [
+        f"{row.log_likelihood:,.2f} ({row.starts:,}{f', {row.outcome}' * (row.outcome != 'maximum')})"
+        for row in maxima[1:].itertuples()
+    ]
+    reached = f"{maxima['starts'].iloc[0]:,} of {maxima['starts'].sum():,} starts reached this maximum."
+    return [f"{reached} The others ended lower, at {', '.join(others)}. More starts may find a higher one."]
+
+
 def correlations(covariance: pd.DataFrame) -> pd.DataFrame:
+    """Tabulate the pairs of estimates that are most strongly correlated."""
     matrix, names = covariance.to_numpy(), covariance.index.to_numpy()
     one, other = np.triu_indices(len(matrix), 1)
     with np.errstate(all="ignore"):
@@ -78,6 +120,7 @@ def correlations(covariance: pd.DataFrame) -> pd.DataFrame:
 
 
 def curve_bands(curves: Mapping[str, Curve], values: pd.Series, covariance: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Tabulate each curve at its knots and between them, with 95% intervals."""
     bands = {}
     for name, curve in curves.items():
         if len(curve.knots) < 2:

@@ -8,8 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from logsum.policy.intervals import Z
+from logsum.policy.scales import order_notes
 from logsum.report.charts import COLOURS, by_clock, chart
 from logsum.report.page import Page
+from logsum.report.tables import fixed
 
 _MOST_PAIRS = 10
 
@@ -22,6 +24,7 @@ def estimate_page(
     profiles: pd.DataFrame,
     headcount: str,
 ) -> bytes:
+    """Render the report. The tables "scales" and "maxima" get a section each, if they are there."""
     page = Page("Estimation report")
     page.heading("Fit")
     page.facts(dict(tables["fit"].itertuples(index=False)))
@@ -29,6 +32,15 @@ def estimate_page(
     for note in notes:
         page.text(note)
     page.table(tables["parameters"])
+    if "scales" in tables:
+        page.heading("Nest scales")
+        page.text(
+            "Utility maximisation needs each scale to be at most the one above it, and at most 1. A nest whose scale "
+            "equals the one above it changes nothing. The tests are two-sided."
+        )
+        for note in order_notes(tables["scales"]):
+            page.text(note)
+        page.table(tables["scales"])
     if curves:
         page.heading("Curves")
         page.text("Bands are 95% intervals, point by point. They close at a fixed knot.")
@@ -46,11 +58,16 @@ def estimate_page(
         page.table(tables["correlations"].head(_MOST_PAIRS))
     page.heading("Convergence")
     page.facts(convergence)
+    if "maxima" in tables:
+        page.heading("Where the starts ended")
+        page.text("The estimate is the first. Maxima that are equally high count as one.")
+        page.table(tables["maxima"].assign(log_likelihood=tables["maxima"]["log_likelihood"].map(fixed)))
     add_dropped(page, tables, headcount)
     return page.render()
 
 
 def add_dropped(page: Page, tables: Mapping[str, pd.DataFrame], headcount: str) -> None:
+    """Add the section on who was kept and who was left out."""
     page.heading("Kept and left out")
     page.text(headcount)
     if "dropped" in tables:

@@ -1,4 +1,7 @@
-"""Formulas of the parameters and the person, such as the utility of money or a value of time. Any shape will do."""
+"""Formulas of the parameters and the person, such as the utility of money or a value of time.
+
+They may use parameters anywhere, in conditions too, so their slopes are central differences.
+"""
 
 import ast
 from collections.abc import Callable, Mapping
@@ -18,6 +21,8 @@ Columns = Callable[[str], tuple[Floats, str | None]]  # a person column's values
 
 
 class Quantity:
+    """A formula, named `where` in messages, with every parameter at its current value."""
+
     def __init__(self, where: str, source: Any, formulas: Formulas) -> None:
         self.where, self.source, self.formulas = where, source, formulas
         self.node = self._node({})
@@ -29,7 +34,7 @@ class Quantity:
         return node
 
     def divisor(self) -> "Quantity":
-        """The product of what the formula divides by, at its outermost level."""
+        """Return the product of what the formula divides by, at its outermost level."""
 
         def below(syntax: ast.expr) -> list[ast.expr]:
             match syntax:
@@ -47,7 +52,7 @@ class Quantity:
         return Quantity(self.where, " * ".join(factors) or 1, self.formulas)
 
     def at(self, columns: Columns, steps: Mapping[str, float]) -> tuple[Floats, dict[str, Floats]]:
-        """The value for each person, and its slopes in those parameters of `steps` that it reads."""
+        """Return the value for each person, and its slopes in those parameters of `steps` that it reads."""
         faults, read = Faults(), {}
         texts: dict[str, Text] = {}
         with faults.catch(self.where):
