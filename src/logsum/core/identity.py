@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Array, Floats, cluster_sums
-from logsum.core.formula.tree import ONE, ZERO, Node, Term, join, parameters_in, whole
+from logsum.core.formula.tree import ONE, OPERATIONS, ZERO, Node, Term, join, parameters_in, walk, whole
 from logsum.core.parameters import Parameters
 from logsum.core.streams import mix, open_stream, uniform
 
 _BUCKETS = 2048
+_LEAVES = ("number", "text", "variable", "parameter")
 
 
 class Identity(NamedTuple):
@@ -73,6 +74,16 @@ def functional_form(
 
 def _text(node: Node) -> str:
     return json.dumps(node, separators=(",", ":"), default=np.ndarray.tolist)
+
+
+def checked_form(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a `functional_form` as read from a file. A damaged one raises KeyError, TypeError or ValueError."""
+    for text in (*stored["utilities"].values(), *stored["scales"].values()):
+        if any(part.op not in (*OPERATIONS, *_LEAVES, "curve") for part in walk(read_tree(text))):
+            raise ValueError(text)
+    bounds = {name: (lower, upper) for name, (lower, upper) in stored["bounds"].items()}
+    parts = {"data": dict(stored["data"]), "fixed": dict(stored["fixed"]), "latent": list(stored["latent"])}
+    return {**stored, **parts, "linear": bool(stored["linear"]), "bounds": bounds}
 
 
 def read_tree(text: str) -> Node:
