@@ -2,12 +2,15 @@
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from test_data import assert_same, write_omx
 from test_model_file import faults
 
 import logsum
+from logsum.core.datafiles import Source
 from logsum.io.omx_reading import open_omx
+from logsum.io.tables import open_table
 
 ORDER = [827, 176, 312, 263, 261]
 
@@ -100,3 +103,24 @@ def test_omx_lookups(tmp_path):
 def test_the_town_compressed_as_activitysim_recommends(shared, town, clean):
     pytest.importorskip("hdf5plugin")
     assert_same(town, clean, skims=shared / "cases/files/town-blosc2.omx")
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1,234.5", "2.5", "1,000"], [1234.5, 2.5, 1000]),
+        (["1.234,5", "2,5", "1.000"], [1234.5, 2.5, 1000]),
+        (["1 234,5", "1\u00a0260"], [1234.5, 1260]),
+        (["1.234.567", "1.260"], [1234567, 1260]),
+        (["1,260", "0,5"], [1.26, 0.5]),
+        (["1.260", "0.5", "3"], [1.26, 0.5, 3]),
+    ],
+)
+def test_a_column_that_shows_its_decimal_mark_is_read(tmp_path, cells, numbers):
+    pd.DataFrame({"x": cells, "y": 1}).to_csv(tmp_path / "a.csv", sep=";", index=False)
+    assert open_table(tmp_path / "a.csv", Source("zones"), ["x"]).numbers("x").tolist() == numbers
+
+
+def test_ids_keep_their_spelling_far_down_a_file(tmp_path):
+    (tmp_path / "a.csv").write_text("zone,x\n" + "7,1\n" * 50 + "\n1.10,1\n1E2,1\n")
+    assert open_table(tmp_path / "a.csv", Source("zones"), ["zone"]).cells("zone").tolist()[-2:] == ["1.10", "1E2"]

@@ -39,6 +39,15 @@ def test_faults_of_a_join_are_named(joined):
     assert_same(town.edit('home = "taz"', 'home = "taz"\nhead_age = "age"'), clean, households=households.assign(age=1))
 
 
+def test_households_keep_their_own_decimal_mark(joined):
+    town, clean = joined
+    households, path = town.table("households"), town.path / "households.csv"
+    households.assign(income="2.500").to_csv(path, sep=";", index=False)
+    assert 'households.csv, row 2: "2.500" in income' in faults(town)
+    households.to_csv(path, sep=";", decimal=",", index=False)
+    assert_same(town.edit("[data.columns", 'decimal = { households = "," }\n[data.columns'), clean)
+
+
 def test_derived_columns(town):
     clean, trips, persons, zones = logsum.score(town), *map(town.table, ["trips", "persons", "zones"])
     trips["purpose"] = trips.pop("activity").replace({"work": "job", "shop": "Errand"})

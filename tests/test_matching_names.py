@@ -7,8 +7,13 @@ from test_data import TABLES, assert_same, diary
 from test_model_file import faults
 
 import logsum
+from logsum.api.loading import read_model
+from logsum.core.causes import Causes
+from logsum.core.errors import Faults
+from logsum.dayplan.diaries.reading import open_trips, read_diaries
 from logsum.dayplan.inputs.day import Day
 from logsum.dayplan.inputs.periods import period_at
+from logsum.dayplan.inputs.region import load_region, open_persons
 from logsum.io.ids import Lookup, number_ids
 
 ZONES = [261, 827, 176, 312, 263]
@@ -96,6 +101,7 @@ def test_codes_markers_and_maps_that_match_nothing_are_noted(town, caplog):
 def test_any_names_for_zones_give_the_same_result(town, names):
     with_utility(town, "(destination == 827) + 0.5 * (origin == person.work_zone if person.worker else 0)")
     derive = "[data.derive.trips]\nactivity = \"activity if activity != 'home' or destination == person.home else 0\"\n"
+    derive += '[data.derive.persons]\nwork_zone = "work_zone if age > 0 else home"\n'
     clean = logsum.score(town.edit("[parameters]", derive + "[parameters]"))
     rename_zones(town, names)
     assert_same(town.edit("== 827", f"== '{names[1]}'"), clean)
@@ -206,3 +212,16 @@ def test_times_in_utc_are_converted(nights, errand, times):
         nights(errand.assign(depart=times))
     with pytest.raises(logsum.InputError, match='Did you mean "Australia/Sydney"'):
         nights(errand, time_zone="Australia/Sidney")
+
+
+def test_an_early_trip_is_this_mornings_where_only_that_fits(town):
+    town.edit('end = "', 'end = "40:00" # ').edit('start = "', 'start = "05:00" # ')
+    spec, problems = read_model(town, None).spec, Faults()
+    frames = {"trips": diary("04:50 176 176 bike home", "12:00 176 176 bike home")}
+    region = load_region(spec, frames, open_persons(spec, frames, problems), problems)
+
+    def departures(fitting):
+        return read_diaries(region, open_trips(spec, frames, None), Causes(10), fitting).depart.tolist()
+
+    assert departures(lambda diaries: diaries.person) == [720, 1730]
+    assert departures(lambda diaries: diaries.person[diaries.is_last & (diaries.depart < 1440)]) == [290, 720]

@@ -11,10 +11,10 @@ from logsum.core.arrays import Floats
 from logsum.core.datafiles import Source
 from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.kinds import Text, require_any
-from logsum.core.formula.text import TEXT_RANGE, text_code
+from logsum.core.formula.text import TEXT_RANGE
 from logsum.core.formula.tree import Node, evaluate, variables, walk
-from logsum.io.comparisons import Held, compared_variables, held_by, match_comparisons, respelt
-from logsum.io.ids import Lookup, as_labels, number_ids, spelling
+from logsum.io.comparisons import Held, compared_variables, held_by, match_comparisons, respelt, results
+from logsum.io.ids import Lookup, as_labels, loses_ids, number_ids, spelling
 from logsum.io.tables import Table, open_source
 
 
@@ -30,7 +30,7 @@ def open_extended(
     """Open a table, joined to `households`, with the columns of [data.derive]. Those may read `persons`."""
     key = [households.on] if households and households.on else []
     later = {*source.derive, *(["home"] if key else [])}
-    text = [*text, *compared_columns(source.derive.values())]
+    text = [*text, *compared_columns(source.derive.values()), *_copied_columns(source.derive.values())]
     table = open_source(
         source,
         frames,
@@ -55,6 +55,10 @@ def open_extended(
 def compared_columns(formulas: Iterable[Node]) -> list[str]:
     """Return the columns that these formulas compare with other columns. They may hold ids, so spelling counts."""
     return [name.rpartition(".")[2] for name, _ in compared_variables(formulas)]
+
+
+def _copied_columns(formulas: Iterable[Node]) -> list[str]:
+    return [leaf.value.rpartition(".")[2] for formula in formulas for leaf in results(formula) if leaf.op == "variable"]
 
 
 def _rows_for(table: Table, name: str, other: Table) -> Any:
@@ -86,7 +90,7 @@ def _joined(table: Table, households: Table, on: str) -> Table:
         table,
         frame=pd.concat([table.frame, pd.DataFrame(added, table.frame.index)], axis=1),
         label=f"{table.label} with {households.label}",
-        decimal_comma=table.decimal_comma or households.decimal_comma,
+        joined={name: (households, name) for name in added},
         ambiguous=frozenset(clashes),
     )
 
@@ -106,7 +110,6 @@ def _derived(table: Table, name: str, formula: Node, persons: Table | None, faul
     texts: dict[str, Text] = {}
     held: dict[str, Held] = {}
     written: dict[str, pd.Series] = {}
-    words = [node.value for node in walk(formula) if node.op == "text"]
     for variable in variables(formula):
         prefix, _, column = variable.rpartition(".")
         owner = table if prefix != "person" or table.source.name == "persons" else persons
@@ -121,7 +124,6 @@ def _derived(table: Table, name: str, formula: Node, persons: Table | None, faul
             texts[variable] = Text(
                 f"{variable} holds text ({first_text})", numbers_too=bool((values < TEXT_RANGE).any())
             )
-            words += map(spelling, owner.cells(column).dropna().unique())
     require_any(formula, texts.get)
     changes = match_comparisons([(f"data.derive.{table.source.name}.{name}", formula)], held, faults)
     formula = respelt(formula, changes)
@@ -130,12 +132,26 @@ def _derived(table: Table, name: str, formula: Node, persons: Table | None, faul
         for test in walk(formula)
         if test.op in ("==", "!=") and all(side.op == "variable" for side in test.args)
     }
-    cells = pd.Series(np.broadcast_to(evaluate(formula, columns.__getitem__, known), len(table)), table.frame.index)
-    if formula.op == "variable":  # a copy keeps its spelling
-        cells, words = written[formula.value].set_axis(table.frame.index), []
-    if words:
-        decoded = cells.map({text_code(word): word for word in words if not word.isdecimal()})
-        cells = decoded.astype(object).where(decoded.notna(), cells)
-    kept = {ours: theirs for ours, theirs in table.source.columns.items() if ours != name}
-    frame = table.frame.assign(**{name: cells})
-    return replace(table, frame=frame, source=replace(table.source, columns=kept), ambiguous=table.ambiguous - {name})
+    spelt = {
+        leaf.value: written[leaf.value].to_numpy(object)
+        for leaf in results(formula)
+        if leaf.op == "variable" and (leaf.value in texts or loses_ids(written[leaf.value], columns[leaf.value]))
+    }
+
+    def result(node: Node) -> Any:
+        """Evaluate a formula, but pass text and ids on as they were written."""
+        if node.op == "if":
+            condition, yes, no = evaluate(node.args[0], columns.__getitem__, known), *map(result, node.args[1:])
+            return np.where(np.isnan(condition), np.nan, np.where(condition != 0, yes, no))
+        if node.op == "text" or (node.op == "variable" and node.value in spelt):
+            return np.asarray(node.value if node.op == "text" else spelt[node.value], object)
+        return evaluate(node, columns.__getitem__, known)
+
+    cells = pd.Series(np.broadcast_to(result(formula), len(table)), table.frame.index)
+    return replace(
+        table,
+        frame=table.frame.assign(**{name: cells}),
+        source=replace(table.source, columns={a: b for a, b in table.source.columns.items() if a != name}),
+        ambiguous=table.ambiguous - {name},
+        joined={heading: origin for heading, origin in table.joined.items() if heading != name},
+    )

@@ -114,6 +114,13 @@ def id_values(ids: Array) -> Floats:
     return numbers
 
 
+def loses_ids(cells: pd.Series, values: Floats) -> bool:
+    """Say whether a column's floats may fail to tell its ids apart."""
+    return cells.dtype.kind != "f" and bool(
+        (np.abs(values) >= _EXACT_FLOATS).any() or cells.nunique() > pd.Series(values).nunique()
+    )
+
+
 def _all_whole(values: Any) -> bool:
     values = np.asarray(values)
     return values.dtype.kind == "i" or (
@@ -135,7 +142,13 @@ def stream_keys(ids: Array) -> Array:
 
 
 class Lookup:
-    """Finds cells among known names: by spelling, then as a number, then whatever the case, if that is unambiguous."""
+    """Finds cells among known names: by spelling, then as a number, then whatever the case, if that is unambiguous.
+
+    `positions` says what each name stands for, and by default that is its own place.
+
+    >>> Lookup(["1.1", "1.10", "Work", 12]).find(["1.10", "1.100", "WORK", "012"]).tolist()
+    [1, -1, 2, 3]
+    """
 
     def __init__(self, names: Iterable[Any], positions: Iterable[int] | None = None) -> None:
         self.names = names if isinstance(names, np.ndarray) else np.array(list(names), object)

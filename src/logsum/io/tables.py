@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -40,6 +40,7 @@ class Table:
     source: Source
     decimal_comma: bool = False  # may numbers have one?
     ambiguous: frozenset[str] = frozenset()  # headings that a joined table has too, with other values
+    joined: Mapping[str, tuple["Table", str]] = field(default_factory=dict)  # where a heading's cells came from
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -107,18 +108,19 @@ class Table:
             return Column(cells.to_numpy(float, na_value=np.nan), None)
         codes, distinct = pd.factorize(cells)
         texts = [spelling(value) for value in distinct]
+        origin, there = self.joined.get(self.heading(name) or "", (self, name))
 
         def place(text: str) -> str:
-            return self.place(int(np.argmax(codes == texts.index(text))))
+            return origin.place(int(np.argmax((origin.cells(there).map(spelling) == text).to_numpy())))
 
         def refusal(text: str, fault: str) -> InputError:
-            key = f"decimal = {{ {self.source.name} = "
+            key = f"decimal = {{ {origin.source.name} = "
             return InputError(
                 f'{place(text)}: "{text}" in {self.heading(name)} {fault}. '
                 f'Give the decimal mark under [data]: {key}"," }} or {key}"." }}.'
             )
 
-        plain = with_points(texts, self.source.decimal, self.decimal_comma, lambda: self._marks_shown, refusal)
+        plain = with_points(texts, origin.source.decimal, origin.decimal_comma, lambda: origin._marks_shown, refusal)
         numbers = [read_number(text) for text in plain]
         values = [text_code(text) if value is None else value for text, value in zip(texts, numbers, strict=True)]
         first_text = None

@@ -20,7 +20,7 @@ from logsum.io.comparisons import (
     respelt,
     results,
 )
-from logsum.io.ids import Lookup, id_values, number_ids
+from logsum.io.ids import Lookup, id_values, loses_ids, number_ids
 from logsum.io.tables import Table
 
 ZONE_TABLES = ("zone", "origin", "destination")
@@ -114,7 +114,7 @@ class Variables:
     def _like_its_partner(self, name: str, cells: pd.Series, values: Floats, text: bool) -> Floats:
         """Match a column of text or long ids with one that formulas compare it to, such as a district's name."""
         partners = [other for own, other in self._pairs if own == name]
-        if not partners or not (text or cells.nunique() > pd.Series(values).nunique() or (abs(values) > 2**53).any()):
+        if not partners or not (text or loses_ids(cells, values)):
             return values
         earlier = [self._columns[other] for other in partners if other in self._columns]
         ids, (*theirs, own) = number_ids([*(pd.Series(other) for other, _ in earlier), cells])
