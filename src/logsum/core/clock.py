@@ -19,6 +19,6 @@ def parse_clock(text: str) -> float:
 
 
 def format_clock(minutes: float) -> str:
-    """HH:MM, with seconds only where there are some."""
+    """Write HH:MM, with seconds only where there are some."""
     whole, seconds = divmod(round(minutes * 60), 60)
     return f"{whole // 60:02}:{whole % 60:02}" + (f":{seconds:02}" if seconds else "")

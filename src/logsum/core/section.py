@@ -68,7 +68,7 @@ class Section:
         return self._checked(key, default, self.content.get(key) in options, expected)
 
     def values(self, key: str) -> tuple[Any, ...]:
-        """A list of numbers and texts; a lone one counts as a list."""
+        """Read a list of numbers and texts. A lone one counts as a list."""
         value = self.content.get(key, [])
         items = value if isinstance(value, list | tuple) else [value]
         valid = all(isinstance(item, str) or is_number(item) for item in items)

@@ -32,12 +32,12 @@ class Segments:
         return int(self.members.shape[1])
 
     def sums(self, values: Floats) -> Floats:
-        """[segment] of a value for each person."""
+        """Sum a value for each person over each segment."""
         return self.members @ np.bincount(self.cell, np.broadcast_to(values, self.cell.shape), self.cells)
 
 
 def segment(table: Table, by: Sequence[str], rows: Ints, weights: Floats, id_columns: Collection[str] = ()) -> Segments:
-    """Segments of these rows, which have these weights. `by` holds columns, each perhaps with classes: "income:4"."""
+    """Sort weighted rows into segments by the columns `by`, each perhaps with a count of classes, as in "income:4"."""
     faults, columns = Faults(), {}
     for wanted in by:
         with faults.catch(f"by {wanted}"):

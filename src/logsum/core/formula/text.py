@@ -7,7 +7,7 @@ TEXT_RANGE = 2.0**1000
 
 
 def text_code(value: str) -> float:
-    """A float that stands for this text, far above any number in a model. Digits stand for their number."""
+    """Return a float that stands for this text, far above any number in a model. Digits stand for their number."""
     if value.isdecimal():
         return float(value)
     digest = int.from_bytes(hashlib.blake2b(value.encode(), digest_size=8).digest()) >> 12

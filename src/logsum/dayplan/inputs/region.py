@@ -11,7 +11,7 @@ import pandas as pd
 from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.text import TEXT_RANGE
-from logsum.core.formula.tree import Node, evaluate, variables
+from logsum.core.formula.tree import Node, evaluate
 from logsum.core.limits import MOST_ZONES
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.inputs.spec import HOME, LIMITS, Spec
@@ -69,10 +69,6 @@ def open_persons(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> Table
 
 def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, faults: Faults) -> Region:
     """Read what the formulas need. `frames` stand in for files, by table. Raises these faults with `faults`."""
-    readers: dict[str, str] = {}
-    for where, node in spec.formulas():
-        for name in variables(node):
-            readers.setdefault(name, where)
     read = Variables(list(spec.formulas()), faults)
     with faults.catch():
         spelt = ["zone", *compared_columns(node for _, node in spec.formulas())]
@@ -81,7 +77,7 @@ def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fa
             raise InputError(f"{zones.label} has {len(zones):,} zones, and the most is {MOST_ZONES:,}.")
         zone_ids = _ids(zones, "zone", np.array([canonical(c) for c in zones.filled("zone").to_numpy()], object))
         zone_columns = read.zones(zones, zone_ids)
-        skims = _skims(spec, frames, zone_ids, readers, faults)
+        skims = _skims(spec, frames, zone_ids, read.readers, faults)
     if persons is None:
         raise InputError(*faults.messages)
     with faults.catch():

@@ -35,10 +35,10 @@ class Variables:
 
     def __init__(self, formulas: Sequence[tuple[str, Node]], faults: Faults) -> None:
         self._formulas, self._faults = formulas, faults
-        self._readers: dict[str, str] = {}  # the first key that reads each variable
+        self.readers: dict[str, str] = {}  # the first key that reads each variable
         for where, node in formulas:
             for name in variables(node):
-                self._readers.setdefault(name, where)
+                self.readers.setdefault(name, where)
         self._pairs = compared_variables(node for _, node in formulas)
         self._columns: dict[str, tuple[Any, Floats]] = {}  # each variable's cells and values
         self._zone_ids: Array | None = None
@@ -81,7 +81,7 @@ class Variables:
     def _read(self, table: Table, prefixes: tuple[str, ...], places: list[str]) -> dict[str, Floats]:
         columns: dict[str, Floats] = {}
         of_zones = {name.partition(".")[2] for name in (*places, *(a for a, b in self._pairs if b in ZONE_TABLES))}
-        for name, where in self._readers.items():
+        for name, where in self.readers.items():
             prefix, _, column = name.partition(".")
             if prefix not in prefixes or not column:
                 continue
