@@ -87,7 +87,6 @@ def test_only_a_fixed_value_rebuilds(smallnet, builds):
     same(logsum.score(model), logsum.score(smallnet))
 
 
-@pytest.mark.xfail(reason="the readers do not cache yet")
 def test_a_loaded_model_needs_none_of_its_files_again(smallnet):
     tables = {"skims": dearer(smallnet), "zones": smallnet.table("zones").eval("shops = 1.1 * shops")}
     wanted = {name: logsum.score(smallnet, **{name: table}) for name, table in tables.items()}
@@ -110,6 +109,15 @@ def test_later_changes_to_the_callers_objects_do_not_reach_it(smallnet):
     logsum.export_omx(model).zones[:] = 0
     same(logsum.simulate(model), wanted)
     assert logsum.welfare(model, {}, money=-1).total == 0
+
+
+def test_bare_matrices_keep_their_zones_when_those_are_reordered(smallnet):
+    zones, skims = smallnet.table("zones"), smallnet.table("skims").set_index(["origin", "destination"])
+    matrices = {name: cells.unstack().loc[zones["zone"], zones["zone"]].to_numpy() for name, cells in skims.items()}
+    moved = logsum.load(smallnet, skims=matrices).replace(zones=zones[::-1])
+    assert logsum.score(moved).log_likelihood == pytest.approx(logsum.score(smallnet).log_likelihood)
+    found = logsum.welfare(smallnet, {}, money=-1, skims=matrices, scenario_tables={"zones": zones[::-1]})
+    assert found.total == pytest.approx(0, abs=1e-9)
 
 
 def test_new_persons_need_no_diaries(smallnet):

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from logsum.core.problem import Observed, Population
+    from logsum.dayplan.inputs.region import Region
 
 _MOST_BUILT = 4  # enough for a loop that scores, simulates, prices and exports
 _NOTEBOOK_ROWS = 100
@@ -92,7 +93,7 @@ class Model:
         True
         """
         model = self._with_tables({name: _snapshot(table) for name, table in tables.items()}, "replace")
-        model._read(whole=False)
+        model._read(tables)
         return model
 
     @property
@@ -150,6 +151,8 @@ class Model:
             return self
         given = {n: table for n, table in self._inputs.items() if n in sources and sources[n].paths == before[n].paths}
         stale = {*tables, *(name for name in before if before[name] != sources.get(name))}
+        if "zones" in stale and "skims" in given and "skims" not in tables:
+            given["skims"] = self._labelled(given["skims"])
         cache = self._inputs if isinstance(self._inputs, CachedInputs) else None
         model = Model(file, given | tables if cache is None else cache.changed(given | tables, stale))
         if file is self._file and stale == {"trips"}:  # a population reads no diaries
@@ -198,8 +201,11 @@ class Model:
             self._built.append(entry)
             return entry.people
 
-    def _read(self, whole: bool) -> None:
-        """Read every table now, so that faults show here and later changes to the files do not matter."""
+    def _read(self, replaced: Collection[str] | None = None) -> None:
+        """Read every table now, so that faults show here and later changes to the files do not matter.
+
+        Where some were only `replaced`, the sweep and the matching wait for the function that needs them.
+        """
         spec, inputs = self._file.spec, self._inputs
         with using_threads(None):
             if isinstance(spec, MarkovSpec):
@@ -208,17 +214,34 @@ class Model:
                 if self._has("observations"):
                     table = open_source(spec.sources["observations"], inputs, ["person", "state"], ["person"])
                     (self._observed if table.heading("action") else self._population)(spec)
-            elif whole:
+            elif replaced is None:
                 (self._observed if self._has("trips") else self._population)(spec)
             else:
                 from logsum.dayplan.diaries.reading import open_trips
-                from logsum.dayplan.inputs.region import load_region, open_persons
 
-                faults = Faults()
-                load_region(spec, inputs, persons := open_persons(spec, inputs, faults), faults)
-                if any(_paths(inputs.get("trips"))):
-                    with Faults().catch():  # diaries that do not fit these persons matter only once they are scored
-                        open_trips(spec, inputs, persons)
+                persons, _ = self._region(spec)
+                if "trips" in replaced:
+                    open_trips(spec, inputs, persons)
+
+    def _region(self, spec: Spec) -> tuple[Any, Region]:
+        from logsum.dayplan.inputs.region import load_region, open_persons
+
+        persons = open_persons(spec, self._inputs, faults := Faults())
+        return persons, load_region(spec, self._inputs, persons, faults)
+
+    def _labelled(self, skims: Any) -> Any:
+        """Bare matrices are in the order of this model's zones. With labels, they also hold for another order."""
+        import numpy as np
+        import pandas as pd
+
+        if isinstance(skims, list | tuple):
+            return list(map(self._labelled, skims))
+        if not isinstance(skims, Mapping) or not isinstance(self._file.spec, Spec):
+            return skims
+        bare = [name for name, matrix in skims.items() if not isinstance(matrix, str | PathLike | pd.DataFrame)]
+        ids = self._region(self._file.spec)[1].zone_ids if bare else []
+        square = [name for name in bare if np.shape(skims[name]) == (len(ids), len(ids))]
+        return {**skims, **{name: pd.DataFrame(np.asarray(skims[name]), ids, ids) for name in square}}
 
 
 AnyModel: TypeAlias = Model | ModelInput
@@ -252,7 +275,7 @@ def load(model: AnyModel, **tables: Any) -> Model:
     if not isinstance(model, Model):
         model = Model(read_model(_copied(model)), CachedInputs({}))
     loaded = model._with_tables({name: _snapshot(table) for name, table in tables.items()}, "load")
-    loaded._read(whole=True)
+    loaded._read()
     return loaded
 
 
