@@ -15,7 +15,7 @@ from logsum.api.params import ParamsInput, read_params
 from logsum.api.results import Output, records
 from logsum.api.stored import Stored
 from logsum.core.errors import InputError
-from logsum.policy.nesting import Verdict, judge
+from logsum.policy.nesting import PairTest, judge
 from logsum.report.tables import render, shown
 
 
@@ -120,7 +120,7 @@ def compare(
     result = Comparison(
         fit=pd.DataFrame({own.name: own.facts for own in stored}).reset_index(names="measure", allow_duplicates=True),
         parameters=table,
-        tests=pd.DataFrame([judge(a.fitted, b.fitted) for a, b in combinations(stored, 2)], columns=Verdict._fields),
+        tests=pd.DataFrame([judge(a.fitted, b.fitted) for a, b in combinations(stored, 2)], columns=PairTest._fields),
         model_files=tuple(
             path for own in given for path in (*own.files, *(p.with_name("report.html") for p in own.files))
         ),

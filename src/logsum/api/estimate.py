@@ -12,6 +12,7 @@ from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, running
+from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def estimate(
     seed: int = 0,
     hessian: Literal["auto", "exact"] = "auto",
     max_steps: int = 200,
+    starts: int | None = None,
     profile: str | Sequence[str] = (),
     **options: Unpack[Options],
 ) -> Estimate:
@@ -68,6 +70,9 @@ def estimate(
         "auto" takes standard errors from drawn plans, to within 2%, where exact ones would be slow.
     max_steps : int, default 200
         The number of Newton steps after which the search gives up.
+    starts : int, optional
+        How many starts the exact method tries: the start values, then random ones that are the same on every run. The
+        highest maximum is the estimate. The default is 1, or a few for a model with classes.
     profile : str or list of str, optional
         The parameters to find a profile log-likelihood and its interval for.
     {options}
@@ -99,6 +104,10 @@ def estimate(
         if value not in known:
             raise InputError(f'there is no {name} "{value}".{suggestion(value, known)}')
     check_seed(seed)
+    if starts is not None:
+        whole_number("starts", starts)
+        if starts > 1 and method != "exact":
+            raise InputError(f"starts: {method} has one start. Use --method exact.")
     if not (isinstance(draws, Integral) and draws >= 1 and 0 < temperature < math.inf):
         raise InputError(f"draws must be 1 or more and the temperature above 0, not {draws} and {temperature}.")
     with running("estimate", model, params, out, _FILES, options, start_values=True) as command:
@@ -113,8 +122,8 @@ def estimate(
                 "Use --method exact, or depart_resolution = 0."
             )
         from logsum.api.estimate_result import Estimate
-        from logsum.estimation.diagnosis import value_at
         from logsum.estimation.fit import maximise
+        from logsum.estimation.newton import value_at
         from logsum.estimation.sampled import SampledFitting, Sampling
         from logsum.policy.diagnostics import at_zero, kept_and_dropped, profiles
 
@@ -124,7 +133,7 @@ def estimate(
         file = "checkpoint.json" if method == "exact" else "sampling-checkpoint.json"
         checkpoint, likelihood = None if out is None else Path(out) / file, observed.likelihood()
         if method == "exact":
-            fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint), None
+            fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint, starts), None
             log_likelihood = fit.information.log_likelihood
         else:
             fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
@@ -134,6 +143,7 @@ def estimate(
             fit,
             parameters,
             robust=observed.leads_with_robust or method != "exact",
+            scales=getattr(command.spec, "scales", list)(),
             log_likelihood=log_likelihood,
             method=method,
             sampling=sampling,

@@ -1,6 +1,7 @@
 """This module holds what `estimate` returns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,13 @@ from logsum.api.loading import FORMAT
 from logsum.api.results import Result, records
 from logsum.core.formula.parse import Formulas
 from logsum.core.formula.quantity import Quantity
+from logsum.core.formula.tree import Node
 from logsum.core.identity import Identity
 from logsum.core.parameters import Parameters
 from logsum.estimation.fit import Fit
 from logsum.policy import summaries
 from logsum.policy.intervals import ratio_of
+from logsum.policy.scales import order_notes, scale_table
 from logsum.report.tables import shown
 
 ERRORS = {"hessian": "std_error", "bhhh": "bhhh_std_error", "robust": "robust_std_error"}
@@ -49,6 +52,11 @@ class Estimate(Result):
         For "sa" and "rl", the settings, and how well the draws served.
     profile_intervals : DataFrame
         For each profiled parameter, the ends of its 95% interval, beside Wald's.
+    scales : DataFrame
+        Each nest's `scale`, its tests against 1 and against the scale `above` it, and whether it is `in_order`.
+    maxima : DataFrame
+        With several starts, where they ended, highest first: `log_likelihood`, the number of `starts`, the `outcome`
+        ("maximum", or why it is none), and the `values` of the free parameters.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -69,6 +77,8 @@ class Estimate(Result):
     log_likelihood_at_zero: float
     profiles: pd.DataFrame  # parameter, value, and the change in the log-likelihood
     profile_intervals: pd.DataFrame
+    scales: pd.DataFrame
+    maxima: pd.DataFrame
     kept_and_dropped: pd.DataFrame | None
     identity: Identity
     reader: Formulas  # of the model file
@@ -76,7 +86,9 @@ class Estimate(Result):
     converged: bool = True
 
     @classmethod
-    def of(cls, fit: Fit, parameters: Parameters, robust: bool, **facts: Any) -> "Estimate":
+    def of(
+        cls, fit: Fit, parameters: Parameters, robust: bool, scales: Sequence[tuple[str, Node, Node]], **facts: Any
+    ) -> "Estimate":
         names, free = pd.Index(list(parameters.by_name), name="parameter"), pd.Index(parameters.names)
         positions = free.get_indexer(names)
         fixed, given = positions < 0, [parameter.value for parameter in parameters.by_name.values()]
@@ -87,9 +99,13 @@ class Estimate(Result):
         }
         for kind, error in ERRORS.items():
             columns[error] = np.where(fixed, np.nan, np.sqrt(np.abs(fit.covariances[kind].diagonal()))[positions])
+        table = pd.DataFrame(columns, names)
+        covariances = {kind: pd.DataFrame(matrix, free, free) for kind, matrix in fit.covariances.items()}
         return cls(
-            parameters=pd.DataFrame(columns, names),
-            covariances={kind: pd.DataFrame(matrix, free, free) for kind, matrix in fit.covariances.items()},
+            parameters=table,
+            covariances=covariances,
+            scales=scale_table(scales, table, covariances["robust" if robust else "hessian"]),
+            maxima=summaries.maxima_table(fit.maxima, parameters.names),
             objective=fit.information.log_likelihood,
             evaluations=fit.evaluations,
             decrement=fit.decrement,
@@ -141,6 +157,8 @@ class Estimate(Result):
         tables = {
             "fit": pd.DataFrame(summaries.fit_facts(self.to_dict()).items(), columns=["measure", "value"]),
             "parameters": summaries.parameter_table(self.parameters, self.leading_error),
+            **({"scales": self.scales} if len(self.scales) else {}),
+            **({"maxima": self.maxima.drop(columns="values")} if len(self.maxima) else {}),
             "correlations": summaries.correlations(self._leading_covariance),
             **({"profile_intervals": self.profile_intervals} if len(self.profile_intervals) else {}),
         }
@@ -175,6 +193,8 @@ class Estimate(Result):
             "covariance": {"names": list(self.covariances["hessian"].index), **matrices},
             "leading_error": self.leading_error,
             **({"profiles": self._profiles()} if len(self.profiles) else {}),
+            **({"scales": records(self.scales)} if len(self.scales) else {}),
+            **({"maxima": records(self.maxima)} if len(self.maxima) else {}),
             **self.setting,
             "identity": self.identity._asdict()
             | {"sketch": [" ".join(map(repr, row)) for row in self.identity.sketch.tolist()]},
@@ -211,6 +231,7 @@ class Estimate(Result):
 
     def _notes(self) -> list[str]:
         notes = [f"t and p test the value 0, by the {self.leading_error.replace('_', ' ').replace('std', 'standard')}."]
+        notes += summaries.cluster_notes(self.parameters)
         return notes + ["At a bound they do not have their usual meaning, and are left out."] * bool(
             self.parameters["at_bound"].any()
         )
@@ -242,6 +263,9 @@ class Estimate(Result):
             "",
             f"{fit} Converged in {self.evaluations} evaluations.",
         ]
+        lines += (
+            summaries.cluster_notes(self.parameters) + summaries.maxima_notes(self.maxima) + order_notes(self.scales)
+        )
         if self.hessian_draws:
             lines.append(
                 f"Standard errors come from {self.hessian_draws:,} drawn plans, and are good to "

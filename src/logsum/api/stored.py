@@ -7,7 +7,8 @@ import pandas as pd
 
 from logsum.api.params import Params
 from logsum.core.errors import InputError
-from logsum.core.identity import Identity
+from logsum.core.identity import Identity, checked_form
+from logsum.estimation.covariance import founded
 from logsum.policy.nesting import Fitted
 from logsum.policy.summaries import fit_facts
 
@@ -22,6 +23,9 @@ class Stored:
                 k: pd.DataFrame(np.array(matrices[k], float), names, names) for k in ("hessian", "robust")
             }
             self.parameters = pd.DataFrame.from_dict(results["parameters"], orient="index").astype({"value": float})
+            plain, robust = (self.covariances[kind].to_numpy() for kind in ("hessian", "robust"))
+            robust = founded(robust, plain, self.parameters.loc[names, "at_bound"].to_numpy(bool))
+            self.covariances["robust"] = pd.DataFrame(robust, names, names)
             self.facts = fit_facts(results)
             self.fitted = Fitted(
                 name,
@@ -29,9 +33,10 @@ class Stored:
                 np.nan if results["log_likelihood"] is None else float(results["log_likelihood"]),
                 self.parameters.loc[names, "value"],
                 self.parameters.index[self.parameters["at_bound"]].tolist(),
-                self.covariances["robust"].to_numpy(),
+                robust,
                 results.get("day") or results["markov"],
                 _identity(results["identity"], len(names)) if "identity" in results else None,
+                plain,
             )
         except (KeyError, TypeError, ValueError, AttributeError, IndexError):
             raise InputError(f"{name}: this is not a whole results.json, as `logsum estimate` writes it.") from None
@@ -48,4 +53,5 @@ class Stored:
 
 def _identity(stored: dict[str, Any], free: int) -> Identity:
     sketch = np.array([row.split() for row in stored["sketch"]], float).reshape(-1, free + 1)
-    return Identity(stored["sample"], stored["choices"], stored["independent"], np.asarray_chkfinite(sketch))
+    form = None if stored.get("form") is None else checked_form(stored["form"])
+    return Identity(stored["sample"], stored["choices"], stored["independent"], np.asarray_chkfinite(sketch), form)

@@ -120,6 +120,7 @@ def _add_estimate(command: argparse.ArgumentParser) -> None:
     _add_seed(command)
     about = "auto takes standard errors from drawn plans, to within 2%%, where exact ones would be slow"
     add("--hessian", choices=["auto", "exact"], default="auto", help=about)
+    add("--starts", type=int, metavar="N", help="starts to try, for a likelihood with several maxima")
     add("--max-steps", type=int, default=200, metavar="N", help="Newton steps (default: 200)")
     add("--profile", action="append", default=[], metavar="NAME", help="add this parameter's profile log-likelihood")
 
