@@ -114,7 +114,9 @@ class Welfare(Result):
         if not self.has_covariance:
             return "There are no intervals: they need an estimate's results.json as --params."
         if self.segments["std_error"].isna().all():
-            return "There are no intervals: the estimate lacks a standard error that they need."
+            return (
+                "There are no intervals: the estimate lacks a standard error that they need, as with too few clusters."
+            )
         if self.segments["low"].isna().all():
             return "The intervals have no ends: at 95%, the estimate cannot tell the utility of money from 0."
         return "Intervals reflect the estimates' covariance alone. There is no simulation noise."

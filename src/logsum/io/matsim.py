@@ -34,8 +34,8 @@ def write_population(
         _texts(activities["activity"], lambda name: f"<activity type={quoteattr(name)}"),
         _texts(activities["x"], ' x="{:.0f}"'.format),
         _texts(activities["y"], ' y="{:.0f}"'.format),
-        _texts(activities["start_time"], lambda seconds: f' start_time="{_clock(seconds)}"'),
-        _texts(activities["end_time"], lambda seconds: f' end_time="{_clock(seconds)}"'),
+        _clocks(activities["start_time"]),
+        _clocks(activities["end_time"]),
         _texts(
             activities["zone"],
             lambda zone: f"><attributes>{_attribute('zone', 'String', zone)}</attributes></activity>\n",
@@ -59,9 +59,12 @@ def _texts(column: pd.Series, text_of: Callable[[Any], str], missing: str = "") 
     return np.array([*map(text_of, distinct.tolist()), missing], object)[codes]
 
 
-def _clock(seconds: float) -> str:
-    whole = int(seconds)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"
+def _clocks(seconds: pd.Series) -> Array:
+    """Format whole seconds as an XML attribute with the column's name."""
+    codes, distinct = pd.factorize(seconds)
+    minutes, rest = (pd.Series(part) for part in np.divmod(distinct.to_numpy(np.int64), 60))
+    texts = _texts(minutes, lambda m: f' {seconds.name}="{m // 60:02}:{m % 60:02}') + _texts(rest, ':{:02}"'.format)
+    return np.append(texts, "")[codes]
 
 
 def _attribute(name: str, java_class: str, value: Any) -> str:
