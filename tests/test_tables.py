@@ -15,7 +15,7 @@ from test_estimation import no_estimate, zeros
 from test_model_file import faults
 
 import logsum
-from logsum.markov import linear, model
+from logsum.markov import linear, routes
 
 
 def assert_recovers(folder, start):
@@ -81,7 +81,7 @@ def q_value(choices, key, theta, discount, values):
 
 def as_model(choices, settings, theta):
     document = {
-        "markov": {"utility": "b * choice.x + c * choice.y"} | settings,
+        "markov": {"utility": "b * choice.x + c * choice.y", "ends": [7, 8, 9]} | settings,
         "parameters": dict(zip("bc", theta, strict=True)),
         "data": {"on_infeasible": "drop"},
     }
@@ -153,7 +153,7 @@ def test_every_solver_gives_the_same(example, name, monkeypatch):
     folder = example(name)
     plain = logsum.estimate(folder).parameters
     monkeypatch.setattr(linear, "_ALWAYS_FACTORISED", 0)
-    monkeypatch.setattr(model, "LARGEST_UTILITY", -math.inf)
+    monkeypatch.setattr(routes, "LARGEST_UTILITY", -math.inf)
     pd.testing.assert_frame_equal(logsum.estimate(folder).parameters, plain, rtol=1e-6)
 
 
@@ -236,7 +236,7 @@ def test_rusts_published_estimates(shared):
     [
         ("choices.csv", "1,keep,1", "0,keep,1", "choices.csv, row 4: state 0, action keep is repeated"),
         ("choices.csv", "1,keep,1", "1,keep,", "is missing or infinite for (state 1, action keep)"),
-        ("choices.csv", "1,keep,1", "1,keep,1\n1,sell,1", "state 1, action sell: it has no next state"),
+        ("transitions.csv", "89,keep,89,1", "89,keep,90,1", "has no choices in state 90, though moves lead there"),
         ("transitions.csv", "0,keep,0,0.39", "0,keep,0,1.19", "state 0, action keep: its probabilities sum to 1.8"),
         ("transitions.csv", "0,keep,0,0.39", "0,keep,0,-0.39", "has the probability -0.39"),
         ("transitions.csv", "0,keep,0,", "0,kepe,0,", "action kepe is not among the choices"),

@@ -1,77 +1,114 @@
 """Simulated paths. Everyone takes each step together, from a stream of random numbers of their own."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from logsum.core.arrays import Array, Floats, Ints, ranges
+from logsum.core.arrays import Array, Floats, Ints, Members, ranges
+from logsum.core.errors import InputError
 from logsum.core.streams import open_stream, uniform
+from logsum.markov.bellman import Backup, Soft
+from logsum.markov.blocks import Block
 from logsum.markov.model import MarkovModel
-from logsum.markov.process import Process
+from logsum.markov.solved import SolvedBlock
+
+_BATCH_CELLS = 2_000_000  # of the policies that are walked at once
+_MOST_DECISIONS = 100_000_000  # in all; and
+_LONGEST_EPISODE = 200_000
 
 
 class Walkers(NamedTuple):
+    """The episodes to draw."""
+
     keys: Array
-    state: Ints
-    goal: Ints
-    period: Ints
+    visit: Ints  # the model's visit at which each starts
     most: Floats  # decisions; a walker also stops at an end
 
 
-def _options(
-    process: Process, utilities: Floats, values: Floats, here: Ints, goal: Ints, period: Ints, temperature: float
-) -> tuple[Ints, Ints, Floats]:
-    """How many choices each of these states has, the choices, and their log probabilities."""
-    moves = process.moves
-    counts, options = _spans(process.first_choice, here)
-    outcomes, targets = _spans(moves.indptr, options)
-    owner, starts = np.repeat(np.repeat(np.arange(len(here)), counts), outcomes), np.cumsum(counts) - counts
-    ahead = (
-        moves.data[targets] * values[goal[owner], period[owner] + 1 if process.horizon else 0, moves.indices[targets]]
-    )
-    q = (utilities[options] + process.ahead(np.add.reduceat(ahead, np.cumsum(outcomes) - outcomes))) / temperature
-    q -= np.repeat(np.maximum.reduceat(q, starts), counts)
-    return counts, options, q - np.repeat(np.log(np.add.reduceat(np.exp(q), starts)), counts)
+class Paths(NamedTuple):
+    """The decisions of the walkers, each walker's in turn."""
+
+    walker: Ints
+    choice: Ints  # in the process
+    period: Ints
+    log_probability: Floats
+    place: Ints  # the choice's position among those of all the model's blocks and periods; see `first_places`
 
 
-def log_shares_of(
-    model: MarkovModel, theta: Floats, temperature: float, choices: Ints, goal: Ints, period: Ints
-) -> Floats:
-    process, utilities = model.process, model.process.utilities(theta)
-    shape = len(model.goals), process.horizon or 1, len(utilities)
-    rows, distinct = pd.factorize(np.ravel_multi_index((goal, period * bool(process.horizon), choices), shape))
-    (goal, period, choices), found = np.unravel_index(distinct, shape), np.empty(len(distinct))
-    for goals, values in model.values(theta):
-        if len(own := np.flatnonzero(np.isin(goal, goals))):
-            where = process.state[choices[own]], goal[own] - goals[0], period[own]
-            counts, options, log_shares = _options(process, utilities, values, *where, temperature)
-            found[own] = log_shares[options == np.repeat(choices[own], counts)]
-    return found[rows]
+def first_places(model: MarkovModel) -> dict[Block, int]:
+    """Number the choices of all blocks, each block's as [period, choice], and return where each block begins."""
+    sizes = [len(block.graph.state) * model.definition.periods for block in model.blocks]
+    return dict(zip(model.blocks, (np.cumsum(sizes) - sizes).tolist(), strict=True))
 
 
-def draw_paths(
-    model: MarkovModel, theta: Floats, people: Walkers, seed: int, temperature: float = 1.0
-) -> tuple[Ints, Ints, Ints]:
-    """The walker, choice and period of each decision."""
-    process, moves, utilities = model.process, model.process.moves, model.process.utilities(theta)
-    keys, state, goal, period, most = people
-    streams, rows = open_stream(keys, np.uint64(seed)), [(state[:0],) * 3]
-    for goals, values in model.values(theta):
-        walkers = np.flatnonzero(np.isin(goal, goals))
-        here, step = state[walkers], 0
-        while (going := (here < process.deciding) & (step < most[walkers])).any():
-            walkers, here = walkers[going], here[going]
-            where = here, goal[walkers] - goals[0], period[walkers] + step
-            counts, options, log_shares = _options(process, utilities, values, *where, temperature)
-            choices = options[_pick(np.exp(log_shares), counts, uniform(streams[walkers], np.array([2 * step])))]
-            rows.append((walkers, choices, period[walkers] + step))
-            outcomes, targets = _spans(moves.indptr, choices)
-            picked = _pick(moves.data[targets], outcomes, uniform(streams[walkers], np.array([2 * step + 1])))
-            here, step = moves.indices[targets[picked]], step + 1
-    walker, choice, periods = map(np.concatenate, zip(*rows, strict=True))
-    order = np.argsort(walker, kind="stable")
-    return walker[order], choice[order], periods[order]
+def tempered(backup: Backup, temperature: float) -> Floats:
+    """Return log probabilities by choice. At another temperature than 1, they are proportional to exp(Q / that)."""
+    if temperature == 1:
+        return backup.log_probabilities()
+    return Soft(backup.q / temperature, backup.graph.choices, None).log_shares()
+
+
+def policies(model: MarkovModel, theta: Floats, temperature: float) -> Iterator[list[tuple[Block, Floats]]]:
+    """Yield batches of blocks that share a graph, each with its log probabilities as [period, choice]."""
+
+    def policy(solved: SolvedBlock) -> tuple[Block, Floats]:
+        solved.logsums()
+        return solved.block, np.array([tempered(backup, temperature) for backup in solved.backups])
+
+    batch: list[tuple[Block, Floats]] = []
+    for block, logs in model.map_blocks(theta, policy):
+        if batch and (block.graph is not batch[0][0].graph or len(batch) * logs.size > _BATCH_CELLS):
+            yield batch
+            batch = []
+        batch.append((block, logs))
+    yield from [batch] * bool(batch)
+
+
+def draw_paths(model: MarkovModel, theta: Floats, walkers: Walkers, seed: int) -> Paths:
+    """Draw each walker's episode."""
+    return joined([walk(model, batch, walkers, seed) for batch in policies(model, theta, 1.0)])
+
+
+def joined(parts: list[Paths]) -> Paths:
+    paths = Paths(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.argsort(paths.walker, kind="stable")
+    return Paths(*(values[order] for values in paths))
+
+
+def walk(model: MarkovModel, batch: list[tuple[Block, Floats]], walkers: Walkers, seed: int) -> Paths:
+    """Draw the episodes that start in one batch of `policies`."""
+    blocks, logs = [block for block, _ in batch], np.array([own for _, own in batch])
+    layout, graph, timed = blocks[0].layout, blocks[0].graph, bool(model.process.horizon)
+    moving = np.array([[own.moving for own in block.openings] for block in blocks])
+    rows, by_visit = np.concatenate([block.rows for block in blocks]), Members(walkers.visit, len(model.visits.state))
+    who, counts = by_visit.of(rows), by_visit.counts[rows]
+    here = np.concatenate([block.here for block in blocks]).repeat(counts)
+    lane = np.repeat(np.arange(len(blocks)), [len(block.rows) for block in blocks]).repeat(counts)
+    places = np.array(list(map(first_places(model).__getitem__, blocks)))
+    streams, first = open_stream(walkers.keys, np.uint64(seed)), model.visits.period[walkers.visit]
+    found, step, decisions = [Paths(who[:0], who[:0], who[:0], np.zeros(0), who[:0])], 0, 0
+    while True:
+        going = np.flatnonzero(step < walkers.most[who])
+        going = going[moving[lane[going], (first[who[going]] + step) * timed, here[going]]]
+        if not len(going):
+            return Paths(*map(np.concatenate, zip(*found, strict=True)))
+        who, here, lane = who[going], here[going], lane[going]
+        period, (counts, options) = (first[who] + step) * timed, _spans(graph.choices.first, here)
+        options = layout.choice_order[options]
+        own = logs[lane.repeat(counts), period.repeat(counts), options]
+        picked = _pick(np.exp(own), counts, uniform(streams[who], np.array([2 * step])))
+        choices = options[picked]
+        place = places[lane] + period * len(graph.state) + choices
+        found.append(Paths(who, layout.choices[choices], period, own[picked], place))
+        onward = graph.outcomes[choices] > 0
+        who, lane, (counts, moves) = who[onward], lane[onward], _spans(graph.moves.indptr, choices[onward])
+        if not graph.certain and len(who):
+            moves = layout.move_order[moves]
+            moves = moves[_pick(graph.moves.data[moves], counts, uniform(streams[who], np.array([2 * step + 1])))]
+        here, step, decisions = graph.moves.indices[moves], step + 1, decisions + len(who)
+        if np.isinf(walkers.most[who]).any() and (step > _LONGEST_EPISODE or decisions > _MOST_DECISIONS):
+            raise InputError(f"at these parameter values, some episodes have not ended after {step:,} decisions.")
 
 
 def _spans(firsts: Ints, owners: Ints) -> tuple[Ints, Ints]:
@@ -80,7 +117,7 @@ def _spans(firsts: Ints, owners: Ints) -> tuple[Ints, Ints]:
 
 
 def _pick(weights: Floats, counts: Ints, uniforms: Floats) -> Ints:
-    """One position in each run of weights. Whole numbers add exactly, so no run depends on those before it."""
+    """Pick one position in each run of weights. Whole numbers add exactly, so no run depends on those before it."""
     starts = np.cumsum(counts) - counts
     shares = weights / np.repeat(np.add.reduceat(weights, starts), counts)
     ticks = (shares * 2.0**52).astype(np.uint64)

@@ -41,12 +41,16 @@ class Triangular:
     """For an acyclic process. Its ends come last, out of order, but nothing flows out of them."""
 
     def __init__(self, matrix: sparse.csr_array, deciding: int) -> None:
-        self.deciding, self.matrix = deciding, -matrix[:deciding, :deciding]
+        self.deciding, self.matrix, self.triangle = deciding, matrix, -matrix[:deciding, :deciding]
 
     def solve(self, sides: Floats, transposed: bool = False) -> Floats:
-        """The ends' rows must be 0, or if `transposed` go unused."""
-        triangle = self.matrix.T.tocsr() if transposed else self.matrix
-        return np.vstack([_substituted(triangle, transposed, sides[: self.deciding]), sides[self.deciding :]])
+        found, inner = sides.copy(), slice(self.deciding)
+        if transposed:
+            found[inner] = _substituted(self.triangle.T.tocsr(), True, sides[inner])
+            return sides + self.matrix.T @ found
+        found[inner] = 0
+        found[inner] = _substituted(self.triangle, False, (sides + self.matrix @ found)[inner])
+        return found
 
 
 class Factorised:
@@ -86,15 +90,16 @@ class Chooser:
 
     PLAIN, SWEPT, FACTORISED = range(3)
 
-    def __init__(self) -> None:
-        self.method = self.PLAIN
+    def __init__(self, always_factorise: bool = False) -> None:
+        self.method, self.always_factorise = self.PLAIN, always_factorise
 
     @property
     def mixes_slowly(self) -> bool:
         return self.method > self.PLAIN
 
     def system(self, matrix: sparse.csr_array) -> System:
-        return Factorised(matrix) if matrix.shape[0] <= _ALWAYS_FACTORISED else _Large(matrix, self)
+        small = self.always_factorise or matrix.shape[0] <= _ALWAYS_FACTORISED
+        return Factorised(matrix) if small else _Large(matrix, self)
 
 
 class _Large:

@@ -1,169 +1,138 @@
-"""A process with the goals that its persons have: picks the way to solve it."""
+"""A table model with the visits that are asked about. It picks the way to solve them, and spreads that over threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints, ranges, rows_by
-from logsum.core.errors import BEYOND_PRECISION, LARGEST_LOGSUM, InputError, RangeError
-from logsum.markov.existence import explain_divergence
-from logsum.markov.linear import Chooser, Diverges
-from logsum.markov.process import ANY_END, Process, reached
-from logsum.markov.routes import LARGEST_UTILITY, Routes
-from logsum.markov.solutions import FiniteHorizon, Stationary, Terms
+from logsum.core.arrays import Bools, Floats
+from logsum.core.errors import InputError, RangeError
+from logsum.markov.blocks import Block, Visits, make_blocks
+from logsum.markov.definition import Definition
+from logsum.markov.existence import DivergesIn
+from logsum.markov.routes import RouteNetwork, RouteSystem, SolvedRoutes
+from logsum.markov.solved import Solved, SolvedBlock
+from logsum.run.memory import memory_size
 from logsum.run.progress import tracked
-from logsum.run.threads import in_order, memory_size, thread_count
+from logsum.run.threads import in_order, kept, thread_count
 
+Result = TypeVar("Result")
 _GOALS_AT_ONCE = 32
+_BYTES_A_CHOICE = 64  # in each period of a horizon
 
 
 class MarkovModel:
-    def __init__(self, process: Process, goals: Ints, starts: Ints) -> None:
-        """`goals` are the distinct ones. States that cannot be reached from `starts` play no part."""
-        self.process, self.goals = process, goals
-        if process.horizon and 24 * process.horizon * process.size > memory_size():
+    """The blocks of some visits. States that no visit can lead to have no say in whether the value exists."""
+
+    def __init__(self, definition: Definition, visits: Visits) -> None:
+        self.definition, self.visits, self.process = definition, visits, definition.process
+        process = self.process
+        if process.horizon and _BYTES_A_CHOICE * process.horizon * len(process.state) > memory_size():
             raise InputError(
                 f"markov.horizon: {process.horizon:,} periods of {process.size:,} states do not fit in memory."
             )
-        if process.may_diverge and process.deciding == process.size:
-            raise InputError(
-                "every state has choices, so the process runs in a cycle for ever, and without a discount its value "
-                "does not exist. Give [markov] a discount below 1 or a horizon, or add an end."
-            )
-        self.by_routes = process.certain and process.discount == 1 and process.horizon is None
-        self.by_routes &= not process.acyclic or len(goals) > _GOALS_AT_ONCE
-        self._starts, chooser = np.unique(starts), Chooser()
-        self.solvers: list[Stationary | FiniteHorizon] = [
-            FiniteHorizon(process, goal, process.horizon)
-            if process.horizon
-            else Stationary(process, self.alive[:, index], chooser)
-            for index, goal in enumerate(goals.tolist())
-        ]
+        definition.refuse_endless(visits.goal)
+        self.by_routes = self._has_linear_system()
+        self.blocks = make_blocks(definition, visits, apart=self.by_routes)
+
+    def _has_linear_system(self) -> bool:
+        """Say whether the linear system in exp(V) holds, and is the quicker way."""
+        spec, process, formulas, visits = self.definition.spec, self.process, self.definition.formulas, self.visits
+        if spec.discounted or spec.scaled or process.horizon or process.static or (process.outcomes != 1).any():
+            return False
+        if any(formula and "goal" in formula.reads for formula in (formulas.utility, self.definition.available)):
+            return False
+        if formulas.terminal and not formulas.terminal.constant:
+            return False
+        kinds, goals = len(np.unique(visits.person)), len(np.unique(visits.goal))
+        if kinds > 1 and (len(process.state) < 1000 or np.bincount(process.component).max() < process.size / 4):
+            return False  # many small systems are quicker side by side
+        return not process.acyclic or goals > _GOALS_AT_ONCE * kinds
 
     @cached_property
-    def alive(self) -> Bools:
-        """[state, goal] where there is no horizon."""
-        process, graph = self.process, self.process.graph(np.ones(len(self.process.state), bool))
-        backward = graph.T.tocsr()
+    def _jobs(self) -> list[tuple[RouteNetwork | None, list[Block]]]:
+        if not self.by_routes:
+            return [(None, [block]) for block in self.blocks]
+        kinds: dict[int, list[Block]] = {}
+        for block in self.blocks:
+            kinds.setdefault(int(block.person), []).append(block)
+        return [
+            (network, [network.blocks[index] for index in chunk])
+            for network in map(RouteNetwork, kinds.values())
+            for chunk in np.array_split(np.arange(len(network.blocks)), -(-len(network.blocks) // _GOALS_AT_ONCE))
+        ]
 
-        def of_goal(goal: int) -> Bools:
-            return reached(backward, np.array([goal])) if self.by_routes and goal != ANY_END else process.alive(goal)
+    def _map(self, theta: Floats, work: Callable[[Solved], Result]) -> Iterator[Result]:
+        factorised: Callable[..., RouteSystem | None] = lambda network: network.factorised(theta)  # noqa: E731
+        factorised = kept(factorised, 2 * thread_count()) if self.by_routes else factorised
 
-        alive = np.array([of_goal(goal) for goal in self.goals.tolist()], bool).reshape(-1, process.size).T
-        return alive & reached(graph, self._starts)[:, None] if process.may_diverge else alive
+        def run(job: tuple[RouteNetwork | None, list[Block]]) -> list[Result]:
+            network, blocks = job
+            system = network and factorised(network)
+            return list(map(work, system.solve(blocks) if system else (SolvedBlock(block, theta) for block in blocks)))
 
-    def is_alive(self, states: Ints, goal: Ints, periods: Ints) -> Bools:
-        """Whether V is above -inf. `goal` indexes `goals`."""
-        if not self.process.horizon:
-            return self.alive[states, goal]
-        alive, nothing = np.zeros(len(states), bool), np.zeros(len(self.process.state))
-        for solver, rows in zip(self.solvers, rows_by(goal, len(self.goals)), strict=False):
-            alive[rows] = solver.values(nothing)[periods[rows], states[rows]] > -np.inf
-        return alive
+        if len(self._jobs) == 1:
+            yield from run(self._jobs[0])
+            return
+        for results in tracked(in_order(run, self._jobs, thread_count()), len(self._jobs)):
+            yield from results
 
-    def is_open(self, choices: Ints, goal: Ints, periods: Ints) -> Bools:
-        """Whether these choices have a probability above 0."""
-        moves = self.process.moves[choices]
-        row = np.repeat(np.arange(len(choices)), np.diff(moves.indptr))
-        return np.bincount(row, ~self.is_alive(moves.indices, goal[row], periods[row] + 1), len(choices)) == 0
-
-    def _routes(self, utilities: Floats) -> Routes | None:
-        usable = self.by_routes and utilities.max() < LARGEST_UTILITY
-        return Routes(self.process, utilities, self.alive.any(axis=1)) if usable else None
-
-    def _chunks(self) -> list[Ints]:
-        return np.array_split(
-            np.arange(len(self.goals)), -(-len(self.goals) // (_GOALS_AT_ONCE if self.by_routes else 1))
-        )
-
-    def _explained(self, utilities: Floats) -> RangeError:
-        return RangeError(explain_divergence(self.process, utilities, self.alive.any(axis=1)))
-
-    def is_well_within_range(self, theta: Floats) -> bool:
-        """Whether the value exists, and the quick way to it works."""
+    def map(self, theta: Floats, work: Callable[[Solved], Result]) -> Iterator[Result]:
+        """Solve the model in parts, and apply `work` to each. Raise RangeError where it has no value."""
         try:
-            utilities = self.process.utilities(theta)
-            if routes := self._routes(utilities):
-                return all(routes.exps(self.goals[chunk], self.alive[:, chunk])[1].all() for chunk in self._chunks())
-            return not self.by_routes and all(solver.values(utilities).size for solver in self.solvers)
-        except RangeError:
-            return False
+            yield from self._map(theta, work)
+        except DivergesIn as failure:
+            raise failure.explained() from None
 
-    def values(self, theta: Floats) -> Iterator[tuple[Ints, Floats]]:
-        """Some goals at a time: their indices, and V as [goal, period, state]."""
-        utilities = self.process.utilities(theta)
-        try:
-            routes = self._routes(utilities)
-            for chunk in self._chunks():
-                exps, trusted = (
-                    routes.exps(self.goals[chunk], self.alive[:, chunk]) if routes else (None, [False] * len(chunk))
-                )
-                with np.errstate(divide="ignore"):
-                    values = [
-                        np.log(exps[:, column])
-                        if exps is not None and trusted[column]
-                        else self.solvers[index].values(utilities)
-                        for column, index in enumerate(chunk)
-                    ]
-                yield chunk, np.array(values).reshape(len(chunk), -1, self.process.size)
-        except Diverges:
-            raise self._explained(utilities) from None
+    def map_blocks(self, theta: Floats, work: Callable[[SolvedBlock], Result]) -> Iterator[Result]:
+        """Apply `work` to the whole solution of each block."""
+        for results in self.map(theta, lambda solved: list(map(work, solved.blocks()))):
+            yield from results
 
-    def _by_goal(self, theta: Floats, goal: Ints) -> Iterator[tuple[Ints, Floats]]:
-        """For each goal, the rows that have it and V as [period, state]."""
-        rows = rows_by(goal, len(self.goals))
-        for chunk, values in self.values(theta):
-            yield from zip((rows[index] for index in chunk), values, strict=True)
-
-    def values_at(self, theta: Floats, states: Ints, goal: Ints, periods: Ints) -> Floats:
-        found = np.empty(len(states))
-        for rows, values in self._by_goal(theta, goal):
-            found[rows] = values[periods[rows], states[rows]]
-        if not np.abs(found).max() <= LARGEST_LOGSUM:
-            raise RangeError(BEYOND_PRECISION)
+    def by_visit(self, theta: Floats, work: Callable[[Solved], Floats]) -> Floats:
+        """Gather a number for each visit."""
+        found = np.empty(len(self.visits.state))
+        for rows, values in self.map(theta, lambda solved: (solved.rows, work(solved))):
+            found[rows] = values
         return found
 
-    def expected_actions(
-        self, theta: Floats, states: Ints, goal: Ints, periods: Ints, cell: Ints, cells: int
-    ) -> Floats:
-        """[cell, action] summed over these visits to states."""
-        process, utilities = self.process, self.process.utilities(theta)
-        expected, sizes = np.zeros((cells, len(process.action_ids))), np.diff(process.first_choice)
-        for rows, values in self._by_goal(theta, goal):
-            for period in np.unique(periods[rows]).tolist():
-                own = rows[periods[rows] == period]
-                shares = process.backup(utilities, values[period + bool(process.horizon)]).shares
-                choices = ranges(process.first_choice[states[own]], sizes[states[own]])
-                np.add.at(expected, (cell[own].repeat(sizes[states[own]]), process.action[choices]), shares[choices])
-        return expected
-
-    def terms(self, theta: Floats, choices: Ints, goal: Ints, periods: Ints) -> Terms:
-        utilities, size = self.process.utilities(theta), len(theta)
-        observed = rows_by(goal, len(self.goals))
-
-        def solve(chunk: Ints) -> list[tuple[Ints, Terms]]:
-            found = []
-            if routes:
-                exps, trusted = routes.exps(self.goals[chunk], self.alive[:, chunk])
-                rows = np.concatenate([observed[0][:0], *(observed[index] for index in chunk[trusted])])
-                columns = np.searchsorted(chunk[trusted], goal[rows])
-                found.append((rows, routes.terms(np.ascontiguousarray(exps[:, trusted]), choices[rows], columns)))
-                chunk = chunk[~trusted]
-            for index in chunk.tolist():
-                rows = observed[index]
-                found.append((rows, self.solvers[index].terms(utilities, choices[rows], periods[rows])))
-            return found
-
-        whole = Terms.empty(len(choices), size)
+    def failure_at(self, theta: Floats) -> DivergesIn | None:
+        """Find a block whose value does not exist. Raise RangeError where a formula is undefined."""
         try:
-            routes, chunks = self._routes(utilities), self._chunks()
-            for found in tracked(in_order(solve, chunks, thread_count()), len(chunks)):
-                for rows, terms in found:
-                    whole.logsums[rows], whole.log_likelihoods[rows], whole.scores[rows] = terms[:3]
-                    whole.hessian[:] += terms.hessian
-        except Diverges:
-            raise self._explained(utilities) from None
-        if not np.abs(whole.logsums).max() <= LARGEST_LOGSUM:
-            raise RangeError(BEYOND_PRECISION)
-        return whole
+            for _ in self._map(theta, lambda _: None):
+                pass
+        except DivergesIn as failure:
+            return failure
+        return None
+
+    def is_well_within_range(self, theta: Floats) -> bool:
+        """Say whether the value exists, and the quickest way to it works."""
+        try:
+            return all(self._map(theta, lambda solved: isinstance(solved, SolvedRoutes) or not self.by_routes))
+        except (RangeError, DivergesIn):
+            return False
+
+    def refuse_missing(self) -> None:
+        """Refuse data that the formulas need and lack."""
+        for block in self.blocks:
+            block.check_data()
+
+    def feasible(self) -> Bools:
+        """Flag the visits whose choice has a probability above 0; or, if they have none, whose V is above -inf."""
+        found = np.zeros(len(self.visits.state), bool)
+        for block in self.blocks:
+            for period, own in enumerate(block.by_period):
+                if self.visits.choice is None:
+                    found[block.rows[own]] = block.openings[period].alive[block.here[own]]
+                else:
+                    found[block.rows[own]] = block.open_choices(period)[block.choice[own]]
+        return found
+
+    def offered(self) -> Bools:
+        """Flag the visits whose choice is available."""
+        found = np.zeros(len(self.visits.state), bool)
+        for block in self.blocks:
+            for period, own in enumerate(block.by_period):
+                found[block.rows[own]] = block.available(period)[block.choice[own]]
+        return found

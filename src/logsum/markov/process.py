@@ -1,8 +1,7 @@
-"""A decision process as arrays, and the Bellman operator on it.
+"""The structure of a decision process: its states, their choices, and where those lead. It holds no utilities.
 
-    V(s) = log sum_a exp Q(s, a)        Q(s, a) = u(s, a) + discount * sum_s' P(s' | s, a) V(s')
-
-A dead end has V = -inf, and so has any choice that might lead to one.
+States with choices come first, and then the ends. Choices are in the order of their states, and within a state those
+of one nest are adjacent. An *option* is what a state chooses among: a nest, or a choice that is in none.
 """
 
 from dataclasses import dataclass
@@ -14,114 +13,154 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.core.errors import BEYOND_RANGE, RangeError
 
 ANY_END = -1  # the goal of someone who has none
+NO_NEST = -1
 
 
-class Backup(NamedTuple):
-    values: Floats  # [state]
-    log_shares: Floats  # [choice] Q - V
-    shares: Floats
+class Runs(NamedTuple):
+    """Items that lie in consecutive runs, none of which is empty."""
+
+    owner: Ints  # [item] its run
+    first: Ints  # [run + 1] its first item
+
+    @classmethod
+    def of(cls, owner: Ints) -> "Runs":
+        return cls(owner, np.append(0, np.cumsum(np.bincount(owner))))
+
+    def sums(self, values: Floats) -> Floats:
+        """Sum [item] to [run]."""
+        return np.bincount(self.owner, values)
+
+    def matrix(self, weights: Floats) -> sparse.csr_array:
+        """Return the [run, item] matrix that sums each run with these weights."""
+        items = len(self.owner)
+        return sparse.csr_array((weights, np.arange(items), self.first), (len(self.first) - 1, items))
 
 
-@dataclass(frozen=True)
-class Process:
-    """States with choices come first, then the ends. Choices are in the order of their states."""
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """States and choices by number."""
 
-    state_ids: Array
-    action_ids: Array
     state: Ints  # [choice]
-    action: Ints
-    moves: sparse.csr_array  # [choice, next state] probabilities
-    features: Floats  # [choice, free parameter]
-    offset: Floats  # [choice] the utility that has no free parameter
-    discount: float
-    horizon: int | None
+    nest: Ints | None  # [choice], or None in a model without nests
+    moves: sparse.csr_array  # [choice, next state] probabilities; a choice that ends the episode has an empty row
     acyclic: bool  # then every move leads to an end, or to a lower state
 
     @property
     def size(self) -> int:
-        return len(self.state_ids)
-
-    @cached_property
-    def first_choice(self) -> Ints:
-        """[state + 1]"""
-        return np.searchsorted(self.state, np.arange(self.size + 1))
+        return int(self.moves.shape[1])
 
     @property
     def deciding(self) -> int:
+        """The number of states that have choices."""
         return int(self.state[-1]) + 1
 
-    @property
+    @cached_property
+    def choices(self) -> Runs:
+        """The choices of each state."""
+        return Runs.of(self.state)
+
+    @cached_property
+    def members(self) -> Runs:
+        """The choices of each option."""
+        if self.nest is None:
+            return Runs.of(np.arange(len(self.state)))
+        begins = (np.diff(self.state, prepend=-1) != 0) | (np.diff(self.nest, prepend=-1) != 0) | (self.nest == NO_NEST)
+        return Runs.of(np.cumsum(begins) - 1)
+
+    @cached_property
+    def options(self) -> Runs:
+        """The options of each state."""
+        return self.choices if self.nest is None else Runs.of(self.state[self.members.first[:-1]])
+
+    @cached_property
+    def outcomes(self) -> Ints:
+        """[choice] The number of states that it may lead to."""
+        return np.diff(self.moves.indptr)
+
+    @cached_property
+    def move_choice(self) -> Ints:
+        """[move] The choice that each entry of `moves` belongs to."""
+        return np.repeat(np.arange(len(self.state)), self.outcomes)
+
+    @cached_property
     def certain(self) -> bool:
-        return self.moves.nnz == len(self.state)
+        return bool(self.outcomes.max() <= 1)
 
-    @property
-    def may_diverge(self) -> bool:
-        return self.discount == 1 and self.horizon is None and not self.acyclic
+    @cached_property
+    def static(self) -> bool:
+        """Whether every choice is the last of its episode."""
+        return bool((self.moves.indices >= self.deciding).all())
 
-    def utilities(self, theta: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            utilities = self.features @ theta + self.offset
-        if not np.abs(utilities).max() < 1e100:
-            raise RangeError(BEYOND_RANGE)
-        return utilities
+    @cached_property
+    def first_move(self) -> Ints:
+        """[state + 1] The first entry of `moves` that leaves each state."""
+        first = self.moves.indptr[self.choices.first]
+        return np.pad(first, (0, self.size - self.deciding), "edge")
 
-    def by_state(self, weights: Floats) -> sparse.csr_array:
-        """[state, choice] sums over each state's choices, with these weights."""
-        shape = self.size, len(self.state)
-        return sparse.csr_array((weights, np.arange(len(self.state)), self.first_choice), shape)
+    @cached_property
+    def component(self) -> Ints:
+        """[state] Numbers the parts that no move joins, unless through an end. Ends count as in the first."""
+        if self.static:
+            labels = np.arange(self.deciding)
+        else:
+            inner = self.transitions(np.ones(len(self.state)))[: self.deciding, : self.deciding]
+            labels = csgraph.connected_components(inner, directed=False)[1]
+        return np.pad(labels, (0, self.size - self.deciding))
 
-    def end_values(self, goal: int) -> Floats:
-        """0 at the states that have choices, and at the ends that count."""
-        values = np.zeros(self.size)
-        if goal != ANY_END:
-            values[self.deciding :], values[goal] = -np.inf, 0.0
-        return values
+    def transitions(self, weights: Floats) -> sparse.csr_array:
+        """Sum each state's moves, with a weight for each choice, to [state, next state]. Entries may repeat or be 0."""
+        entries = self.moves.data * weights[self.move_choice]
+        return sparse.csr_array((entries, self.moves.indices.copy(), self.first_move.copy()), (self.size, self.size))
 
-    def ahead(self, expected: Floats) -> Floats:
-        """Discounts, but keeps a dead end dead even at a discount of 0."""
-        return self.discount * expected if self.discount else np.where(expected > -np.inf, 0.0, -np.inf)
+    def links(self, open_choices: Bools) -> sparse.csr_array:
+        """Return [state, next state] with an entry wherever some open choice may lead."""
+        links = self.transitions(open_choices)
+        links.eliminate_zeros()
+        return links
 
-    def backup(self, utilities: Floats, next_values: Floats) -> Backup:
-        """Ends keep their values."""
-        starts, values = self.first_choice[: self.deciding], next_values.copy()
-        q = utilities + self.ahead(self.moves @ next_values)
-        best = np.maximum.reduceat(q, starts)
-        q -= np.where(best > -np.inf, best, 0)[self.state]
-        shares = np.exp(q)
-        totals = np.maximum(np.add.reduceat(shares, starts), 1)
-        values[: self.deciding] = best + np.log(totals)
-        return Backup(values, q - np.log(totals)[self.state], shares / totals[self.state])
-
-    def slopes(self, shares: Floats, next_slopes: Floats) -> tuple[Floats, Floats]:
-        """The derivatives of V [state, parameter] and of Q - V [choice, parameter], from those of the next V."""
-        of_q = self.features + self.discount * (self.moves @ next_slopes)
-        of_values = self.by_state(shares) @ of_q
-        return of_values, of_q - of_values[self.state]
-
-    def graph(self, open_choices: Bools) -> sparse.csr_array:
-        """[state, next state] where some open choice may lead."""
-        return self.by_state(open_choices.astype(float)) @ self.moves
-
-    def alive(self, goal: int) -> Bools:
-        """States whose V is above -inf, where there is no horizon."""
-        alive = self.end_values(goal) == 0
-        while True:
-            open_choices = self.moves @ ~alive == 0
-            if self.discount == 1:  # going on for ever is worth nothing then
-                ends = self.deciding + np.flatnonzero(alive[self.deciding :])
-                still = reached(self.graph(open_choices).T, ends)
-            else:
-                still = alive.copy()
-                still[: self.deciding] = np.logical_or.reduceat(open_choices, self.first_choice[: self.deciding])
-            if (self.certain and self.discount == 1) or (still == alive).all():
-                return still
-            alive = still
+    def any_of(self, choices: Bools) -> Bools:
+        """Flag the states that have one of these choices."""
+        return np.bincount(self.state[choices], minlength=self.size) > 0
 
 
-def reached(graph: sparse.sparray, sources: Ints) -> Bools:
-    if not len(sources):
-        return np.zeros(graph.shape[0], bool)
-    return np.isfinite(csgraph.dijkstra(graph, indices=sources, unweighted=True, min_only=True))
+@dataclass(frozen=True, eq=False)
+class Process(Graph):
+    """The graph that the user's tables describe, with their names."""
+
+    state_ids: Array
+    action_ids: Array
+    action: Ints  # [choice]
+    row: Ints  # [choice] in the table of choices
+    horizon: int | None
+
+    @cached_property
+    def state_rank(self) -> Ints:
+        """[state] Its place among the sorted ids, which no order of rows changes."""
+        return np.argsort(np.argsort(self.state_ids))
+
+    @cached_property
+    def action_rank(self) -> Ints:
+        """[choice] The place of its action among the sorted ids."""
+        return np.argsort(np.argsort(self.action_ids))[self.action]
+
+    def name(self, choice: int) -> str:
+        return f"state {self.state_ids[self.state[choice]]}, action {self.action_ids[self.action[choice]]}"
+
+
+def reached(links: sparse.sparray, sources: Ints) -> Ints:
+    """List the states that can be reached from `sources`, these included, the nearest first."""
+    links, size = links.tocsr(), links.shape[0]
+    targets, first = np.append(links.indices, sources), np.append(links.indptr, links.nnz + len(sources))
+    rooted = sparse.csr_array(
+        (np.ones(len(targets)), targets.astype(np.int32), first.astype(np.int32)), (size + 1,) * 2
+    )
+    return csgraph.breadth_first_order(rooted, size, return_predecessors=False)[1:]
+
+
+def flags(positions: Ints, size: int) -> Bools:
+    """Return `size` flags that are true at these positions."""
+    flagged = np.zeros(size, bool)
+    flagged[positions] = True
+    return flagged

@@ -1,52 +1,88 @@
-"""Whole paths for the sampled estimators."""
+"""Whole paths for the sampled estimators. A path's utility sums its choices', and the terminal value where it ends."""
 
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
 from scipy import sparse
 
-from logsum.core.arrays import Floats, Ints
-from logsum.core.errors import InputError
-from logsum.core.sampling import Drawn
+from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.errors import InputError, RangeError
+from logsum.core.sampling import Drawn, Features
 from logsum.io.ids import stream_keys
-from logsum.markov.draws import Walkers, draw_paths, log_shares_of
+from logsum.markov.blocks import Block
+from logsum.markov.draws import Walkers, first_places, joined, policies, walk
 from logsum.markov.likelihood import MarkovLikelihood
 
 
 class PathSampler:
-    clusters = None
+    """See `core.sampling.Sampler`. `starts` are the likelihood's visits that begin an episode, and `ends` end one."""
 
-    def __init__(self, likelihood: MarkovLikelihood, person_ids: Ints) -> None:
-        self.model, process = likelihood.model, likelihood.model.process
-        if not process.certain or process.discount != 1:
+    def __init__(self, likelihood: MarkovLikelihood, person_ids: Array, starts: Ints, ends: Ints) -> None:
+        self.model, self.spec, process = likelihood.model, likelihood.spec, likelihood.model.process
+        if self.spec.scaled:
+            key = "[nests]" if self.spec.nests else "a scale"
+            raise InputError(f"sa and rl need a plain logit over paths, and this model has {key}. Use --method exact.")
+        if not process.certain or self.spec.discounted:
             raise InputError(
                 "sa and rl sample whole paths, which needs certain moves and no discount. Use --method exact."
             )
-        order = np.argsort(likelihood.person, kind="stable")
-        self.choices, self.goals, self.periods = (values[order] for values in likelihood.observations)
-        persons, first, self.path = np.unique(likelihood.person[order], return_index=True, return_inverse=True)
-        last, after, state = (
-            np.diff(self.path, append=-1) != 0,
-            process.moves.indices[self.choices],
-            process.state[self.choices],
-        )
-        ends = (after >= process.deciding) | (self.periods + 1 == (process.horizon or 0))
-        goes_on = (after == np.roll(state, -1)) & (np.roll(self.periods, -1) == self.periods + bool(process.horizon))
-        if (broken := ~np.where(last, ends, goes_on)).any():
+        self.person, self.weights, self.clusters = likelihood.person, likelihood.weights, likelihood.clusters
+        counts = [np.bincount(self.person[rows], minlength=len(self.weights)) for rows in (starts, ends)]
+        if (broken := (counts[0] != 1) | (counts[1] != 1)).any():
             raise InputError(
                 "sa and rl need each person's observations to be one whole path to an end, and those of person "
-                f"{person_ids[persons[self.path[broken.argmax()]]]} are not. Use --method exact."
+                f"{person_ids[broken.argmax()]} are not. Use --method exact."
             )
-        self.starts = np.column_stack([state, self.goals, self.periods])[first]
-        self.kinds = np.unique(self.starts, axis=0, return_inverse=True)[1].ravel()
-        self.weights, self._columns = np.ones(len(first)), np.column_stack([process.features, process.offset])
-        self.observed = self._features(self.path, self.choices, len(first))
+        self.starts = starts[np.argsort(self.person[starts])]
+        first = self.model.visits.take(self.starts)
+        alike = np.column_stack([first.state, first.goal, first.period, first.person])
+        self.kinds = np.unique(alike, axis=0, return_inverse=True)[1].ravel()
 
-    def _features(self, path: Ints, choices: Ints, count: int) -> Floats:
-        return sparse.csr_array((np.ones(len(path)), (path, choices)), (count, len(self._columns))) @ self._columns
+    @cached_property
+    def _observed_places(self) -> Ints:
+        places = np.empty(len(self.person), np.int64)
+        for block, first in first_places(self.model).items():
+            places[block.rows] = first + block.period * len(block.graph.state) + block.choice
+        return places
+
+    def _columns(self, block: Block, theta: Floats, period: Ints, choices: Ints) -> Floats:
+        """Return the features of these choices of a block, with the terminal value that follows any."""
+        columns, graph, tables = np.empty((len(choices), len(theta) + 1)), block.graph, block.tables(theta)
+        for index in np.unique(period):
+            utility, own = tables[index].utility, period == index
+            columns[own] = np.column_stack([utility.slopes[choices[own]], utility.values[choices[own]]])
+        if terminal := tables[0].terminal:
+            rows = np.flatnonzero(graph.outcomes[choices])
+            after = graph.moves.indices[graph.moves.indptr[choices[rows]]]
+            last = block.ends[after] | (period[rows] + 1 == self.model.process.horizon)
+            columns[rows[last]] += np.column_stack([terminal.slopes[after[last]], terminal.values[after[last]]])
+        columns[:, -1] -= columns[:, :-1] @ theta
+        return columns
+
+    def _features(self, path: Ints, places: Ints, shape: tuple[int, ...]) -> Features:
+        """Sum the features of the choices at `places` over each path."""
+        used, column = np.unique(places, return_inverse=True)
+        counts = sparse.csr_array((np.ones(len(path)), (path, column)), (int(np.prod(shape)), len(used)))
+        firsts = first_places(self.model)
+        parts = np.split(used, np.searchsorted(used, list(firsts.values())[1:]))
+
+        def at(theta: Floats) -> Floats:
+            columns = [
+                self._columns(block, theta, *np.divmod(own - first, len(block.graph.state)))
+                for (block, first), own in zip(firsts.items(), parts, strict=True)
+            ]
+            return (counts @ np.concatenate(columns)).reshape(*shape, -1)
+
+        return at(np.zeros(len(self.spec.parameters.free))) if self.spec.linear else at
 
     def can_draw(self, theta: Floats) -> bool:
-        return not self.model.process.may_diverge or self.model.is_well_within_range(theta)
+        if self.model.definition.may_diverge:
+            return self.model.is_well_within_range(theta)
+        try:
+            return self.spec.linear or all(block.tables(theta) for block in self.model.blocks)
+        except RangeError:
+            return False
 
     def fitted(self, floor: float, landmarks: int) -> NoReturn:
         raise InputError(
@@ -55,16 +91,20 @@ class PathSampler:
         )
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        state, goal, period = self.starts[persons].repeat(count, axis=0).T
+        model, visits = self.model, self.starts[persons].repeat(count)
         keys = stream_keys(((persons << 32)[:, None] + np.arange(count)).ravel())
-        most = (self.model.process.horizon or np.inf) - period
-        path, choices, periods = draw_paths(
-            self.model, theta, Walkers(keys, state, goal, period, most), seed, temperature
-        )
-        taken = map(np.concatenate, ([choices, self.choices], [goal[path], self.goals], [periods, self.periods]))
-        drawn, observed = np.split(log_shares_of(self.model, theta, temperature, *taken), [len(path)])
+        walkers = Walkers(keys, visits, (model.process.horizon or np.inf) - model.visits.period[visits])
+        parts, observed = [], np.empty(len(self.person))
+        for batch in policies(model, theta, temperature):
+            parts.append(walk(model, batch, walkers, seed))
+            for block, logs in batch:
+                observed[block.rows] = logs[block.period, block.choice]
+        paths, position = joined(parts), np.full(len(self.weights), -1)
+        position[persons] = np.arange(len(persons))
+        own = position[self.person] >= 0
         return Drawn(
-            self._features(path, choices, len(keys)).reshape(len(persons), count, -1),
-            np.bincount(path, drawn, len(keys)).reshape(len(persons), count),
-            np.bincount(self.path, observed)[persons],
+            self._features(paths.walker, paths.place, (len(persons), count)),
+            np.bincount(paths.walker, paths.log_probability, len(keys)).reshape(len(persons), count),
+            np.bincount(self.person, observed)[persons],
+            self._features(position[self.person[own]], self._observed_places[own], (len(persons),)),
         )

@@ -1,141 +1,166 @@
-"""The value of a process for one goal, and the likelihood's derivatives.
+"""Solutions of the Bellman equation V = T(V), with their derivatives. They see only tables.
 
-With P the choice probabilities, F = P's moves and D the derivative of Q - V:
+With F the slopes of T in V, and b those of T in the tables:
 
-    dV  = (I - discount F)^-1 sum_a P x
-    d2V = (I - discount F)^-1 sum_a P D D'
+    dV = (I - F)^-1 b                        forward: one solve for each parameter
+    x  = (I - F')^-1 (adjoint of V)          reverse: one solve for any weighted sum of values and log probabilities
 
-The log-likelihood is linear in V, so one transposed solve turns the second line into its exact Hessian.
+Under a horizon both are plain recursions over the periods. Newton's method on V = T(V) is policy iteration, as in
+Rust (1987), "Optimal replacement of GMC bus engines".
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints, rows_by
+from logsum.core.arrays import Floats, Ints
 from logsum.core.errors import RangeError
+from logsum.markov.bellman import Backup, Openings, Pulled, Pushed, Tables, terminal_values
 from logsum.markov.linear import Chooser, Diverges, System, Triangular
-from logsum.markov.process import Backup, Process
+from logsum.markov.process import Graph
 
 _MOST_NEWTON_STEPS = 300
 _SWEEPS_A_STEP = 60  # a Newton step carries news of a better choice one move further; these cost as much, and go far
 
 
-class Terms(NamedTuple):
-    """For some observations."""
+class Solution(Protocol):
+    """Lists run over the periods. Without a horizon there is one."""
 
-    logsums: Floats
-    log_likelihoods: Floats
-    scores: Floats  # [observation, parameter]
-    hessian: Floats  # minus the second derivatives, summed
+    @property
+    def backups(self) -> Sequence[Backup]: ...
 
-    @classmethod
-    def empty(cls, count: int, parameters: int) -> "Terms":
-        return cls(np.empty(count), np.empty(count), np.empty((count, parameters)), np.zeros((parameters, parameters)))
+    def pull(self, of_values: Sequence[Floats], chosen: Sequence[Floats]) -> list[Pulled]:
+        """Return the adjoints of the sum, over all periods, of of_values * V + chosen * log P."""
 
-
-def _hessian(process: Process, visits: Floats, shares: Floats, slopes: Floats) -> Floats:
-    return slopes.T * (visits[process.state] * shares) @ slopes
+    def push(self, slopes: Sequence[Tables]) -> Iterator[tuple[int, Pushed]]:
+        """Yield each period with its slopes, given those of its tables."""
 
 
-class Stationary:
-    """No horizon: one backward sweep where there is no cycle, and otherwise Newton steps on the Bellman equation."""
+class BackwardInduction:
+    """One backup a period, from the terminal values. A static logit is the case of one period."""
 
-    def __init__(self, process: Process, alive: Bools, chooser: Chooser) -> None:
-        self.process, self.alive, self.chooser = process, alive, chooser
-        self._last: Floats | None = None
+    def __init__(self, graph: Graph, tables: Sequence[Tables], openings: Sequence[Openings]) -> None:
+        self.backups: list[Backup] = []
+        values = terminal_values(graph, tables[-1])
+        for own, opening in zip(reversed(tables), reversed(openings), strict=True):
+            self.backups.insert(0, Backup(graph, own, opening, values))
+            values = self.backups[0].values
 
-    def _system(self, shares: Floats) -> System:
-        process = self.process
-        flows = process.by_state(process.discount * shares) @ process.moves
-        return Triangular(flows, process.deciding) if process.acyclic else self.chooser.system(flows)
+    def pull(self, of_values: Sequence[Floats], chosen: Sequence[Floats]) -> list[Pulled]:
+        pulls: list[Pulled] = []
+        for backup, seeds, weights in zip(self.backups, of_values, chosen, strict=True):
+            pulls.append(backup.pull(seeds + pulls[-1].next_values if pulls else seeds, weights))
+        if (terminal := pulls[-1].tables.terminal) is not None:
+            terminal += pulls[-1].next_values
+        return pulls
 
-    def _backup(self, utilities: Floats, values: Floats) -> Backup:
-        return self.process.backup(np.where(self.alive[self.process.state], utilities, -np.inf), values)
+    def push(self, slopes: Sequence[Tables]) -> Iterator[tuple[int, Pushed]]:
+        of_next = slopes[-1].terminal
+        for period in reversed(range(len(self.backups))):
+            pushed = self.backups[period].push(slopes[period], of_next)
+            of_next = pushed.values
+            yield period, pushed
 
-    def _sweep(self, utilities: Floats, values: Floats, times: int = 1) -> None:
+
+@dataclass
+class Hints:
+    """What makes the next solution of one graph quicker. It changes that solution by rounding only."""
+
+    chooser: Chooser
+    order: Callable[[], Ints]  # lists the states that can get to an end, those nearest an end first
+    values: Floats | None = None  # the last solution
+
+
+class FixedPoint:
+    """No horizon: one backward sweep where there is no cycle, and otherwise Newton steps."""
+
+    def __init__(
+        self, graph: Graph, tables: Tables, openings: Openings, hints: Hints, values: Floats | None = None
+    ) -> None:
+        """Solve the equation, unless `values` are its solution already."""
+        self.graph, self.tables, self.openings, self.hints = graph, tables, openings, hints
+        if values is not None:
+            values = np.where(openings.moving, values, terminal_values(graph, tables))
+        self.backups = [self._solve() if values is None else self._backup(values)]
+
+    def _backup(self, values: Floats) -> Backup:
+        return Backup(self.graph, self.tables, self.openings, values)
+
+    def system(self, matrix: Floats) -> System:
+        """Prepare to solve with I - matrix, where that is [state, next state]."""
+        return Triangular(matrix, self.graph.deciding) if self.graph.acyclic else self.hints.chooser.system(matrix)
+
+    @cached_property
+    def _system(self) -> System:
+        return self.system(self.backups[0].jacobian())
+
+    def _sweep(self, values: Floats, order: Ints, times: int = 1) -> None:
         from logsum.markov.kernels import sweep_in_place
 
-        process, moves = self.process, self.process.moves
-        indices = (
-            process.first_choice[: process.deciding + 1],
-            *(a.astype(np.int64) for a in (moves.indptr, moves.indices)),
-        )
-        for _ in range(times):
-            sweep_in_place(*indices, moves.data, utilities, process.discount, values)
+        graph, tables, moves = self.graph, self.tables, self.graph.moves
+        utility = tables.utility.copy()
+        utility[self.openings.closed] = -np.inf
+        indices = order, graph.options.first, graph.members.first, moves.indptr, moves.indices
+        sizes = (tables.discount, graph.size), (tables.scale, graph.size), (tables.nest_scale, len(graph.options.owner))
+        factors = [np.full(size, 1.0 if table is None else table) for table, size in sizes]
+        sweep_in_place(*(np.asarray(a, np.int64) for a in indices), moves.data, utility, *factors, times, values)
 
-    def values(self, utilities: Floats) -> Floats:
-        process, values = self.process, np.where(self.alive, 0.0, -np.inf)
-        if process.acyclic:
-            self._sweep(utilities, values)
+    def _solve(self) -> Backup:
+        graph, hints = self.graph, self.hints
+        if graph.acyclic:
+            values = terminal_values(graph, self.tables)
+            self._sweep(values, np.flatnonzero(self.openings.moving))
+            return self._backup(values)
+        backup = None
+        if hints.values is not None:
+            try:
+                backup = self._newton(np.where(self.openings.moving, hints.values, terminal_values(graph, self.tables)))
+            except RangeError:  # far from the solution, a policy may go round for ever, as far as floats can tell
+                hints.values = None
+        backup = backup or self._newton(self._first_values())
+        hints.values = backup.values
+        return backup
+
+    def _first_values(self) -> Floats:
+        """Without a discount, start from values whose policy surely ends."""
+        graph, tables, values = self.graph, self.tables, terminal_values(self.graph, self.tables)
+        if np.max(tables.discount) < 1:
             return values
-        if process.discount == 1:  # start from the value of a policy that surely ends: every open choice alike
-            evenly = self._backup(np.zeros_like(utilities), values).shares
-            values += self._system(evenly).solve((process.by_state(evenly) @ utilities)[:, None])[:, 0]
-        elif self._last is not None:
-            values = self._last.copy()
-        tolerance = max(1e-9, 1e-14 / (1 - process.discount)) if process.discount < 1 else 1e-9
+        if graph.certain and graph.size > 1000 and len(order := self.hints.order()) == self.openings.moving.sum():
+            values[self.openings.moving] = -np.inf
+            self._sweep(values, order, 3)
+            return values
+        evenly = Backup(graph, Tables(0 * tables.utility, tables.discount), self.openings, 0 * values)
+        gains = np.bincount(graph.state, evenly.probabilities * tables.utility, graph.size)
+        return self.system(evenly.jacobian()).solve(np.where(self.openings.moving, gains, values)[:, None])[:, 0]
+
+    def _newton(self, values: Floats) -> Backup:
+        discount, moving = np.max(self.tables.discount), self.openings.moving
+        tolerance = max(1e-9, 1e-14 / (1 - discount)) if discount < 1 else 1e-9
         for _ in range(_MOST_NEWTON_STEPS):
-            backup, gap = self._backup(utilities, values), np.zeros(process.size)
-            gap[self.alive] = backup.values[self.alive] - values[self.alive]
-            size = 1 + np.abs(values[self.alive]).max(initial=0.0)
-            if process.discount < 1 and np.abs(gap).max() <= 1e-15 * size:
-                break
-            step = self._system(backup.shares).solve(gap[:, None])[:, 0]
-            values += step
-            if self.chooser.mixes_slowly and process.discount < 1 and np.ptp(gap) > 1:
-                self._sweep(utilities, values, _SWEEPS_A_STEP)
-            if np.abs(step).max() <= tolerance * size and np.ptp(gap[: process.deciding]) <= 1e-7 + 1e-14 * size:
-                break
-        else:
-            raise (
-                Diverges
-                if process.discount == 1
-                else RangeError("at these parameter values the Bellman equation cannot be solved in floating point.")
-            )
-        self._last = values
-        return values
+            backup = self._backup(values)
+            gap, size = backup.values - values, 1 + np.abs(values).max()
+            if discount < 1 and np.abs(gap).max() <= 1e-15 * size:
+                return backup
+            step = self.system(backup.jacobian()).solve(gap[:, None])[:, 0]
+            values = values + step * moving
+            spread = np.ptp(gap[moving]) if moving.any() else 0.0
+            if self.hints.chooser.mixes_slowly and discount < 1 and spread > 1:
+                self._sweep(values, np.flatnonzero(moving), _SWEEPS_A_STEP)
+            if np.abs(step).max() <= tolerance * size and spread <= 1e-7 + 1e-14 * size:
+                return self._backup(values)
+        if discount == 1:
+            raise Diverges
+        raise RangeError("at these parameter values the Bellman equation cannot be solved in floating point.")
 
-    def terms(self, utilities: Floats, choices: Ints, periods: Ints) -> Terms:
-        process = self.process
-        backup = self._backup(utilities, self.values(utilities))
-        system, states = self._system(backup.shares), process.state[choices]
-        _, slopes = process.slopes(backup.shares, system.solve(process.by_state(backup.shares) @ process.features))
-        chosen = np.bincount(choices, minlength=len(utilities))
-        net = np.bincount(states, minlength=process.size) - process.discount * (chosen @ process.moves)
-        hessian = _hessian(process, system.solve(net[:, None], True)[:, 0], backup.shares, slopes)
-        return Terms(backup.values[states], backup.log_shares[choices], slopes[choices], hessian)
+    def pull(self, of_values: Sequence[Floats], chosen: Sequence[Floats]) -> list[Pulled]:
+        backup = self.backups[0]
+        direct = of_values[0] + backup.pull(0 * of_values[0], chosen[0]).next_values
+        return [backup.pull(self._system.solve(direct[:, None], transposed=True)[:, 0], chosen[0])]
 
-
-class FiniteHorizon:
-    """One backup a period."""
-
-    def __init__(self, process: Process, goal: int, periods: int) -> None:
-        self.process, self.goal, self.periods = process, goal, periods
-
-    def values(self, utilities: Floats) -> Floats:
-        """[period, state], with the values after the last decision too."""
-        values = np.tile(self.process.end_values(self.goal), (self.periods + 1, 1))
-        for period in reversed(range(self.periods)):
-            values[period] = self.process.backup(utilities, values[period + 1]).values
-        return values
-
-    def terms(self, utilities: Floats, choices: Ints, periods: Ints) -> Terms:
-        process, values, states = self.process, self.values(utilities), self.process.state[choices]
-        observed = rows_by(periods, self.periods)
-        visits = np.zeros_like(values)
-        for period, rows in enumerate(observed):
-            visits[period] += np.bincount(states[rows], minlength=process.size)
-            expected = visits[period, process.state] * process.backup(utilities, values[period + 1]).shares
-            net = expected - np.bincount(choices[rows], minlength=len(utilities))
-            visits[period + 1] = process.discount * (net @ process.moves)
-        size = process.features.shape[1]
-        terms = Terms.empty(len(choices), size)
-        terms.logsums[:] = values[periods, states]
-        value_slopes = np.zeros((process.size, size))
-        for period, rows in reversed(list(enumerate(observed))):
-            backup = process.backup(utilities, values[period + 1])
-            value_slopes, slopes = process.slopes(backup.shares, value_slopes)
-            terms.log_likelihoods[rows], terms.scores[rows] = backup.log_shares[choices[rows]], slopes[choices[rows]]
-            terms.hessian[:] += _hessian(process, visits[period], backup.shares, slopes)
-        return terms
+    def push(self, slopes: Sequence[Tables]) -> Iterator[tuple[int, Pushed]]:
+        backup = self.backups[0]
+        yield 0, backup.push(slopes[0], self._system.solve(backup.push(slopes[0], None, logs=False).values))

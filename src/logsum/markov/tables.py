@@ -1,6 +1,8 @@
-"""From the choices and transitions tables to a process."""
+"""From the tables of choices, transitions and states to a process."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,32 +10,72 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from logsum.core.arrays import Array, Floats, Ints
-from logsum.core.errors import Faults, InputError, listing
-from logsum.core.formula.kinds import Text, require_number
-from logsum.core.formula.text import text_code
-from logsum.core.formula.tree import evaluate, variables
-from logsum.io.ids import Lookup, number_ids
-from logsum.io.tables import Table, open_source, read_number
-from logsum.markov.process import Process
+from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.core.errors import Faults, InputError, listing, suggestion
+from logsum.io.derive import compared_columns, open_extended
+from logsum.io.ids import Lookup, number_ids, spelling
+from logsum.io.tables import Table, open_source
+from logsum.markov.process import NO_NEST, Process, flags
 from logsum.markov.spec import MarkovSpec
 
 _ROUNDING = 1.5e-4  # of probabilities typed with four decimals
 
 
-def load_process(spec: MarkovSpec, frames: Mapping[str, Any], faults: Faults) -> Process:
-    """Raises its faults together with `faults`."""
-    transitions = None
+@dataclass(frozen=True)
+class ProcessTables:
+    """A process, with the tables that its formulas read."""
+
+    process: Process
+    choices: Table
+    states: Table | None
+    state_rows: Ints  # [state] in `states`, or -1
+    declared: Bools  # [state] is an end because the model says so
+
+    @cached_property
+    def ends(self) -> Array:
+        """The ids of the ends, sorted."""
+        return np.sort(self.process.state_ids[self.process.deciding :])
+
+    def refuse_stray_ends(self, goals: Ints) -> None:
+        """Refuse ends that are neither declared nor somebody's goal.
+
+        In a discounted model an end is seldom meant, and its value of 0 competes with going on for ever.
+        """
+        process = self.process
+        stray = ~(self.declared | flags(goals[goals >= 0], process.size))
+        stray[: process.deciding] = False
+        if (moves := np.flatnonzero(stray[process.moves.indices])).size:
+            names = np.sort(process.state_ids[np.unique(process.moves.indices[moves])]).tolist()
+            raise InputError(
+                f"{self.choices.label} has no choices in state {listing(names)}, though moves lead there, as from "
+                f"({process.name(process.move_choice[moves[0]])}). Give such a state choices. If it is meant to end "
+                'the episode, declare it: list it in ends under [markov], or give the states a true "end" column.'
+            )
+
+
+def is_given(spec: MarkovSpec, frames: Mapping[str, Any], name: str) -> bool:
+    """Say whether the model file or the caller names this table."""
+    return frames.get(name) is not None or bool(spec.sources[name].paths)
+
+
+def spelt_columns(spec: MarkovSpec) -> list[str]:
+    """List the columns that may hold ids, whose spelling counts."""
+    return [*compared_columns(node for _, node in spec.formulas()), *filter(None, [spec.cluster])]
+
+
+def load_process(spec: MarkovSpec, frames: Mapping[str, Any], faults: Faults) -> ProcessTables:
+    """Read the process. Its faults are raised together with `faults`."""
+    transitions = states = None
+    spelt = spelt_columns(spec)
     with faults.catch():
-        choices = open_source(spec.sources["choices"], frames, ["state", "action"], rows_needed=True)
+        choices = open_extended(spec.sources["choices"], frames, ["state", "action"], spelt)
     with faults.catch():
-        if frames.get("transitions") is not None or spec.sources["transitions"].paths:
+        if is_given(spec, frames, "transitions"):
             transitions = open_source(spec.sources["transitions"], frames, ["state", "action", "next", "probability"])
+    with faults.catch():
+        if is_given(spec, frames, "states"):
+            states = open_extended(spec.sources["states"], frames, ["state"], spelt)
     faults.raise_any()
-    if transitions is None and choices.heading("next") is None:
-        raise InputError(
-            f'{choices.label} has no column "next", and [data] names no transitions. One must say where choices lead.'
-        )
 
     certain = np.flatnonzero(choices.cells("next").notna()) if choices.heading("next") else np.zeros(0, np.int64)
     nexts = [choices.cells("next").iloc[certain]] if len(certain) else []
@@ -44,58 +86,47 @@ def load_process(spec: MarkovSpec, frames: Mapping[str, Any], faults: Faults) ->
     def named(choice: int) -> str:
         return f"state {state_ids[state[choice]]}, action {action_ids[action[choice]]}"
 
-    if (repeated := pd.Series(state * len(action_ids) + action).duplicated().to_numpy()).any():
-        rows = np.flatnonzero(repeated)
+    if not (keys := pd.Index(state * len(action_ids) + action)).is_unique:
+        rows = np.flatnonzero(keys.duplicated())
         raise InputError(*(f"{choices.place(row)}: {named(row)} is repeated." for row in rows[:5]))
     sources, chances = certain, np.ones(len(certain))
     if transitions:
-        ids = state_ids, action_ids, state, action
-        listed, probabilities = _listed_moves(transitions, find_choices(*ids, transitions), faults)
-        faults.raise_any()
-        sources, chances = np.append(sources, listed), np.append(chances, probabilities)
-    moves = sparse.csr_array(
-        (chances, (sources, np.concatenate([certain[:0], *targets]))), (len(state), len(state_ids))
-    )
+        found = Lookup(state_ids).find(transitions.cells("state")), Lookup(action_ids).find(transitions.cells("action"))
+        listed = find_choices(state, action, *found)
+        sources, chances = np.append(sources, listed), np.append(chances, _probabilities(transitions, listed, faults))
+    declared, state_rows = _read_states(spec, states, state_ids, faults)
+    nest = _nests(spec, action_ids, faults)[action]
+    faults.raise_any()
+    moves = sparse.csr_array((chances, (sources, np.concatenate([state[:0], *targets]))), (len(state), len(state_ids)))
     moves.eliminate_zeros()
     totals = moves.sum(axis=1)
-    for choice in np.flatnonzero(np.abs(totals - 1) > _ROUNDING)[:5].tolist():
-        problem = f"its probabilities sum to {totals[choice]:.6g}, not 1" if totals[choice] else "it has no next state"
+    for choice in np.flatnonzero(flags(sources, len(state)) & (np.abs(totals - 1) > _ROUNDING))[:5].tolist():
+        problem = f"its probabilities sum to {totals[choice]:.6g}, not 1"
         if totals[choice] > 1 and choice in certain:
             problem = f"it has both a next in {choices.label} and transitions"
         faults.add(f"{(transitions or choices).label}: {named(choice)}: {problem}.")
-    features = _features(spec, choices, {"state": (state_ids, state), "action": (action_ids, action)}, faults)
-    if (undefined := np.flatnonzero(~np.isfinite(features).all(axis=1))).size:
-        faults.add(
-            f"markov.utility: is missing or infinite for {listing([f'({named(c)})' for c in undefined[:99]], 3)}."
-        )
+    if not len(row := np.flatnonzero(~declared[state])):
+        faults.add("every state is an end, so nothing is ever chosen.")
     faults.raise_any()
     moves.data /= np.repeat(totals, np.diff(moves.indptr))
 
-    rank, acyclic = _ranks(state, moves)
-    order = np.argsort(rank[state], kind="stable")
-    moves = sparse.csr_array((moves.data, rank[moves.indices], moves.indptr), moves.shape)[order]
-    return Process(
-        state_ids[np.argsort(rank)],
-        action_ids,
-        rank[state][order],
-        action[order],
-        moves,
-        features[order, :-1],
-        features[order, -1],
-        spec.discount,
-        spec.horizon,
-        acyclic,
-    )
+    rank, acyclic = _ranks(state[row], moves[row] if declared.any() else moves)
+    row = row[np.argsort(rank[state[row]] * (len(spec.nests) + 1) + nest[row], kind="stable")]
+    moves = sparse.csr_array((moves.data, rank[moves.indices], moves.indptr), moves.shape)[row]
+    old = np.argsort(rank)
+    graph = rank[state[row]], nest[row] if spec.nests else None, moves, acyclic
+    process = Process(*graph, state_ids[old], action_ids, action[row], row, spec.horizon)
+    return ProcessTables(process, choices, states, state_rows[old], declared[old])
 
 
-def find_choices(state_ids: Array, action_ids: Array, state: Ints, action: Ints, table: Table) -> Ints:
-    """The choice that each row of `table` names, or -1."""
-    states, actions = Lookup(state_ids).find(table.cells("state")), Lookup(action_ids).find(table.cells("action"))
-    found = pd.Index(state * len(action_ids) + action).get_indexer(states * len(action_ids) + actions)
-    return np.where((states >= 0) & (actions >= 0), found, -1)
+def find_choices(state: Ints, action: Ints, states: Ints, actions: Ints) -> Ints:
+    """Find each pair of `states` and `actions` among the choices, or give -1."""
+    width = int(action.max()) + 1
+    found = pd.Index(state * width + action).get_indexer(states * width + actions)
+    return np.where((states >= 0) & (actions >= 0) & (actions < width), found, -1)
 
 
-def _listed_moves(table: Table, choices: Ints, faults: Faults) -> tuple[Ints, Floats]:
+def _probabilities(table: Table, choices: Ints, faults: Faults) -> Floats:
     probabilities = table.numbers("probability")
 
     def named(row: int) -> str:
@@ -105,43 +136,48 @@ def _listed_moves(table: Table, choices: Ints, faults: Faults) -> tuple[Ints, Fl
         faults.add(f"{named(row)} is not among the choices.")
     for row in np.flatnonzero(~(probabilities >= 0))[:5].tolist():
         faults.add(f"{named(row)} has the probability {probabilities[row]:g}.")
-    return choices, probabilities
+    return probabilities
 
 
-def _features(spec: MarkovSpec, choices: Table, ids: Mapping[str, tuple[Array, Ints]], faults: Faults) -> Floats:
-    """[choice, free parameter], and a last column for the rest of the utility."""
-    columns: dict[str, Floats] = {}
-    texts: dict[str, Text] = {}
-    names, unread = spec.parameters.names, len(faults.messages)
-    features = np.zeros((len(choices), len(names) + 1), order="F")
-    for name in variables(*(term.feature for term in spec.utility)):
-        with faults.catch("markov.utility"):
-            if name not in ids:
-                columns[name], first_text = choices.column(name.partition(".")[2])
-                texts |= {name: Text(f"{name} holds text ({first_text})")} if first_text else {}
-                continue
-            labels, index = ids[name]
-            if labels.dtype.kind == "i":
-                columns[name] = labels[index].astype(float)
-                continue
-            numbers = [read_number(label) for label in labels]
-            values = [text_code(label) if x is None or x != x else x for label, x in zip(labels, numbers, strict=True)]
-            columns[name] = np.array(values)[index]
-            if words := [labels[i] for i in np.unique(index) if numbers[i] is None or numbers[i] != numbers[i]]:
-                texts[name] = Text(
-                    f'{name} holds text ("{words[0]}")', labels.tolist(), len(words) < len(np.unique(index))
-                )
-    for term in spec.utility if len(faults.messages) == unread else ():
-        with faults.catch("markov.utility"), np.errstate(all="ignore"):
-            require_number(term.feature, texts.get)
-            features[:, names.index(term.parameter) if term.parameter else -1] += evaluate(
-                term.feature, columns.__getitem__
-            )
-    return features
+def find_named(names: tuple[Any, ...], ids: Array, where: str, what: str, faults: Faults) -> Ints:
+    """Find the ids that the user names under the key `where`."""
+    found = Lookup(ids).find(names) if names else np.zeros(0, np.int64)
+    for name in [name for name, position in zip(names, found, strict=True) if position < 0][:5]:
+        faults.add(f'{where}: there is no {what} "{name}".{suggestion(spelling(name), ids[:2000].tolist())}')
+    return found[found >= 0]
+
+
+def _read_states(spec: MarkovSpec, states: Table | None, ids: Array, faults: Faults) -> tuple[Bools, Ints]:
+    """Return which states are declared ends, and each state's row of `states`."""
+    declared, rows = flags(find_named(spec.ends, ids, "markov.ends", "state", faults), len(ids)), np.full(len(ids), -1)
+    if states is None:
+        return declared, rows
+    found = Lookup(ids).find(states.filled("state"))
+    for row in np.flatnonzero(pd.Index(found).duplicated() & (found >= 0))[:5].tolist():
+        faults.add(f"{states.place(row)}: state {ids[found[row]]} is repeated.")
+    rows[found[found >= 0]] = np.flatnonzero(found >= 0)
+    if (found < 0).all():
+        faults.add(f"{states.label} has none of the model's states, such as {listing(ids[:3].tolist())}.")
+    with faults.catch():
+        if states.heading("end"):
+            declared |= np.append(np.nan_to_num(states.numbers("end")) != 0, False)[rows]
+    return declared, rows
+
+
+def _nests(spec: MarkovSpec, action_ids: Array, faults: Faults) -> Ints:
+    """Return the nest of each action."""
+    nest = np.full(len(action_ids), NO_NEST)
+    for index, own in enumerate(spec.nests):
+        actions = find_named(own.actions, action_ids, f"nests.{own.name}.actions", "action", faults)
+        for action in actions[nest[actions] != NO_NEST].tolist():
+            other = spec.nests[nest[action]].name
+            faults.add(f"nests.{own.name}.actions: {action_ids[action]} is in {other} too. An action has one nest.")
+        nest[actions] = index
+    return nest
 
 
 def _ranks(state: Ints, moves: sparse.csr_array) -> tuple[Ints, bool]:
-    """New numbers for the states: ends last, and if there is no cycle, each after all that it leads to."""
+    """Number the states anew: ends last, and if there is no cycle, each after all that it leads to."""
     size, origins = moves.shape[1], np.repeat(state, np.diff(moves.indptr))
     graph = sparse.csr_array((moves.data, (origins, moves.indices)), (size, size))
     components = csgraph.connected_components(graph, connection="strong")[1]  # numbered as they are finished

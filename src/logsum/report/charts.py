@@ -63,6 +63,22 @@ def lines(title: str, frame: pd.DataFrame, shares: bool = False) -> Figure:
     return figure
 
 
+def curves(title: str, along: str, frame: pd.DataFrame, points: pd.DataFrame | None = None) -> Figure:
+    """Draw a line for each column against a numeric index, and `points` with the same columns as shares beside them."""
+    figure, axes = chart(title, legend_rows=1 + -(-frame.shape[1] // 3) * (frame.shape[1] > 1))
+    handles = []
+    for i, (name, column) in enumerate(frame.items()):
+        colour = COLOURS[i % len(COLOURS)]
+        handles += axes.plot(frame.index, column, color=colour, marker="_" if len(frame) == 1 else "")
+        if points is not None:
+            axes.plot(points.index, points[name], "o", color=colour, markersize=2.5, alpha=0.6)
+            axes.yaxis.set_major_formatter(_percent)
+    axes.set_xlabel(_cut(along, 40), parse_math=False)
+    if frame.shape[1] > 1:
+        _legend(figure, handles, frame.columns)
+    return figure
+
+
 def _rows(title: str, labels: Any, legend_rows: int) -> tuple[Figure, Any]:
     labels = [_cut(label) for label in labels]
     figure, axes = chart(title, 0.06 + 0.017 * max(map(len, labels)), legend_rows)

@@ -2,13 +2,14 @@
 
 import base64
 import io
-import warnings
+import threading
 from collections.abc import Iterable, Mapping
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from logsum.core.quiet import filtered_warnings
 from logsum.report.tables import headed, render
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ dt { color: #555d68 } dd { margin: 0; font-variant-numeric: tabular-nums }
 @media print { body { margin: 0; font-size: 12px } .table { overflow: visible } table { font-size: 10px }
   td { white-space: normal } details::details-content { content-visibility: visible } }
 """
+_DRAWING = threading.Lock()  # Matplotlib's settings are global
 _LONG_CELL = 45  # characters; a table with a longer one wraps its lines
 
 
@@ -75,8 +77,8 @@ def _image(figure: "Figure", description: str) -> str:
 
     image = io.BytesIO()
     # The salt gives the same bytes on every run. The browser sets the text, so glyphs that Matplotlib lacks are fine.
-    with rc_context({"svg.hashsalt": "logsum", "svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
+    settings: Any = {"svg.hashsalt": "logsum", "svg.fonttype": "none"}
+    with _DRAWING, rc_context(settings), filtered_warnings("ignore", message="Glyph"):
         figure.savefig(image, format="svg", metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     return f'<img alt="{escape(description)}" src="{source}">'

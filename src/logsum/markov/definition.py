@@ -1,0 +1,79 @@
+"""A model file joined to its tables: the process, and its formulas ready to be evaluated on any part of it."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logsum.core.arrays import Array, Floats
+from logsum.core.errors import InputError
+from logsum.core.formula.tree import ONE, ZERO, Node, Term, addends, apply, number, variable
+from logsum.markov.bellman import Tables
+from logsum.markov.formulas import BoundFormula, Formula
+from logsum.markov.process import Process
+from logsum.markov.spec import MarkovSpec
+from logsum.markov.variables import NEST, Scope
+
+_MOST_KEPT_BYTES = 4e8  # of formulas evaluated on their data; any beyond are evaluated anew each time
+
+
+class Definition:
+    """All that defines a table model, apart from who starts where and what they choose."""
+
+    def __init__(self, spec: MarkovSpec, process: Process, columns: Mapping[str, Floats], person_ids: Array) -> None:
+        self.spec, self.process, self.columns, self.person_ids = spec, process, columns, person_ids
+        self._kept: dict[Hashable, BoundFormula] = {}
+        self._kept_bytes = 0
+
+    def formula(self, node: Node, **limits: float) -> Formula:
+        return Formula([Term(None, part) for part in addends(node)], self.spec.parameters.names, **limits)
+
+    @cached_property
+    def formulas(self) -> Tables:
+        """The formula of each table. It is None where the model keeps the default, or has one discount for all."""
+        spec, nest_scale = self.spec, ONE
+        for index, nest in enumerate(spec.nests):
+            nest_scale = apply("if", apply("==", variable(NEST), number(index)), nest.scale, nest_scale)
+        return Tables(
+            utility=Formula(spec.utility, spec.parameters.names),
+            discount=None if spec.discount.op == "number" else self.formula(spec.discount, above=-1e-300, at_most=1),
+            terminal=None if spec.terminal == ZERO else self.formula(spec.terminal),
+            scale=None if spec.scale == ONE else self.formula(spec.scale, above=1e-100),
+            nest_scale=self.formula(apply("*", nest_scale, spec.scale), above=1e-100) if spec.nests else None,
+        )
+
+    @cached_property
+    def available(self) -> Formula | None:
+        return None if self.spec.available == ONE else Formula([Term(None, self.spec.available)], ())
+
+    @property
+    def periods(self) -> int:
+        """The number of periods that differ."""
+        return self.process.horizon or 1
+
+    @property
+    def may_diverge(self) -> bool:
+        """Whether cycles can make the value infinite."""
+        return not (self.spec.discounted or self.process.horizon or self.process.acyclic)
+
+    def bind(self, formula: Formula, scope: Scope, kept: dict[Any, BoundFormula] | None) -> BoundFormula:
+        """Evaluate what `formula` reads of the data, and keep that in `kept`, or here if the rows are the process's."""
+        shared = () if kept is not None else (("goal", scope.goal), ("person", scope.person))
+        key = formula, *(value for name, value in (*shared, ("period", scope.period)) if name in formula.reads)
+        kept = self._kept if kept is None else kept
+        if (bound := kept.get(key)) is None:
+            bound = BoundFormula(formula, scope.lookup, len(scope.state))
+            if (len(key) == 1 and shared) or self._kept_bytes + bound.nbytes < _MOST_KEPT_BYTES:
+                kept[key] = bound
+                self._kept_bytes += bound.nbytes
+        return bound
+
+    def refuse_endless(self, goals: Any) -> None:
+        """Refuse an undiscounted model in which somebody's episode can never end."""
+        process = self.process
+        if self.may_diverge and process.deciding == process.size and process.outcomes.all() and np.any(goals < 0):
+            raise InputError(
+                "every state has choices, so the process runs in a cycle for ever, and without a discount its value "
+                "does not exist. Give [markov] a discount below 1 or a horizon, or add an end."
+            )
