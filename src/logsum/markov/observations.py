@@ -1,6 +1,6 @@
 """The observations of a table model and its persons, read and joined to the process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -198,6 +198,25 @@ class Observations:
     def runs_to_end(self) -> bool:
         """Whether a simulated episode runs to its end, and not just for as many decisions as were observed."""
         return self.spec.runs_to_end or not self.spec.discounted or bool(self.process.horizon) or self.process.acyclic
+
+    def column_in(self, wanted: str) -> str:
+        """Return the column that a segmentation such as "income:4" names."""
+        name, _, classes = wanted.rpartition(":")
+        return name if name and classes.isdecimal() and not self.table.heading(wanted) else wanted
+
+    def with_columns(self, by: Sequence[str]) -> Table:
+        """Return the observations, with those of these columns that only the persons or the states have."""
+        sources = [
+            ("person.", self.listed and self._person_rows, self.person),
+            ("state.", self.tables.states, np.append(self.tables.state_rows, -1)[self.state]),
+        ]
+        added = {}
+        for name in (name for name in map(self.column_in, by) if not self.table.heading(name)):
+            for prefix, table, rows in reversed(sources):
+                if table and table.heading(column := name.removeprefix(prefix)):
+                    cells = table.cells(column).reset_index(drop=True).reindex(rows)
+                    added[name.removeprefix("person.")] = cells.to_numpy()
+        return replace(self.table, frame=self.table.frame.assign(**added))
 
     def kept(self, rows: Ints) -> Ints:
         return rows[~self.causes.infeasible[self.person[rows]]]

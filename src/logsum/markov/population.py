@@ -1,13 +1,17 @@
 """A table model with the episodes to simulate, as the commands see it. See `core.problem.Population`."""
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats, Ints, Members, evenly, ranks_within
+from logsum.core.arrays import Bools, Floats, Ints, Members, evenly, ranks_within
+from logsum.core.causes import Causes
+from logsum.core.errors import InputError
 from logsum.core.formula.tree import Term
 from logsum.core.problem import Outlook
 from logsum.core.streams import open_stream
@@ -32,16 +36,31 @@ class Starters(Observations):
 
     def __init__(self, spec: MarkovSpec, frames: Mapping[str, Any]) -> None:
         super().__init__(spec, frames, ["person", "state"])
-        starts, rank = np.flatnonzero(self.episodes.starts), np.append(self.process.state_rank, -1)
+        self._unread = copy.deepcopy(self.causes)  # those whose rows are at fault, wherever their episodes start
+        self._start_at(self.episodes.starts)
+
+    def _start_at(self, is_start: Bools) -> None:
+        starts, rank = np.flatnonzero(is_start), np.append(self.process.state_rank, -1)
         keys = self.period, rank[self.goal], rank[self.state], self.person
         self.starts = starts[np.lexsort([key[starts] for key in keys])]  # by person, whatever the order of the rows
-        self.fail(
-            self.episodes.starts & (self.state < 0), "a state is not in the model", "state {state} is not in the model"
-        )
+        self.is_start, self._starts_of = is_start, Members(self.person[self.starts], len(self.person_ids))
+        self.causes = copy.deepcopy(self._unread)
+        self.fail(is_start & (self.state < 0), "a state is not in the model", "state {state} is not in the model")
         rows = self.kept(self.starts)
         self._last = rows, MarkovModel(self.definition, self.visits(rows, False))
         dead = flags(rows[~self._last[1].feasible()], len(self.table))
         self.fail(dead, "a first state is a dead end", "state {state} is a dead end")
+
+    def starting_like(self, base: "Starters") -> "Starters":
+        """Return this scenario with the base's episodes, if it has the base's observations.
+
+        A scenario may remove or redirect a choice that was observed, which must not cut an episode in two.
+        """
+        if np.array_equal(self.is_start, base.is_start) or not self.table.frame.equals(base.table.frame):
+            return self
+        scenario = copy.copy(self)
+        scenario._start_at(base.is_start)
+        return scenario
 
     @property
     def persons(self) -> Table:
@@ -59,9 +78,7 @@ class Starters(Observations):
         """Say when each episode stops at the latest. One that may never end lasts as long as it was observed."""
         if self.runs_to_end:
             return (self.process.horizon or np.inf) - self.period[rows]
-        return np.ceil(np.bincount(self.sequence) / np.bincount(self.sequence, self.episodes.starts))[
-            self.sequence[rows]
-        ]
+        return np.ceil(np.bincount(self.sequence) / np.bincount(self.sequence, self.is_start))[self.sequence[rows]]
 
     def _draw(self, theta: Floats, rows: Ints, ids: Any, counts: Ints, seed: int) -> Paths:
         """Draw the episodes of the persons `ids`, who have `counts` of the `rows` each."""
@@ -69,10 +86,6 @@ class Starters(Observations):
         keys = np.where(number == 0, keys, open_stream(keys, number.astype(np.uint64)))
         visit, distinct = pd.factorize(rows)
         return draw_paths(self.model_for(distinct), theta, Walkers(keys, visit, self.most_decisions(rows)), seed)
-
-    @cached_property
-    def _starts_of(self) -> Members:
-        return Members(self.person[self.starts], len(self.person_ids))
 
     def _episodes_of(self, persons: Ints) -> tuple[Ints, Ints]:
         """Return the rows in which these persons' episodes start, and how many each person has."""
@@ -87,7 +100,12 @@ class Starters(Observations):
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
         """A person's logsum is the sum of their episodes'."""
         rows, counts = self._episodes_of(persons)
-        masses, most, logsums = masses.repeat(counts), self.most_decisions(rows), np.empty(len(rows))
+        found = self.outlook_from(theta, rows, masses.repeat(counts), slopes)
+        return found._replace(logsums=np.bincount(np.arange(len(persons)).repeat(counts), found.logsums))
+
+    def outlook_from(self, theta: Floats, rows: Ints, masses: Floats, slopes: bool) -> Outlook:
+        """Return the outlook of the episodes that start in these rows."""
+        most, logsums = self.most_decisions(rows), np.empty(len(rows))
 
         def work(solved: SolvedBlock) -> Floats:
             own, block, totals = solved.rows, solved.block, np.zeros(len(self._totals))
@@ -101,8 +119,7 @@ class Starters(Observations):
 
         sums = np.sum(list(self.model_for(rows).map_blocks(theta, work)), axis=0)
         names = pd.MultiIndex.from_tuples([("total", name, "") for name in self._totals], names=[None] * 3)
-        by_person = np.bincount(np.arange(len(persons)).repeat(counts), logsums)
-        return Outlook(by_person, sums[: len(theta)], pd.Series(sums[len(theta) :], names))
+        return Outlook(logsums, sums[: len(theta)], pd.Series(sums[len(theta) :], names))
 
     @cached_property
     def _totals(self) -> dict[str, Formula]:
@@ -117,3 +134,34 @@ class Starters(Observations):
         likelihood = MarkovLikelihood(MarkovModel(self.definition, visits), person, np.ones(len(ids)))
         starts, ends = (np.flatnonzero(np.diff(paths.walker, **{side: -1})) for side in ("prepend", "append"))
         return likelihood, partial(PathSampler, likelihood, ids, starts, ends)
+
+
+class EachEpisode:
+    """The episodes that start in `rows`, each standing for a person of its own in a welfare calculation."""
+
+    def __init__(self, people: Starters, rows: Ints, table: Table) -> None:
+        self.people, self.rows, self.persons = people, rows, replace(table, frame=table.frame.iloc[rows])
+        self.person_ids, self.weights = (own[people.person[rows]] for own in (people.person_ids, people.weights))
+        self.id_columns, self.causes = people.id_columns, Causes(len(rows))
+
+    def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
+        return self.people.outlook_from(theta, self.rows[persons], masses, slopes)
+
+
+def units_for(base: Any, scenario: Any, kept: Ints, rows: Ints, by: Sequence[str]) -> tuple[Any, Any, Ints, Ints]:
+    """Return what welfare compares: the persons `kept` with the scenario's `rows`, or else their episodes.
+
+    It takes episodes where a column in `by` is not one of a person as a whole.
+    """
+    try:
+        for name in map(base.column_in, by):
+            base.persons.cells(name.removeprefix("person."))
+    except InputError:
+        (own, counts), (other, others) = base._episodes_of(kept), scenario._episodes_of(rows)
+        if not np.array_equal(counts, others):
+            raise InputError(
+                "by: that goes by episode, and the two models' observations have different ones."
+            ) from None
+        table, everyone = base.with_columns([*by, *(base.persons.names if base.listed else ())]), np.arange(len(own))
+        return EachEpisode(base, own, table), EachEpisode(scenario, other, scenario.table), everyone, everyone
+    return base, scenario, kept, rows

@@ -1,7 +1,6 @@
 """A table model with its observed choices, as the commands see it. See `core.problem.Observed`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from logsum.core.identity import Identity
 from logsum.core.problem import Forecast, Measure, Scores
 from logsum.io.ids import canonical
 from logsum.io.segments import Segments, segment
-from logsum.io.tables import Table
 from logsum.markov.identity import identify
 from logsum.markov.likelihood import MarkovLikelihood
 from logsum.markov.model import MarkovModel
@@ -129,25 +127,8 @@ class ObservedChoices(Observations):
 
     def segments(self, by: Sequence[str]) -> Segments:
         """Sort the observations into segments by their own columns, their person's, or their state's."""
-        table, added = self.table, {}
-        for wanted in by:
-            name = wanted if table.heading(wanted) else (wanted.rpartition(":")[0] or wanted)
-            if (cells := self._joined_column(name)) is not None:
-                added[name.removeprefix("person.")] = cells
-        table = replace(table, frame=table.frame.assign(**added))
-        return segment(table, by, np.arange(len(table)), self.weights[self.person], self.id_columns)
-
-    def _joined_column(self, name: str) -> Any:
-        """Find a column of the persons or the states that the observations do not have themselves."""
-        sources: list[tuple[str, Table | None, Ints]] = [
-            ("person.", self.listed and self.persons, self.person),
-            ("state.", self.tables.states, np.append(self.tables.state_rows, -1)[self.state]),
-        ]
-        for prefix, table, rows in sources:
-            column = name.removeprefix(prefix)
-            if table and table.heading(column) and not self.table.heading(name):
-                return table.cells(column).reset_index(drop=True).reindex(rows).to_numpy()
-        return None
+        rows = np.arange(len(self.table))
+        return segment(self.with_columns(by), by, rows, self.weights[self.person], self.id_columns)
 
     def choices_at_visits(self, theta: Floats) -> tuple[Ints, Ints, Floats]:
         """Return each choice of each kept observation's state: the row, the action and its probability."""
