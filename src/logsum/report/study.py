@@ -118,10 +118,15 @@ def study_page(
     return page.render()
 
 
-def _grid(count: int, columns: int = 3, height: float = 2.6) -> tuple[Figure, list[Any]]:
+def _grid(count: int, columns: int = 3, height: float = 2.6, left: float = 0.65) -> tuple[Figure, list[Any]]:
+    """Lay out panels with fixed margins, in inches: measuring each panel's labels would take seconds."""
     rows = -(-max(count, 1) // columns)
-    figure = Figure((3.3 * columns, height * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    figure, below = Figure((3.3 * columns, height * rows)), 0.5 if left > 0.5 else 0.3
+    sides = np.array([3.3 * columns, height * rows] * 2)
+    corners = [
+        (3.3 * (index % columns) + left, height * (rows - 1 - index // columns) + below) for index in range(count)
+    ]
+    return figure, [figure.add_axes(tuple([x, y, 3.15 - left, height - below - 0.35] / sides)) for x, y in corners]
 
 
 def _scaling(summary: pd.DataFrame) -> Figure:
@@ -178,7 +183,7 @@ def _densities(replications: pd.DataFrame) -> Figure:
     shades, by_parameter = _shades(replications), list(replications.groupby("parameter", sort=False))
     methods = [method for method in _COLOURS if method != "exact" and method in set(replications["method"])]
     methods = methods or ["exact"]
-    figure, axes = _grid(len(by_parameter) * len(methods), 4 if len(methods) < 3 else 3, height=1.9)
+    figure, axes = _grid(len(by_parameter) * len(methods), 4 if len(methods) < 3 else 3, height=1.9, left=0.2)
     for ax, ((name, rows), method) in zip(axes, product(by_parameter, methods), strict=True):
         found = {key: values.dropna().to_numpy(float) for key, values in rows.groupby(["method", "draws"])["value"]}
         found = {key: values for key, values in found.items() if key[0] in ("exact", method) and len(set(values)) > 2}
