@@ -16,6 +16,7 @@ Arrays are [person, draw, parameter]. Features are as `core.sampling` defines th
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,7 +29,7 @@ from logsum.core.sampling import Drawn, Features, features_at
 from logsum.run.threads import in_order, thread_count
 
 _CELLS_AT_ONCE = 100_000  # stays in the cache
-_NUDGE = 1e-6  # utility: the step of a finite difference
+_NUDGE = 1e-5  # utility: the step of a finite difference
 
 
 class _Sums(NamedTuple):
@@ -86,6 +87,7 @@ class DrawnLikelihood:
         self.linear = not callable(drawn.features)
         self.concave = self.linear and not self.sets
         self._plans = _Plans(drawn, origin, with_observed=method == "sa")
+        self._noisy: dict[bytes, _Sums] = {}  # at the last theta for which they were measured
         self.seconds = 1e-4 + 5e-9 * self._plans.slopes.size
         size = max(1, _CELLS_AT_ONCE // self._plans.slopes[0].size)
         self._chunks = [slice(start, start + size) for start in range(0, persons, size)]
@@ -93,10 +95,12 @@ class DrawnLikelihood:
     def without_jensen_bias(self, start: Floats) -> Self:
         """Return the corrected `rl` objective on the same draws, to be maximised from `start`."""
         corrected = copy.copy(self)
-        corrected.jackknife, corrected.start = True, start
+        corrected.jackknife, corrected.start, corrected._noisy = True, start, {}
         return corrected
 
     def _sums(self, theta: Floats, noise: bool = False) -> _Sums:
+        if theta.tobytes() in self._noisy:
+            return self._noisy[theta.tobytes()]
         plans, count = self._plans.at(theta), self.count
 
         def of_chunk(own: slice) -> _Sums:
@@ -131,7 +135,10 @@ class DrawnLikelihood:
             return _Sums(values, scores, leads, squares, 1 - shares[:, count:].sum(axis=1), hessian, sampling)
 
         parts = list(zip(*in_order(of_chunk, self._chunks, thread_count()), strict=True))
-        return _Sums._make([*map(np.concatenate, parts[:5]), *map(sum, parts[5:])])
+        sums = _Sums._make([*map(np.concatenate, parts[:5]), *map(sum, parts[5:])])
+        if noise:
+            self._noisy = {theta.tobytes(): sums}
+        return sums
 
     def _hessian(self, theta: Floats, sums: _Sums) -> Floats:
         return sums.hessian - (self.sets.covariance(theta, self.weights * sums.drawn_shares) if self.sets else 0)
@@ -146,7 +153,13 @@ class DrawnLikelihood:
         if unbounded and self.weights @ sums.leads < -1e-9 * self.weights.sum():
             raise Unbounded(np.abs(move * self.scale))
         matrix = self._hessian(theta, sums) if hessian else None
-        return Evaluation(float(self.weights @ sums.values), self.weights @ sums.scores, matrix, exact=self.linear)
+        found = Evaluation(float(self.weights @ sums.values), self.weights @ sums.scores, matrix, exact=self.linear)
+        if self.linear or not hessian:
+            return found
+        # Where U is not linear, the parameters' units change with theta. A few draws of each person show them.
+        slopes = self._plans.at(theta).slopes[:, : min(self.count, 4)].reshape(-1, len(theta))
+        metric, entered = slopes.T @ slopes / len(slopes), (slopes != 0).mean(axis=0)
+        return replace(found, scale=np.sqrt(metric.diagonal() / np.maximum(entered, 1e-300)), metric=metric)
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
         sums = self._sums(theta, noise=True)
@@ -172,13 +185,15 @@ class DrawnLikelihood:
         """Differentiate `function` numerically in each parameter in which U has second derivatives."""
         if self.linear:
             return {}
-        # Uneven steps, so that no two cancel. They lead away from the nearer bound.
-        steps = _NUDGE / self.scale * (1 + np.sqrt(np.arange(len(theta)) + 2) % 1)
-        steps *= np.where(self.bounds[1] - theta < theta - self.bounds[0], -1, 1)
-        before = self._plans.slope_sizes(theta)
-        curved = np.abs(self._plans.slope_sizes(theta + steps) - before) > 1e-13 * np.abs(before)
-        value, moves = function(theta), np.diag(steps)
-        return {int(j): (function(theta + moves[j]) - value) / steps[j] for j in np.flatnonzero(curved)}
+        steps = _NUDGE * np.minimum(1 / self.scale, 1 + np.abs(theta))
+        steps *= 1 + np.sqrt(np.arange(len(theta)) + 2) % 1  # uneven, so that no two cancel
+        ahead, behind = np.clip([theta + steps, theta - steps], *self.bounds)
+        before, after = self._plans.slope_sizes(behind), self._plans.slope_sizes(ahead)
+        slopes = {}
+        for column in np.flatnonzero(np.abs(after - before) > 1e-13 * before).tolist():
+            high, low = (function(np.where(np.arange(len(theta)) == column, end, theta)) for end in (ahead, behind))
+            slopes[column] = (high - low) / (ahead - behind)[column]
+        return slopes
 
     def plans_at(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the slopes and log r of the draws and then y, and the features that both are relative to."""

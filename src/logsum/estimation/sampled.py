@@ -17,11 +17,12 @@ from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
 from logsum.core.sampling import FLOOR, LANDMARKS, Drawn, ExcludedError, Features, Sampler, features_at
 from logsum.core.streams import open_stream
-from logsum.estimation.diagnosis import value_at
 from logsum.estimation.drawn import DrawnLikelihood, Unbounded
-from logsum.estimation.fit import Fit, best_start, maximise
-from logsum.estimation.newton import Search
+from logsum.estimation.fit import Fit, maximise
+from logsum.estimation.newton import FIRST_RADIUS, value_at
+from logsum.estimation.quasi_newton import search_for
 from logsum.estimation.sets import AveragedScore
+from logsum.estimation.starts import best_start
 from logsum.run.checkpoint import Checkpoint
 from logsum.run.memory import require_memory
 from logsum.run.progress import describe, log
@@ -152,7 +153,7 @@ class SampledFitting:
             return f"{found} Try {', '.join(changes)}."
 
         try:
-            averaged = final and how.method == "sa" and objective.sets
+            averaged = how.method == "sa" and objective.sets
             fit = maximise(
                 AveragedScore(objective) if averaged else objective, self.parameters, most_steps=self.most_steps
             )
@@ -184,7 +185,7 @@ class SampledFitting:
         """
         how = Sampling("sa", max(asked.draws, _ROUND_DRAWS), seed=asked.seed)
         few_draws, few_persons = replace(how, draws=_FAR_DRAWS), max(_JUDGES, _FAR_PERSONS * len(theta))
-        penalty, done, failures, far = _ROUND_PENALTY * self.likelihood.scale**2, 0, 0, asked.proposal == "fitted"
+        done, failures, far = 0, 0, asked.proposal == "fitted"
         if state := checkpoint and checkpoint.load():
             theta, (done, failures, far, self.evaluations) = np.array(state["theta"]), state["progress"]
             log.warning("Resuming from the checkpoint, after %d rounds.", done)
@@ -197,18 +198,21 @@ class SampledFitting:
                 )
             describe(f"adapting the proposal, round {rounds}")
             objective = self._objective(theta, few_draws if far else how, rounds, few_persons if far else None)
-            lower, upper = self.parameters.bounds
-            search = Search(objective, objective.metric, lower, upper, theta, penalty)
-            start = search.begin(theta, 4.0)
+            search = search_for(objective, self.parameters.bounds, theta, _ROUND_PENALTY)
+            start = search.begin(theta, FIRST_RADIUS)
             first_value = start.value
-            point, moved, _ = search.climb(start, 0.1, self.most_steps, lambda _: None)
+            point, moved, _ = search.climb(start, 0.1, self.most_steps)
             self.evaluations += search.evaluations
             log.debug("round %d gains %.3g", rounds, point.value - first_value)
             if far:
                 far = point.value - first_value > max(objective.weights.sum() / 2, 5 * len(theta))
             elif 2 * (point.value - first_value) < len(theta):
                 try:
-                    return self._maximise(objective, how).theta, rounds
+                    fit = self._maximise(objective, how)
+                    # Unless the objective is concave, a small gain may only mean that the round began at a saddle.
+                    if objective.linear or fit.information.log_likelihood - first_value < 5 + 2 * len(theta):
+                        return fit.theta, rounds
+                    moved = fit.theta
                 except NoEstimateError:
                     if (failures := failures + 1) == 4:
                         raise
