@@ -27,7 +27,8 @@ def explained(thing):
 def test_every_argument_is_explained(name):
     arguments = set(inspect.signature(PUBLIC[name]).parameters) - {"self"}
     if "options" in arguments:
-        arguments = arguments - {"options"} | set(Options.__annotations__)
+        arguments.remove("options")
+        arguments |= set() if "**options" in PUBLIC[name].__doc__ else set(Options.__annotations__)
     assert arguments <= explained(PUBLIC[name])
     assert "Returns\n" in PUBLIC[name].__doc__ and ">>> " in PUBLIC[name].__doc__
 

@@ -99,6 +99,18 @@ def test_a_loaded_model_needs_none_of_its_files_again(smallnet):
     same(logsum.export_omx(model), trips)
 
 
+def test_a_table_model_needs_none_of_its_files_again(example):
+    bus = example("bus")
+    unobserved = bus.document()
+    del unobserved["data"]["observations"]
+    wanted, models = [logsum.score(bus), logsum.solve(unobserved)], [logsum.load(bus), logsum.load(unobserved)]
+    choices = bus.table("choices")
+    for path in bus.path.iterdir():
+        path.unlink()
+    same(logsum.score(models[0].replace(choices=choices)), wanted[0])
+    same(logsum.solve(models[1]), wanted[1])
+
+
 def test_later_changes_to_the_callers_objects_do_not_reach_it(smallnet):
     document, persons, skims = smallnet.document(), smallnet.table("persons"), smallnet.table("skims")
     size = len(smallnet.table("zones"))

@@ -55,7 +55,11 @@ def check(
         if forecast := observed.forecast() if observed.causes.kept else None:
             forecast = forecast._replace(seconds=forecast.seconds * slowness())
         result = Check(
-            plans=observed.plans(), persons=observed.causes.kept, forecast=forecast, **command.facts(observed)
+            plans=observed.plans(),
+            persons=observed.causes.kept,
+            forecast=forecast,
+            ends=getattr(observed, "ends", ()),
+            **command.facts(observed),
         )
     written = {} if out is None else write_files(Path(out), result.files(), result.model_files)
     if strict:

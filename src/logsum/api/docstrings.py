@@ -21,8 +21,8 @@ out : path, optional
     "{options}": """\
 zones, skims, persons, households, trips : DataFrame or path, optional
     These replace the files under [data] of a day-plan model. `skims` may also be a dict of matrices.
-choices, transitions, observations : DataFrame or path, optional
-    These do the same for a table model.
+choices, transitions, states, observations : DataFrame or path, optional
+    With `persons`, these do the same for a table model.
 threads : int, optional
     The number of threads, by default one a core. No result depends on it.
 scheduler : str, Client or cluster, optional

@@ -76,9 +76,9 @@ class Model:
         ----------
         **tables : DataFrame or path
             Any of `zones`, `skims`, `persons`, `households` and `trips`, or for a table model `choices`,
-            `transitions` and `observations`. Each replaces the whole table. `skims` may also be a dict of matrices,
-            or a list of files. Diaries are matched again when a function first needs them, so new persons can be
-            simulated without any.
+            `transitions`, `states`, `persons` and `observations`. Each replaces the whole table. `skims` may also be
+            a dict of matrices, or a list of files. Diaries are matched again when a function first needs them, so
+            new persons can be simulated without any.
 
         Returns
         -------
@@ -185,13 +185,13 @@ class Model:
             from logsum.dayplan.population import DayPlanPopulation
 
             return self._build(False, DayPlanPopulation, spec)
-        from logsum.markov.problem import Starters
+        from logsum.markov.population import Starters
 
         return self._build(False, Starters, spec)
 
     def _build(self, observed: bool, make: Callable[..., Any], spec: Spec | MarkovSpec) -> Any:
         fixed = [parameter for parameter in spec.parameters.by_name.values() if parameter.fixed]
-        key = (fixed, spec.describe(), repr(spec.tally) if isinstance(spec, Spec) else None)
+        key = (fixed, spec.describe(), repr(spec.tally) if isinstance(spec, Spec) else spec.totals)
         with self._lock:
             entry = next((e for e in self._built if (e.observed, e.key) == (observed, key)), None)
             if entry is None:
@@ -209,11 +209,7 @@ class Model:
         spec, inputs = self._file.spec, self._inputs
         with using_threads(None):
             if isinstance(spec, MarkovSpec):
-                from logsum.io.tables import open_source
-
-                if self._has("observations"):
-                    table = open_source(spec.sources["observations"], inputs, ["person", "state"], ["person"])
-                    (self._observed if table.heading("action") else self._population)(spec)
+                self._read_table_model(spec)
             elif replaced is None:
                 (self._observed if self._has("trips") else self._population)(spec)
             else:
@@ -222,6 +218,20 @@ class Model:
                 persons, _ = self._region(spec)
                 if "trips" in replaced:
                     open_trips(spec, inputs, persons)
+
+    def _read_table_model(self, spec: MarkovSpec) -> None:
+        from logsum.io.tables import open_source
+        from logsum.markov.observations import open_persons
+        from logsum.markov.tables import load_process, spelt_columns
+
+        if not self._has("observations"):  # it can still be solved
+            open_persons(spec, self._inputs)
+            load_process(spec, self._inputs, Faults())
+            return
+        source = spec.sources["observations"]
+        required = [name for name in ("person", "state") if name not in source.derive]
+        table = open_source(source, self._inputs, required, spelt_columns(spec), whole=False)
+        (self._observed if table.heading("action") or "action" in source.derive else self._population)(spec)
 
     def _region(self, spec: Spec) -> tuple[Any, Region]:
         from logsum.dayplan.inputs.region import load_region, open_persons
@@ -239,7 +249,7 @@ class Model:
         if not isinstance(skims, Mapping) or not isinstance(self._file.spec, Spec):
             return skims
         bare = [name for name, matrix in skims.items() if not isinstance(matrix, str | PathLike | pd.DataFrame)]
-        ids = self._region(self._file.spec)[1].zone_ids if bare else []
+        ids = self._region(self._file.spec)[1].zone_ids if bare else np.empty(0)
         square = [name for name in bare if np.shape(skims[name]) == (len(ids), len(ids))]
         return {**skims, **{name: pd.DataFrame(np.asarray(skims[name]), ids, ids) for name in square}}
 

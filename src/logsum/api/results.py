@@ -1,5 +1,6 @@
 """This module holds what all results share, and what `check`, `score` and `simulate` return."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from logsum.api.loading import FORMAT
-from logsum.core.errors import InputError, suggestion
+from logsum.core.errors import InputError, listing, suggestion
 from logsum.core.problem import Forecast
 from logsum.io.output import write_files
 from logsum.report.tables import fixed, headed, render
@@ -139,6 +140,8 @@ class Check(Result):
         The number of persons kept.
     forecast : Forecast or None
         The `seconds` of one gradient, and the `memory` in bytes, on this machine's `threads`.
+    ends : list
+        A table model's states without choices.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -146,6 +149,7 @@ class Check(Result):
     plans: pd.DataFrame
     persons: int
     forecast: Forecast | None
+    ends: Sequence[Any] = ()
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return super().tables() | {"plans": self.plans}
@@ -154,12 +158,13 @@ class Check(Result):
         return super().files() | {"plans.csv": self.plans}
 
     def __repr__(self) -> str:
+        head = self._headcount(self.persons) + f"\nEnds: {listing(self.ends, 40)}." * bool(self.ends)
         if self.forecast is None:
-            return self._headcount(self.persons)
+            return head
         seconds, memory, threads = self.forecast
         fit = " to ".join(_duration(1 + seconds * count) for count in _GRADIENTS_A_FIT)
         return (
-            f"{self._headcount(self.persons)}\nOn {threads} thread{'s' * (threads > 1)} of this machine, expect about "
+            f"{head}\nOn {threads} thread{'s' * (threads > 1)} of this machine, expect about "
             f"{_duration(seconds)} for a gradient, {fit} for an estimate, and {(_BASE_MEMORY + memory) / 1e9:.1f} GB."
         )
 

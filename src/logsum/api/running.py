@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     choices: TableInput
     transitions: TableInput
     observations: TableInput
+    states: TableInput
     threads: int | None  # every core by default
     scheduler: Any  # a Dask client, or the address of its scheduler
     device: str  # "cpu"
@@ -81,9 +82,6 @@ class Command:
         advice += ', or leave these out with on_infeasible = "drop" under [data]' * (dropped < everyone)
         summary = f"{dropped:,} of {everyone:,} {people.unit} are infeasible:{list_causes(infeasible)}"
         raise InfeasibleError(f"{summary}\n{advice}.", infeasible)
-
-
-Run = Command
 
 
 @contextmanager

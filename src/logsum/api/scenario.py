@@ -9,7 +9,19 @@ from logsum.core.errors import InputError
 
 _INHERITED = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])inherited\b""")
 _DEFAULTS = {"available": 1, "can_start": 1, "utility": 0, "on_start": 0, "per_minute": 0, "min_times": 0}
-_FILES = ("zones", "skims", "persons", "households", "trips", "choices", "transitions", "observations", "file")
+_DEFAULTS |= {"discount": 1, "terminal": 0, "scale": 1}
+_FILES = (
+    "zones",
+    "skims",
+    "persons",
+    "households",
+    "trips",
+    "choices",
+    "transitions",
+    "observations",
+    "states",
+    "file",
+)
 
 
 def anchored(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:

@@ -79,7 +79,10 @@ def validate(
         if not observed.weights[~observed.causes.infeasible].any():
             raise InputError("every day that is kept has the weight 0.")
         everyone = np.arange(len(observed.person_ids))
-        segments = segment(observed.persons, as_list(by), everyone, observed.weights, observed.id_columns)
+        if hasattr(observed, "segments"):  # a table model's go by observation
+            segments = observed.segments(as_list(by))
+        else:
+            segments = segment(observed.persons, as_list(by), everyone, observed.weights, observed.id_columns)
         measures = side_by_side(*observed.count_all(parameters.theta, segments.cell, segments.cells, seed), segments)
         held_out, note = hold_out(observed, parameters, holdout, seed)
         result = Validation(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel, model_of, scenario_of
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from logsum.api.welfare_result import Welfare
+    from logsum.markov.population import Starters
 
 _FILES = ["welfare.csv", "welfare.json", "segments.csv", "travel.csv", "infeasible.csv", "tables.tex", "report.html"]
 
@@ -58,7 +59,7 @@ def welfare(
     by : str or list of str, optional
         Person columns to split the results by. "income:4" cuts a column into four classes.
     totals : dict, optional
-        Trip formulas by name, such as {"km": "skim.km"}. Each gets its expected sum in both models.
+        Trip or choice formulas by name, such as {"km": "skim.km"}. Each gets its expected sum in both models.
     ratios : dict, optional
         Formulas of the parameters by name, such as a value of time. Each gets its value and interval.
     scenario_tables : dict, optional
@@ -96,21 +97,28 @@ def welfare(
             before = first.population()
         with _named("scenario"):
             after = second.population()
+        if tabular := isinstance(first.spec, MarkovSpec):
+            after = cast("Starters", after).starting_like(cast("Starters", before))
         rows, kept = match_persons(before, after), np.flatnonzero(~before.causes.infeasible)
         first.stop_if_infeasible(before)
         if not before.weights[kept].any():
             raise InputError("every person who is kept has the weight 0.")
+        facts, rows = first.facts(before), rows[kept]
+        if tabular:
+            from logsum.markov.population import units_for
+
+            before, after, kept, rows = units_for(before, after, kept, rows, as_list(by))
         segments = segment(before.persons, as_list(by), kept, before.weights[kept], before.id_columns)
         sides = (
             Side("base", before, first.spec.parameters, kept),
-            Side("scenario", after, second.spec.parameters, rows[kept]),
+            Side("scenario", after, second.spec.parameters, rows),
         )
         appraisal = Appraisal(*sides, segments, _covariance(given, first))
         prices, found = (
             appraisal.money(price),
             {name: appraisal.ratio(quantity) for name, quantity in quantities.items()},
         )
-        result = Welfare.of(appraisal, prices, found, money=str(money), **first.facts(before) | {"model_files": files})
+        result = Welfare.of(appraisal, prices, found, money=str(money), **facts | {"model_files": files})
     if out is not None:
         result.save(Path(out))
     return result
@@ -151,12 +159,9 @@ def _read_both(
         if given.results is not None and after._file.extends:
             _refuse_lost_values(before._file.spec.parameters, second.parameters)
         second = after._with_values(supplied_values(given.only(second.parameters.by_name), second))
-    if isinstance(first, Spec) and isinstance(second, Spec):
-        with _named("scenario"):
-            second = tallied(second, totals)
-        first = tallied(first, _readable_in(first, totals))
-    elif totals:
-        raise InputError("total: a table model has no trips to sum a formula over.")
+    with _named("scenario"):
+        second = _with_totals(second, totals)
+    first = _with_totals(first, _readable_in(first, totals))
     return Command(before, first, before._files + given.files), Command(after, second, after._files)
 
 
@@ -174,12 +179,16 @@ def _shown(spec: Spec | MarkovSpec) -> str:
     return ", ".join(f"{key} = {value}" for key, value in setting_of(spec.describe()).items())
 
 
-def _readable_in(base: Spec, totals: Mapping[str, str]) -> dict[str, str]:
+def _with_totals(spec: Spec | MarkovSpec, totals: Mapping[str, str]) -> Spec | MarkovSpec:
+    return tallied(spec, totals) if isinstance(spec, Spec) else spec.with_totals(totals)
+
+
+def _readable_in(base: Spec | MarkovSpec, totals: Mapping[str, str]) -> dict[str, str]:
     """A total that uses the scenario's own names has no value in the base."""
     readable = {}
     for name, formula in totals.items():
         with Faults().catch():
-            tallied(base, {name: formula})
+            _with_totals(base, {name: formula})
             readable[name] = formula
     return readable
 
@@ -189,5 +198,5 @@ def _covariance(given: Params, command: Command) -> pd.DataFrame | None:
 
     if not (given.results or {}).get("covariance"):
         return None
-    weighted = isinstance(command.spec, Spec) and bool(command.spec.weight or command.spec.cluster)
+    weighted = bool(command.spec.weight or command.spec.cluster)
     return Stored("params", given).leading_covariance(weighted)

@@ -49,6 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
     _on_model(commands, "score", "compute the exact log-likelihood, its gradient and each person's logsum")
     _add_estimate(_on_model(commands, "estimate", "find maximum-likelihood estimates and their standard errors"))
     _add_seed(_on_model(commands, "simulate", "draw a day, or a path, for each person"))
+    _add_solve(_on_model(commands, "solve", "find a table model's values, policy, flows and long run"))
     _add_validate(_on_model(commands, "validate", "set the diaries beside what the model expects", "validation"))
     compare = _command(commands, "compare", "set estimates side by side, and test one against another", "comparison")
     compare.add_argument("estimates", nargs="+", metavar="RESULTS", help="results.json files, or their folders")
@@ -125,6 +126,14 @@ def _add_estimate(command: argparse.ArgumentParser) -> None:
     add("--profile", action="append", default=[], metavar="NAME", help="add this parameter's profile log-likelihood")
 
 
+def _add_solve(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--goal", dest="goals", action="append", default=[], metavar="STATE", help="also for this goal. May be repeated"
+    )
+    add("--against", metavar="COLUMN", help="of the states, to plot against (default: their first numeric one)")
+
+
 def _add_validate(command: argparse.ArgumentParser) -> None:
     _add_by(command)
     add = command.add_argument
@@ -140,7 +149,13 @@ def _add_welfare(command: argparse.ArgumentParser) -> None:
     add("--money", required=True, metavar="FORMULA", help="the utility of paying one unit, such as b_cost")
     _add_params(command)
     _add_by(command)
-    add("--total", dest="totals", action=_Named, metavar="NAME=FORMULA", help="the expected sum of a trip formula")
+    add(
+        "--total",
+        dest="totals",
+        action=_Named,
+        metavar="NAME=FORMULA",
+        help="the expected sum of a trip or choice formula",
+    )
     add("--ratio", dest="ratios", action=_Named, metavar="NAME=FORMULA", help="a formula of the parameters")
 
 

@@ -27,6 +27,7 @@ _COMMANDS = {
     "welfare": (["welfare.json"], _SHARED),
     "compare": (["comparison.json"], [_REPORT, _TABLES]),
     "study": (["study.json"], [_REPORT]),
+    "solve": (["policy.csv"], [_INFEASIBLE, _REPORT]),
     "export": (["trips.omx", "plans.xml.gz"], [_INFEASIBLE]),
     "score": (["score.json"], [_INFEASIBLE]),
     "check": (["plans.csv"], [_INFEASIBLE]),
