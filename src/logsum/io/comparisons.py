@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Array, Floats
@@ -141,7 +140,8 @@ def _equals(side: Node, other: Node, meanings: Mapping[Node, list[float]]) -> No
 def _no_such_id(name: str, value: float, held: Held) -> str:
     if alike := [label for label in held.values if read_number(label) == value]:
         return f"{name} has {listing(alike)}, which are equal as numbers. Put the one that is meant in quotes."
-    return f"{name} is never {spelling(np.float64(value))}. Known: {listing(list(held.values), 12)}."
+    known = {value: label for label, value in reversed(list(held.values.items()))}  # one spelling of each
+    return f"{name} is never {spelling(value)}. Known: {listing(list(known.values())[::-1], 12)}."
 
 
 def _looks_misspelt(word: str, cells: Iterable[str]) -> bool:

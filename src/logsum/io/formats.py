@@ -135,8 +135,9 @@ def _read_text(
 def _integers_if_plain(cells: pd.Series) -> Any:
     """Turn text into numbers, which are quicker to join, if every cell is an integer in its shortest spelling."""
     try:
-        cells.head(_HEAD_ROWS).dropna().to_numpy().astype(np.int64)  # most other columns show it early
-        codes, texts = pd.factorize(cells.to_numpy())
+        head = cells.head(_HEAD_ROWS).dropna().to_numpy().astype(np.int64)  # most other columns fail here
+        all_differ = len(set(head)) == _HEAD_ROWS and not cells.hasnans  # then numbering them first gains nothing
+        codes, texts = (np.arange(len(cells)), cells.to_numpy()) if all_differ else pd.factorize(cells.to_numpy())
         numbers = texts.astype(np.int64)
     except (ValueError, OverflowError):
         return cells

@@ -76,8 +76,9 @@ def as_labels(cells: Array) -> Array:
     if _all_whole(cells):
         return cells.astype(np.int64)
     for form in (str, lambda cell: _NEEDLESS_DECIMALS.sub(r"\1", spelling(cell))):
-        texts = list(map(form, cells.tolist()))
         with suppress(ValueError, OverflowError):
+            list(map(int, map(form, cells[:1])))  # most text fails here, and saves a pass
+            texts = list(map(form, cells.tolist()))
             if list(map(str, numbers := list(map(int, texts)))) == texts:
                 return np.array(numbers, np.int64)
     return np.array([spelling(cell) for cell in _listed(cells)], object)

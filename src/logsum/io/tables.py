@@ -111,7 +111,9 @@ class Table:
         origin, there = self.joined.get(self.heading(name) or "", (self, name))
 
         def place(text: str) -> str:
-            return origin.place(int(np.argmax((origin.cells(there).map(spelling) == text).to_numpy())))
+            rows, found = (codes, distinct) if origin is self else pd.factorize(origin.cells(there))
+            first = next((index for index, cell in enumerate(found) if spelling(cell) == text), 0)
+            return origin.place(int(np.argmax(rows == first)))
 
         def refusal(text: str, fault: str) -> InputError:
             key = f"decimal = {{ {origin.source.name} = "
