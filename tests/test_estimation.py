@@ -163,6 +163,31 @@ def test_an_unused_mode_is_found_where_errors_come_from_draws(grid, monkeypatch)
     assert no_estimate(grid) == ("no finite maximum", {"ferry"})
 
 
+def test_dummies_that_no_diary_has_are_all_named(grid):
+    trips, model = grid.table("trips"), grid.document()
+    walked = trips[trips["mode"] == "walk"].groupby(["origin", "destination"]).size().sort_values()
+    never = [pair for pair in walked.index.swaplevel() if pair not in walked.index][:9]
+    for a, b in [*walked.index[:30], *never]:
+        model["parameters"][f"d{a}_{b}"] = 0
+        model["modes"]["walk"]["utility"] += f" + d{a}_{b} * (origin == {a} and destination == {b})"
+    assert len(never) > 3
+    assert no_estimate(model, max_steps=30) == ("no finite maximum", {f"d{a}_{b}" for a, b in never})
+
+
+@pytest.mark.parametrize(("clusters", "heavy"), [(1, 1), (2, 1), (200, 1e4), (6, 1)])
+def test_too_few_clusters_give_no_robust_errors(smallnet, clusters, heavy):
+    persons = smallnet.table("persons").assign(c=np.arange(200) % clusters, w=np.r_[heavy, np.ones(199)])
+    smallnet.edit("[data]", '[data]\ncluster = "c"\nweight = "w"')
+    full, model = logsum.estimate(smallnet, persons=persons), smallnet.document()
+    enough = clusters == 6
+    assert full.parameters["robust_std_error"].notna().tolist() == 8 * [enough]
+    assert ("too few clusters" in repr(full)) != enough and np.isfinite(full.ratio("alpha / beta")["low"]) == enough
+    for name, value in full.parameters["value"][:6].items():  # more restrictions than six clusters can test
+        model["parameters"][name] = {"value": 1.01 * value, "fixed": True}
+    test = logsum.compare(full, logsum.estimate(model, persons=persons)).tests.iloc[0]
+    assert test["test"] == "none" and "too few clusters" in test["reason"]
+
+
 def test_a_mix_of_parameters_can_have_no_finite_maximum(smallnet):
     smallnet.edit("[activities.home]", FERRY.format("a + b"))
     with_terms(smallnet, "a = 0\nb = 0", car="a - b")

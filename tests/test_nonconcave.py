@@ -154,6 +154,15 @@ def test_a_rise_to_the_edge_of_the_domain_is_not_converged(seconds):
     assert likelihood.gradients < 100
 
 
+@cheap_and_dear
+def test_an_event_that_never_happened_has_no_finite_maximum(seconds):
+    def utility(t, x):
+        return t[0] * np.log(x[0] + np.exp(t[1]) * x[1]) + t[2] * (x[2] > 5)
+
+    likelihood = binary_logit(utility, lambda x: utility([2, 1, -99], x), 3, seconds=seconds)
+    assert refusal(likelihood, parameters(a=0, w=0, rare=0)) == ("no finite maximum", {"rare"})
+
+
 def cauchy():
     """The location of a Cauchy sample with two clumps has a maximum near each."""
     points = np.r_[np.linspace(-0.3, 0.3, 5), np.linspace(5.7, 6.3, 7)]

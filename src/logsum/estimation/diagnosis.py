@@ -8,13 +8,16 @@ Where the likelihood is not concave a ridge may bend, so the other parameters ar
 Directions are [parameter]. Times `scale`, they are in units of utility, and are then called units.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats
+from logsum.core.errors import RangeError
 from logsum.core.likelihood import Information, Likelihood
+from logsum.estimation.newton import RARE, Point, evaluate
 from logsum.estimation.newton import value_at as value_at
 from logsum.estimation.quasi_newton import search_for
 from logsum.run.progress import describe
@@ -91,6 +94,21 @@ def diagnose(likelihood: Likelihood, theta: Floats, information: Information, te
         elif curvature.curvatures[0] < 1e-8:
             flat |= np.any([involved(direction * scale) for direction in unexplained], axis=0)
     return Diagnosis(flat, rising)
+
+
+def never_chosen(likelihood: Likelihood, point: Point, bounds: Floats) -> Bools:
+    """Tell which parameters of a concave likelihood rise without end by themselves. This needs no true Hessian.
+
+    They are those of rare events that never happened, whose slope still points the same way far ahead.
+    """
+    scale, signs, found = likelihood.scale, np.sign(point.gradient), np.zeros(len(point.theta), bool)
+    unbounded = np.isinf(np.where(signs > 0, bounds[1], bounds[0]))
+    for index in np.flatnonzero((point.hessian.diagonal() < 2 * RARE * scale**2) & (signs != 0) & unbounded):
+        with suppress(RangeError):
+            ahead = evaluate(likelihood, point.theta + 40 * signs / scale * (np.arange(len(scale)) == index))
+            rises = ahead.log_likelihood > point.value + 1e-13 * abs(point.value)
+            found[index] = rises and signs[index] * ahead.gradient[index] >= 0
+    return found
 
 
 class Surroundings:

@@ -14,8 +14,8 @@ from logsum.core.errors import InputError, NoEstimateError, RangeError
 from logsum.core.likelihood import Information, Likelihood, default_starts, is_concave
 from logsum.core.parameters import Parameters
 from logsum.estimation.covariance import covariances
-from logsum.estimation.diagnosis import Diagnosis, Surroundings, diagnose, involved
-from logsum.estimation.newton import FIRST_RADIUS, NewtonSearch, Point, evaluate, value_at
+from logsum.estimation.diagnosis import Diagnosis, Surroundings, diagnose, involved, never_chosen
+from logsum.estimation.newton import FIRST_RADIUS, NEAR, NewtonSearch, Point, evaluate, value_at
 from logsum.estimation.quasi_newton import QuasiNewtonPoint, positive, search_for
 from logsum.estimation.starts import best_start, random_start
 from logsum.estimation.step import Quadratic
@@ -28,6 +28,7 @@ _WARM_UP_PENALTY = 0.05  # per squared unit of utility: a subsample often has no
 _CHEAP_SECONDS = 0.5  # a gradient this quick is worth repeating until rounding is all that is left
 _SAVE_EVERY = 0.25  # seconds
 _SAME = 0.01  # maxima whose log-likelihoods are this close count as one, as when two classes swap names
+_SLOW = 12  # steps, after which a concave likelihood's climb may be chasing a maximum that is not there
 _MOST_RESTARTS = 12  # from saddles and the like, for one start
 _ROUGH_TOLERANCE = 1e-3  # a decrement from which one step with the true Hessian does what takes a guide several
 _REMEASURE = 1.5e-3  # a squared move, in standard errors, after which the true Hessian is measured again
@@ -226,26 +227,25 @@ class _Fitting:
 
     def follow(self, attempt: _Attempt) -> _End:
         """Take one start through the warm-ups to its end, which may be one that is known."""
-        while True:
-            theta, converged = self.climb(attempt)
-            if attempt.stage < self.last:
-                self.after_warm_up(attempt, theta)
-                continue
-            self.save(attempt, ended=True)
-            for end in self.ends:
-                if converged and abs(end.value - attempt.point.value) < _SAME and isinstance(end.outcome, Fit):
-                    end.starts += 1
-                    return end
+        outcome: Fit | NoEstimateError | None = None
+        while outcome is None:
             try:
-                outcome: Fit | NoEstimateError | None = self.conclude(attempt, theta, converged)
+                theta, converged = self.climb(attempt)
+                if attempt.stage < self.last:
+                    self.after_warm_up(attempt, theta)
+                    continue
+                self.save(attempt, ended=True)
+                for end in self.ends:
+                    if converged and abs(end.value - attempt.point.value) < _SAME and isinstance(end.outcome, Fit):
+                        end.starts += 1
+                        return end
+                outcome = self.conclude(attempt, theta, converged)
             except NoEstimateError as error:
                 outcome = error
-            if isinstance(outcome, Fit):
-                return _End(
-                    float(outcome.information.log_likelihood), outcome.theta, self.scale(attempt.point), outcome
-                )
-            if outcome is not None:
-                return _End(attempt.point.value, attempt.point.theta, self.scale(attempt.point), outcome)
+        point = attempt.point
+        if isinstance(outcome, Fit):
+            return _End(float(outcome.information.log_likelihood), outcome.theta, self.scale(point), outcome)
+        return _End(point.value, point.theta, self.scale(point), outcome)
 
     def climb(self, attempt: _Attempt) -> tuple[Floats, bool]:
         label = self.label(attempt.stage)
@@ -256,6 +256,8 @@ class _Fitting:
             log.debug("%s, step %d: %.6f, decrement %.3g, radius %.3g", label, *facts)
             attempt.point = point
             self.save(attempt)
+            if self.concave and attempt.stage == self.last and point.steps % _SLOW == 0 and point.decrement < NEAR:
+                self.refuse(np.zeros(len(self.names), bool), never_chosen(self.likelihood, point, self.bounds))
 
         # A subsample's maximum is itself off by a decrement of about the number of parameters.
         tolerance = self.tolerance if attempt.stage == self.last else len(self.names) / 2

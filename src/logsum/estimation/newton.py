@@ -22,6 +22,7 @@ from logsum.estimation.step import Quadratic
 
 NEAR = 4.0  # a decrement below which the Hessian hardly changes any more
 FIRST_RADIUS = 4.0
+RARE = 10.0  # occurrences in the sample
 
 
 @dataclass
@@ -82,6 +83,7 @@ class NewtonSearch:
     def begin(self, theta: Floats, radius: float, earlier: Point | None = None) -> Point:
         """Evaluate the first point. `earlier` is where a search of a like likelihood ended."""
         point, self.latest = self._evaluate(theta, True, radius)
+        self._fill_in(point, np.zeros(len(theta)))
         return point
 
     def restore(self, saved: dict[str, Any]) -> Point:
@@ -111,6 +113,19 @@ class NewtonSearch:
         value = found.log_likelihood - self.penalty @ away**2 / 2
         return Point(theta, float(value), found.gradient - self.penalty * away, matrix, radius), found
 
+    def _fill_in(self, point: Point, before: Floats) -> None:
+        """Supply the curvature for rare events that a Hessian from drawn plans has missed. `before` is the last one.
+
+        An event's count is about Poisson, so its variance is its mean. If it never happened, that is minus the slope.
+        If it did, the slope vanishes near the maximum, and the far greater curvature that the steps have shown is kept.
+        """
+        if self.likelihood.hessian_seconds:
+            scale = self.likelihood.scale
+            counts = np.abs(point.gradient) / scale
+            missed = (point.hessian.diagonal() < 1e-6 * counts * scale**2) & (counts < RARE)
+            known = np.where(before < 4 * counts * scale**2, 0, np.minimum(before, RARE * scale**2))
+            point.hessian = point.hessian + np.diag(missed * np.maximum(counts * scale**2, known))
+
     def _quadratic(self, point: Point) -> Quadratic:
         return Quadratic(point.gradient, point.hessian, self.metric, self.lower - point.theta, self.upper - point.theta)
 
@@ -133,7 +148,9 @@ class NewtonSearch:
         agreement = gain_of(step, point, trial) / quadratic.gain(step)
         if agreement > 1e-4:
             trial.steps, trial.decrement = point.steps, decrement
-            if not fresh:
+            if fresh:
+                self._fill_in(trial, point.hessian.diagonal())
+            else:
                 trial.hessian, trial.hessian_age = point.hessian, point.hessian_age + 1
             point, self.latest = trial, found if fresh else None
         if near:
