@@ -174,10 +174,10 @@ def test_dummies_that_no_diary_has_are_all_named(grid):
     assert no_estimate(model, max_steps=30) == ("no finite maximum", {f"d{a}_{b}" for a, b in never})
 
 
-@pytest.mark.parametrize(("clusters", "heavy"), [(1, 1), (2, 1), (200, 1e4), (6, 1)])
-def test_too_few_clusters_give_no_robust_errors(smallnet, clusters, heavy):
-    persons = smallnet.table("persons").assign(c=np.arange(200) % clusters, w=np.r_[heavy, np.ones(199)])
-    smallnet.edit("[data]", '[data]\ncluster = "c"\nweight = "w"')
+@pytest.mark.parametrize("clusters", [1, 2, 6])
+def test_too_few_clusters_give_no_robust_errors(smallnet, clusters):
+    persons = smallnet.table("persons").assign(c=np.arange(200) % clusters)
+    smallnet.edit("[data]", '[data]\ncluster = "c"')
     full, model = logsum.estimate(smallnet, persons=persons), smallnet.document()
     enough = clusters == 6
     assert full.parameters["robust_std_error"].notna().tolist() == 8 * [enough]

@@ -6,7 +6,9 @@ from scipy.optimize import lsq_linear, minimize
 from small_likelihoods import ByHand, binary_logit, nested_logit, panel_mixture, parameters, positive
 
 from logsum.core.errors import NoEstimateError, RangeError
+from logsum.core.likelihood import Information, effective_clusters
 from logsum.estimation import fit as fitting
+from logsum.estimation.covariance import covariances
 from logsum.estimation.fit import maximise
 from logsum.estimation.refit import Profile, refit
 from logsum.estimation.step import Quadratic
@@ -218,6 +220,15 @@ def test_refits_and_profiles_use_the_same_search():
         end = Profile(likelihood, start, 1, fit.theta, top, fit.covariances["hessian"]).end(root)
         held = binary_logit(lambda t, x, w=end: utility([t[0], w, t[1]], x), lambda x: utility(np.array(truth), x), 2)
         assert top - by_scipy(held, [2, -2])[1] == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize(("heavy", "enough"), [(3, True), (1e4, False)])
+def test_weight_on_one_observation_leaves_too_few_clusters(heavy, enough):
+    weights, scores = np.r_[heavy, np.ones(99)], np.random.default_rng(0).normal(size=(100, 2))
+    outer = scores.T @ scores
+    information = Information(0.0, outer, outer, outer, clusters=effective_clusters(weights, None))
+    found = covariances(information, np.zeros(2, bool), np.ones(2))
+    assert np.isfinite(found["robust"]).any() == enough and np.isfinite(found["hessian"]).all()
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -17,8 +17,7 @@ import numpy as np
 from logsum.core.arrays import Bools, Floats
 from logsum.core.errors import RangeError
 from logsum.core.likelihood import Information, Likelihood
-from logsum.estimation.newton import RARE, Point, evaluate
-from logsum.estimation.newton import value_at as value_at
+from logsum.estimation.newton import RARE, Point, evaluate, value_at
 from logsum.estimation.quasi_newton import search_for
 from logsum.run.progress import describe
 
@@ -106,7 +105,11 @@ def never_chosen(likelihood: Likelihood, point: Point, bounds: Floats) -> Bools:
     for index in np.flatnonzero((point.hessian.diagonal() < 2 * RARE * scale**2) & (signs != 0) & unbounded):
         with suppress(RangeError):
             ahead = evaluate(likelihood, point.theta + 40 * signs / scale * (np.arange(len(scale)) == index))
-            rises = ahead.log_likelihood > point.value + 1e-13 * abs(point.value)
+            gain = (ahead.log_likelihood - point.value) / (1 + abs(point.value))
+            gone = (
+                signs[index] * point.theta[index] * scale[index] > 5
+            )  # so far that rounding hides what is left to gain
+            rises = gain > (-1e-13 if gone else 1e-13)
             found[index] = rises and signs[index] * ahead.gradient[index] >= 0
     return found
 

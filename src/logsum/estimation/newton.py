@@ -181,6 +181,3 @@ def bfgs(hessian: Floats, step: Floats, fall: Floats) -> Floats:
         return hessian
     removed = np.outer(product, product) / (step @ product) if step @ product > 1e-8 * (step @ fall) else 0
     return hessian - removed + np.outer(fall, fall) / (step @ fall)
-
-
-Search = NewtonSearch

@@ -49,9 +49,6 @@ class PairTest(NamedTuple):
     reason: str = ""  # why there is no likelihood-ratio test
 
 
-Verdict = PairTest
-
-
 def judge(one: Fitted, other: Fitted) -> PairTest:
     """Test the estimate with fewer parameters against the other, if a valid test exists."""
     small, large = sorted((one, other), key=lambda fit: len(fit.theta))
