@@ -170,8 +170,11 @@ def test_dummies_that_no_diary_has_are_all_named(grid):
     for a, b in [*walked.index[:30], *never]:
         model["parameters"][f"d{a}_{b}"] = 0
         model["modes"]["walk"]["utility"] += f" + d{a}_{b} * (origin == {a} and destination == {b})"
-    assert len(never) > 3
-    assert no_estimate(model, max_steps=30) == ("no finite maximum", {f"d{a}_{b}" for a, b in never})
+    with pytest.raises(logsum.NoEstimateError) as caught:
+        logsum.estimate(model, max_steps=30)
+    assert caught.value.parameters == ("d4_7",)  # too far to walk, so it changes nothing
+    unbounded = ", ".join(f"d{a}_{b}" for a, b in never if (a, b) != (4, 7))
+    assert len(never) == 9 and f"no finite maximum in {unbounded}." in str(caught.value)
 
 
 @pytest.mark.parametrize("clusters", [1, 2, 6])

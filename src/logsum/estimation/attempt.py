@@ -84,7 +84,7 @@ class Attempt:
         self.concave = is_concave(task.likelihood)
         self.measured: tuple[Floats, Information] | None = None  # the true Hessian, and where it was measured
         self.gentle = np.zeros(len(task.parameters.free), bool)  # at a bound that the likelihood rises to unnoticeably
-        state = start if isinstance(start, dict) else {"stage": 0, "centre": start, "evaluations": 0}
+        state: dict[str, Any] = start if isinstance(start, dict) else {"stage": 0, "centre": start, "evaluations": 0}
         self.stage, self.spent, self.restarts = state["stage"], state["evaluations"], state.get("restarts", 0)
         self.gentle[state.get("gentle", [])] = True
         self.search = search = self._search(self.stage, np.array(state["centre"]))
@@ -163,7 +163,8 @@ class Attempt:
             self.point = point
             self._save()
             if self.concave and self.stage == self.last and point.steps % _SLOW == 0 and point.decrement < NEAR:
-                self._refuse(np.zeros_like(self.gentle), never_chosen(task.likelihood, point, task.bounds))
+                unbounded = never_chosen(task.likelihood, point, task.bounds)
+                self._refuse(unbounded.any() & (point.gradient == 0) & (point.hessian.diagonal() == 0), unbounded)
 
         # A subsample's maximum is itself off by a decrement of about the number of parameters.
         final = _ROUGH_TOLERANCE if self._is_rough else task.tolerance

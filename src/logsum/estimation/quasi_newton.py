@@ -60,8 +60,8 @@ class QuasiNewtonSearch(NewtonSearch):
         place: dict[str, Any] = {"theta": theta, "value": float(found.log_likelihood), "gradient": found.gradient}
         if known is None:
             assert found.hessian is not None
-            matrices = {"hessian": found.hessian, "guide": found.hessian, "metric": self.metric}
-            point = QuasiNewtonPoint(**place, **matrices, radius=radius, scale=zeros, trusted_scale=zeros, reach=zeros)
+            place |= {"hessian": found.hessian, "guide": found.hessian, "metric": self.metric}
+            point = QuasiNewtonPoint(**place, radius=radius, scale=zeros, trusted_scale=zeros, reach=zeros)
             return self._rescaled(point, found)
         point = replace(
             known, **place, radius=radius, reach=zeros, stride=_STRIDE, hessian_age=0, decrement=1e300, steps=0
