@@ -284,7 +284,7 @@ def make_blocks(definition: Definition, visits: Visits, apart: bool = False) -> 
     small = Chooser(always_factorise=np.bincount(process.component).max() <= 3000)
     for index in np.unique(batch[~alone]):
         groups, parts = np.flatnonzero(batch == index), batch[owner] == index
-        rows = rows_of.of(groups)
+        rows = np.sort(rows_of.of(groups))
         owners = np.searchsorted(groups, owner[parts]).repeat(states_of.counts[component[parts]])
         deciding = np.sort(owners * process.size + states_of.of(component[parts]))
         layout, here = _side_by_side(
