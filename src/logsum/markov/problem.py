@@ -16,7 +16,6 @@ from logsum.markov.identity import identify
 from logsum.markov.likelihood import MarkovLikelihood
 from logsum.markov.model import MarkovModel
 from logsum.markov.observations import Observations
-from logsum.markov.population import Starters as Starters
 from logsum.markov.process import flags
 from logsum.markov.sampler import PathSampler
 from logsum.markov.solved import Solved, SolvedBlock
