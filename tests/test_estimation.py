@@ -205,6 +205,16 @@ def test_a_bound_gives_an_unused_mode_a_maximum(smallnet, lower):
     assert fit.parameters["std_error"].drop("ferry").notna().all()
 
 
+def test_a_discount_that_rises_to_1_is_not_an_estimate(example):
+    bus = example("bus").edit("0.9999", '"beta"').edit("[parameters]", "[parameters]\nbeta = 0.5")
+    with pytest.raises(logsum.NoEstimateError, match=r"not converged: beta\. .* undefined"):
+        logsum.estimate(bus)
+    bounded = logsum.estimate(bus.edit("beta = 0.5", "beta = { value = 0.5, upper = 0.999 }"))
+    held = logsum.estimate(bus.edit("value = 0.5, upper = 0.999", "value = 0.999, fixed = true"))
+    assert bounded.parameters["value"].tolist() == pytest.approx(held.parameters["value"].tolist())
+    assert "beta is at its bound" in logsum.compare(bounded, held).tests.at[0, "reason"]
+
+
 def test_a_step_limit_is_never_called_converged(smallnet):
     assert no_estimate(smallnet, params=zeros(smallnet), max_steps=3)[0] == "not converged"
 

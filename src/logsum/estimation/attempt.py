@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,11 @@ from logsum.run.progress import describe, log
 
 SAME = 0.01  # maxima whose log-likelihoods are this close count as one, as when two classes swap names
 _WARM_UP_PENALTY = 0.05  # per squared unit of utility: a subsample often has no finite maximum of its own
-_SLOW = 12  # steps, after which the climb of a concave likelihood may be chasing a maximum that is not there
+_SLOW = 8  # steps near a concave likelihood's maximum. If they leave a decrement above 1e-4, it may not be there
 _MOST_RESTARTS = 12  # from saddles and the like
 _ROUGH_TOLERANCE = 1e-3  # a decrement from which one step with the true Hessian does what takes a guide several
 _REMEASURE = 1.5e-3  # a squared move, in standard errors, after which the true Hessian is measured again
+_AT_EDGE = "The log-likelihood rises towards values at which the model is undefined. Bound or fix these."
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ class Attempt:
         return NewtonSearch(self.task.stages[stage], whole.metric, lower, upper, centre, penalty * whole.scale**2)
 
     def _climb(self) -> tuple[Floats, bool]:
-        task, label = self.task, self.task.label(self.number, self.stage)
+        task, label, near = self.task, self.task.label(self.number, self.stage), count(1)
 
         def on_step(point: Point) -> None:
             describe(f"{label}, step {point.steps}: log-likelihood {point.value:,.2f}")
@@ -162,7 +164,7 @@ class Attempt:
             log.debug("%s, step %d: %.6f, decrement %.3g, radius %.3g", label, *facts)
             self.point = point
             self._save()
-            if self.concave and self.stage == self.last and point.steps % _SLOW == 0 and point.decrement < NEAR:
+            if self.concave and self.stage == self.last and 1e-4 < point.decrement < NEAR and not next(near) % _SLOW:
                 unbounded = never_chosen(task.likelihood, point, task.bounds)
                 self._refuse(unbounded.any() & (point.gradient == 0) & (point.hessian.diagonal() == 0), unbounded)
 
@@ -238,6 +240,8 @@ class Attempt:
             self.restarts += 1
             self._move(self.last, around.higher(), afresh=True)
             return None
+        if diagnosis.at_edge:
+            raise NoEstimateError("not converged", task.names(list(diagnosis.at_edge)), _AT_EDGE)
         if self._moved_to_bound(theta, diagnosis):
             return None
         if latest and latest.ridge:
@@ -331,5 +335,5 @@ class Attempt:
         detail = f"After {point.steps} steps the log-likelihood, {point.value:,.4f}, still rises with these."
         if at_edge and isinstance(point, QuasiNewtonPoint):
             blamed = point.reach != 0 if point.reach.any() else blamed
-            detail = "The log-likelihood rises towards values at which a formula is undefined. Bound or fix these."
+            detail = _AT_EDGE
         return NoEstimateError("not converged", self.task.names(blamed), detail)

@@ -33,6 +33,7 @@ class Diagnosis:
 
     flat: Bools  # [parameter] on a ridge
     rising: list[Floats]  # directions in which the likelihood never falls
+    at_edge: tuple[int, ...] = ()  # parameters along which it does not fall before the domain ends
 
 
 class _Curvature:
@@ -146,7 +147,7 @@ class Surroundings:
     def diagnose(self, tested: Bools) -> Diagnosis:
         """Test the directions among the `tested` parameters. The result is void if a higher point turns up."""
         curvature = _Curvature(self.theta, self.information, self.scale, tested)
-        flat, rising = np.zeros(len(self.theta), bool), []
+        (flat, at_edge), rising = np.zeros((2, len(self.theta)), bool), []
         units, count = curvature.suspects(0.05), curvature.weak.shape[1]
         if count > 1:  # a product of three parameters at 0 rises only if all three move
             for mix in (np.ones(count), *np.random.default_rng(0).standard_normal((2, count))):
@@ -161,11 +162,16 @@ class Surroundings:
             direction = curvature.direction(unit * involved(unit))
             ahead, behind = self._side(direction), self._side(-direction)
             moving = involved(direction * self.scale, 1e-2)  # off the very top of a bent ridge, its line is less sure
-            if "falls" not in (ahead, behind) and "level" in (ahead, behind):
+            if "edge" in (ahead, behind) and "falls" in (ahead, behind):
+                at_edge |= moving
+            elif "falls" not in (ahead, behind) and (ahead, behind) != ("blocked", "blocked"):
                 flat |= moving
             elif "level" in (ahead, behind):
                 rising.append(moving * (direction if ahead == "level" else -direction))
-        return Diagnosis(flat, rising)
+        return Diagnosis(flat, rising, tuple(np.flatnonzero(at_edge).tolist()))
+
+    def _length(self, move: Floats) -> float:
+        return float(np.linalg.norm(move * self.scale))
 
     def _fall(self, theta: Floats) -> float:
         theta = np.clip(theta, *self.bounds)
@@ -190,26 +196,32 @@ class Surroundings:
 
         Failing that, it is the furthest share that has a value.
         """
-        inside, outside, share, fall_inside, shrink = 0.0, np.inf, 1.0, 0.0, 2.0
+        inside, outside, share, fall_inside, factor = 0.0, np.inf, 1.0, 0.0, 2.0
+        furthest = max(_FAR / max(self._length(direction), 1e-300), 1.0)
         for _ in range(24):
             fall = self._fall(self.theta + share * direction)
             if fall < -_LEVEL or _CLEAR_FALL[0] <= fall <= _CLEAR_FALL[1]:
                 return share, fall
             inside, outside, fall_inside = (share, outside, fall) if fall < 1 else (inside, share, fall_inside)
-            if outside == np.inf or outside < 1.01 * inside:
+            if outside < 1.01 * inside or inside >= 0.99 * furthest:
                 break
-            shrink *= 2
-            share = float(np.sqrt(inside * outside)) if inside else outside / shrink
+            factor *= 2
+            if outside == np.inf:
+                share = min(inside * factor, furthest)
+            else:
+                share = float(np.sqrt(inside * outside)) if inside else outside / factor
         return inside, fall_inside
 
-    def _side(self, direction: Floats) -> Literal["falls", "level", "blocked"]:
+    def _side(self, direction: Floats) -> Literal["falls", "level", "edge", "blocked"]:
         """Tell what the likelihood does along a direction, with the other parameters at their best."""
         pivot = int(np.abs(direction * self.scale).argmax())
         if self.theta[pivot] == self.bounds[int(direction[pivot] > 0), pivot]:
             return "blocked"
         share, fall = self._walk(direction)
-        if not share:
-            return "blocked"
+        if fall < _LEVEL and self._length(share * direction) < 1:
+            beyond = np.clip(self.theta + 2 * max(share, 1e-12) * direction, *self.bounds)
+            if not share or value_at(self.likelihood, beyond) == -np.inf:
+                return "edge"
         predicted = direction @ self.information.hessian @ direction / 2
         if fall >= _LEVEL and not (share == 1 and predicted / 2 < fall < 2 * predicted):
             there, held = np.clip(self.theta + share * direction, *self.bounds), self.bounds.copy()
