@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import chi2, norm
 
+import logsum
 from logsum.core.errors import Faults
 from logsum.core.formula.parse import Formulas
 from logsum.core.formula.tree import ONE, apply, number, parameter, whole
@@ -88,6 +89,16 @@ def test_a_wald_test_has_its_closed_form(name, statistic):
     small, large = (fit._replace(identity=fit.identity._replace(independent=False)) for fit in NESTED[name])
     assert judge(small, large)[2:4] == ("robust Wald", pytest.approx(statistic))
     assert "too few clusters" in judge(small, large._replace(robust=1e-12 * large.robust)).reason
+
+
+def test_estimates_of_a_table_model_with_a_power_are_compared(example, tmp_path):
+    bus = example("bus")
+    linear = logsum.estimate(bus)
+    bus.edit("choice.mileage", "choice.mileage ** p").edit("[parameters]", "[parameters]\np = 1")
+    curved = logsum.estimate(bus, out=tmp_path / "curved")
+    test = logsum.compare(linear, tmp_path / "curved").tests.iloc[0]
+    assert test["test"] == "likelihood ratio"
+    assert test["statistic"] == pytest.approx(2 * (curved.log_likelihood - linear.log_likelihood))
 
 
 def test_a_larger_model_that_fits_worse_is_at_a_local_maximum():

@@ -9,7 +9,8 @@ Each is chi-squared, with a degree of freedom for each restriction, only if the 
 one's bounds (Chernoff, 1954) and all the larger one's parameters are identified there (Davies, 1977).
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ class Fitted(NamedTuple):
     theta: pd.Series  # the free parameters
     at_bound: list[str]
     robust: Floats
-    setting: object
+    setting: Mapping[str, Any]  # the model's [day] or [markov]
     identity: Identity | None
     plain: Floats | None = None  # the inverse Hessian, by which a robust variance is seen to be zero
 
@@ -91,7 +92,9 @@ def _incomparable(small: Fitted, large: Fitted) -> str:
         return f"their methods differ: {small.method} and {large.method}"
     if small.method != "exact":
         return f"{small.method} does not maximise the likelihood. Estimate both by the exact method"
-    if small.setting != large.setting:
+    # A discount that is a formula is compared with the other formulas.
+    skipped = {"discount": None} if any(isinstance(fit.setting.get("discount"), str) for fit in (small, large)) else {}
+    if {**small.setting, **skipped} != {**large.setting, **skipped}:
         return "their [day] or [markov] settings differ"
     if small.identity is None or large.identity is None:
         return f"{(large if small.identity else small).name} does not record its sample. Estimate it again"
