@@ -212,7 +212,7 @@ def test_a_discount_that_rises_to_1_is_not_an_estimate(example):
     bounded = logsum.estimate(bus.edit("beta = 0.5", "beta = { value = 0.5, upper = 0.999 }"))
     held = logsum.estimate(bus.edit("value = 0.5, upper = 0.999", "value = 0.999, fixed = true"))
     assert bounded.parameters["value"].tolist() == pytest.approx(held.parameters["value"].tolist())
-    assert "beta is at its bound" in logsum.compare(bounded, held).tests.at[0, "reason"]
+    assert "beta on or beyond its bound" in logsum.compare(bounded, held).tests.at[0, "reason"]
 
 
 def test_a_step_limit_is_never_called_converged(smallnet):

@@ -94,7 +94,7 @@ def test_a_wald_test_has_its_closed_form(name, statistic):
 def test_estimates_of_a_table_model_with_a_power_are_compared(example, tmp_path):
     bus = example("bus")
     linear = logsum.estimate(bus)
-    bus.edit("choice.mileage", "choice.mileage ** p").edit("[parameters]", "[parameters]\np = 1")
+    bus.edit("choice.mileage", "boxcox(choice.mileage + 1, p)").edit("[parameters]", "[parameters]\np = 1")
     curved = logsum.estimate(bus, out=tmp_path / "curved")
     test = logsum.compare(linear, tmp_path / "curved").tests.iloc[0]
     assert test["test"] == "likelihood ratio"
