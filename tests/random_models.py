@@ -90,7 +90,7 @@ def random_case(seed, steps=8, persons=5):
         )
 
     model = {
-        "day": {"start": "07:00", "end": f"{7 + steps // 2}:{30 * (steps % 2):02}", "step": 30},
+        "day": {"start": "07:00", "end": f"{7 + steps // 2}:{30 * (steps % 2):02}", "step": 30, "travel": "rounded"},
         "periods": {"MD": "09:10", "AM": "08:00"},
         "data": {"on_infeasible": "drop"},
         "parameters": parameters,
@@ -105,6 +105,8 @@ def random_case(seed, steps=8, persons=5):
         },
     }
     model["modes"].setdefault("bike", {"time": 30, "available": False, "vehicle": True})
+    for name, table in model["activities"].items():
+        table |= {"loop": 0} if name == "home" or "at" in table else {}
     ids = [30, 10, 20]
     zones = pd.DataFrame({"zone": ids, "size": rng.sample([0, 1, 3.5], 3), "opens": rng.choices([450, 480, 545], k=3)})
     skims = pd.DataFrame(

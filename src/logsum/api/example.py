@@ -14,6 +14,7 @@ from logsum.io.output import write_files
 _STUDIES = {  # the model, and the study files
     "study": ("smallnet", {name: name for name in ("study.toml", "laws.toml", "coverage.toml")}),
     "study-grid": ("grid", {"study.toml": "study-grid.toml"}),
+    "study-trellis": ("trellis", {"study.toml": "study-trellis.toml"}),
     "study-floor": ("studies/errands", {"study.toml": "study-floor.toml"}),
 }
 

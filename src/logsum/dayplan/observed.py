@@ -9,33 +9,28 @@ import pandas as pd
 
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.causes import Causes
-from logsum.core.clock import format_clock
-from logsum.core.errors import BEYOND_RANGE, Faults, InputError, RangeError
+from logsum.core.errors import Faults, InputError
 from logsum.core.identity import Identity
 from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Forecast, Measure, Scores
 from logsum.core.sampling import Sampler
-from logsum.dayplan.diaries.edges import Edges, days_at_home
 from logsum.dayplan.diaries.feasibility import note_impossible
-from logsum.dayplan.diaries.heaping import refuse_heaped
-from logsum.dayplan.diaries.matching import Reading, match_diaries
+from logsum.dayplan.diaries.heaping import heaping
+from logsum.dayplan.diaries.matching import Reading, match_diaries, persons_who_fit
 from logsum.dayplan.diaries.reading import open_trips, read_diaries
-from logsum.dayplan.inputs.columns import coefficients
 from logsum.dayplan.inputs.region import load_region, open_persons
 from logsum.dayplan.inputs.spec import Spec
-from logsum.dayplan.kernels.arguments import ARRIVE, PLAN
-from logsum.dayplan.scoring.chains import Chains
 from logsum.dayplan.scoring.identity import identify
 from logsum.dayplan.scoring.likelihood import DayPlanLikelihood
-from logsum.dayplan.scoring.rounded import RoundedLikelihood
 from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.forecast import forecast
 from logsum.dayplan.sweep.model import DayPlanModel
-from logsum.dayplan.sweep.plans import Plans
 from logsum.io.tables import Table
 
 
 class ObservedDays:
+    """The persons of a model, each with the set of plans that their diary stands for."""
+
     unit = "days"
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
@@ -47,72 +42,63 @@ class ObservedDays:
         self.person_ids, self.causes = region.person_ids, Causes(len(region.person_ids))
         self.weights, self.clusters, self.id_columns = region.weights, region.clusters, spec.id_columns
         self.leads_with_robust = bool(spec.weight or spec.cluster)
+        if not self.weights.any():
+            raise InputError("every day has the weight 0.")
         with faults.catch():
-            self.diaries = read_diaries(region, table, self.causes)
+            reading = Reading(spec.max_shift, spec.depart_resolution or 0)
+            self.diaries = read_diaries(region, table, self.causes, lambda some: persons_who_fit(region, some, reading))
+            self.causes.leave_out(self.weights == 0)
             diaries = self.diaries.take(~self.causes.infeasible[self.diaries.person])
-            found = match_diaries(region, diaries, Reading(spec.max_shift, spec.depart_resolution or 0), self.causes)
-            if spec.depart_resolution is None and not _is_own_output(table, found.trips, spec):
-                refuse_heaped(diaries.depart, spec.day.step)
+            found = match_diaries(region, diaries, np.flatnonzero(~self.causes.infeasible), reading, self.causes)
+            heaped = spec.depart_resolution is None and heaping(diaries.depart, spec.day.step)
+            if heaped and not _is_own_output(table, found.plans.to_frame(region)):
+                raise InputError(heaped)
         with faults.catch():
             self.model = DayPlanModel(region)
         faults.raise_any()
-        note_impossible(self.model, np.flatnonzero(self.causes.infeasible), self.causes)
-        self.matched = Plans(np.arange(len(region.person_ids)), found.trips).take(
-            np.flatnonzero(~self.causes.infeasible)
-        )
-        self.count, self.edges = len(self.matched.persons), found.edges
+        note_impossible(self.model, np.array(sorted(self.causes.found), np.int64), self.causes)
+        self.matched, self.graphs, self.count = found.plans, found.graphs, len(found.plans.persons)
         self.widened = found.widened if spec.depart_resolution else None
+        self._kept = self.diaries.take(~self.causes.infeasible[self.diaries.person])
+        counts = {name: len(np.unique(self._kept.person[gaps])) for name, gaps in self._kept.gaps().items()}
+        self.incomplete = {name: count for name, count in counts.items() if count}
 
     def plans(self) -> pd.DataFrame:
-        return self.matched.to_frame(self.region)
+        """What a diary leaves unknown stays empty."""
+        frame, gaps = self.matched.to_frame(self.region), self._kept.gaps()
+        for name in self.incomplete:
+            frame[name] = frame[name].astype(object).mask(gaps[name])
+            frame["arrive"] = frame["arrive"].mask(gaps[name] & (name != "activity"))
+        return frame
 
     @cached_property
     def _sample(self) -> Sample:
         persons, clusters = self.matched.persons, self.region.clusters
-        if not (weights := self.region.weights[persons]).any():
-            raise InputError("every day that is kept has the weight 0.")
-        with np.errstate(all="ignore"):
-            features = self.model.features(self.matched)
-        if not np.abs(features).max() < 1e150:  # their squares must exist
-            raise RangeError(BEYOND_RANGE)
+        weights = self.region.weights[persons]
         return Sample(
-            self.model, persons, features, weights / weights.mean(), None if clusters is None else clusters[persons]
+            self.model,
+            self.matched,
+            self.graphs,
+            weights / weights.mean(),
+            None if clusters is None else clusters[persons],
         )
-
-    @cached_property
-    def _chains(self) -> Chains | None:
-        if not self.region.spec.depart_resolution:
-            return None
-        persons = self.matched.persons
-        at_home = days_at_home(self.region, np.delete(persons, self.matched.trips[:, PLAN]))
-        return Chains(self.model, Edges.joined([*self.edges, at_home]), persons)
 
     def score(self, theta: Floats) -> Scores:
-        sample = self._sample
-        swept, utilities = sample.sweep(theta), sample.features @ coefficients(theta)
-        gradient, logsums = swept.gradient, swept.logsums[sample.groups]
-        if chains := self._chains:
-            fitting = chains.solve(theta, sample.weights, False)
-            utilities, gradient = fitting.logsums, gradient + (fitting.expected - sample.observed)[: len(theta)]
-        return Scores(float(sample.weights @ (utilities - logsums)), gradient, logsums, utilities - logsums)
+        swept = self._sample.sweep(theta)
+        return Scores(swept.log_likelihood, swept.gradient, swept.logsums[self._sample.groups], swept.log_likelihoods)
 
     def log_likelihoods(self, theta: Floats) -> Floats:
-        sample, chains = self._sample, self._chains
-        utilities = (
-            chains.solve(theta, sample.weights, False).logsums if chains else sample.features @ coefficients(theta)
-        )
-        return utilities - sample.sweep(theta, gradient=False).logsums[sample.groups]
+        return self._sample.sweep(theta, gradient=False).log_likelihoods
 
     def likelihood(self, among: Bools = None) -> Likelihood:
         sample = self._sample
         if among is not None:
-            weights = sample.weights * among / sample.weights[among].mean()
-            sample = Sample(self.model, sample.persons, sample.features, weights, sample.clusters, among)
-        nearest = DayPlanLikelihood(sample)
-        return RoundedLikelihood(nearest, self._chains) if self._chains else nearest
+            clusters = None if sample.clusters is None else sample.clusters[among]
+            sample = sample.part(np.flatnonzero(among), sample.weights[among] / sample.weights[among].mean(), clusters)
+        return DayPlanLikelihood(sample, self.region.spec.parameters.theta)
 
     def sampler(self) -> Sampler:
-        return sampler_of(self._sample, self.matched)
+        return sampler_of(self._sample)
 
     def reported(self) -> dict[str, Floats]:
         return {"trips reported": np.bincount(self.diaries.person, minlength=len(self.person_ids)).astype(float)}
@@ -121,7 +107,7 @@ class ObservedDays:
         return forecast(self.model, self.model.tasks_for(self.matched.persons))
 
     def identity(self) -> Identity:
-        return identify(self.region, self.matched, self._sample, self.diaries)
+        return identify(self.region, self._sample, self.diaries)
 
     def count_all(
         self, theta: Floats, cell: Ints, cells: int, seed: int
@@ -137,16 +123,18 @@ class ObservedDays:
         return measurer.describe(), [measurer.of_days(reported), measurer.of_days(scored), expected]
 
 
-def _is_own_output(table: Table, trips: Ints, spec: Spec) -> bool:
+def _is_own_output(table: Table, plans: pd.DataFrame) -> bool:
     """Simulated days may heap, as under an hourly timetable. They are known by arriving just when the model says."""
     if table.heading("arrive") is None:
         return False
     written = table.cells("arrive").value_counts()
-    steps, counts = np.unique(trips[:, ARRIVE], return_counts=True)
-    return all(written.get(format_clock(time), 0) >= n for time, n in zip(spec.day.time_at(steps), counts, strict=True))
+    return all(written.get(time, 0) >= count for time, count in plans["arrive"].value_counts().items())
 
 
-def sampler_of(sample: Sample, plans: Plans) -> Sampler:
+def sampler_of(sample: Sample) -> Sampler:
+    """The sampled estimators' view of some days."""
+    if sample.nested:
+        raise InputError("nests: sa and rl need a plain logit over whole days. Use --method exact, or remove [nests].")
     from logsum.dayplan.proposal.exact import DayPlanSampler
 
-    return DayPlanSampler(sample, plans)
+    return DayPlanSampler(sample, sample.plans)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats, Ints, evenly
+from logsum.core.arrays import Bools, Floats, Ints, evenly
 from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
 from logsum.core.errors import Faults, InputError
@@ -18,6 +18,7 @@ from logsum.core.problem import Outlook
 from logsum.core.sampling import Sampler
 from logsum.dayplan.demand.travel import expect
 from logsum.dayplan.diaries.feasibility import note_impossible
+from logsum.dayplan.diaries.matching import graphs_of_plans
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
 from logsum.dayplan.inputs.region import Region, load_region, open_persons
 from logsum.dayplan.inputs.spec import Spec
@@ -46,6 +47,16 @@ class DayPlanPopulation:
         persons = np.flatnonzero(~self.causes.infeasible)
         return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.region)
 
+    def open_pairs(self) -> dict[str, Bools]:
+        """For each mode, the [origin, destination] pairs that somebody can travel between at some time."""
+        engine, zones = self.model.engine, len(self.region.zone_ids)
+        found = {mode.name: np.zeros((zones, zones), bool) for mode in self.region.spec.modes}
+        for task in {task.structure: task for task in self.model.tasks_for(np.arange(len(self.person_ids)))}.values():
+            for table in engine.network(task.structure, task.width).tables:
+                real = table.log_weights > -np.inf
+                found[self.region.spec.modes[table.links.mode].name][table.origin[real], table.destination[real]] = True
+        return found
+
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
         spec, travel = self.region.spec, expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
         hours, starts = np.unique(spec.day.time_at(np.arange(spec.day.steps)) // 60, return_index=True)
@@ -59,8 +70,8 @@ class DayPlanPopulation:
     def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
         persons = evenly(np.flatnonzero(~self.causes.infeasible), size)
         plans = self.model.simulate(theta, persons, np.arange(size), seed)
-        sample = Sample(self.model, persons, self.model.features(plans), np.ones(size), None)
-        return DayPlanLikelihood(sample), partial(sampler_of, sample, plans)
+        sample = Sample(self.model, plans, graphs_of_plans(self.region, plans), np.ones(size), None)
+        return DayPlanLikelihood(sample, theta), partial(sampler_of, sample)
 
 
 def _counting_totals(region: Region) -> DayPlanModel:

@@ -12,5 +12,6 @@ EXAMPLES = {
     "routes": "route choice on a grid with cycles",
     "study": "the published study of the estimators on smallnet, and two more",
     "study-grid": "a study on the grid",
+    "study-trellis": "the published checks on the trellis of 32 paths",
     "study-floor": "a study of the fitted proposal's floor",
 }

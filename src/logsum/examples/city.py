@@ -63,8 +63,8 @@ def city_files(city: City, seed: int) -> dict[str, Any]:
     central = np.exp(-np.hypot(*xy.T) / city.km)
     zones = {
         "zone": ids,
-        "x": xy[:, 0].round(3),
-        "y": xy[:, 1].round(3),
+        "x": (1000 * xy[:, 0]).round(),
+        "y": (1000 * xy[:, 1]).round(),
         "retail": _spread(4000, central * rng.lognormal(0, 1, size) * (rng.random(size) < 0.8)).round(4),
         "leisure": _spread(4000, rng.lognormal(0, 1, size)).round(4),
         "parking": (400 * central * rng.random(size)).round(),

@@ -3,7 +3,6 @@
 import ast
 import copy
 import keyword
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -26,6 +25,7 @@ from logsum.core.formula.tree import (
 )
 from logsum.core.limits import MOST_DEPTH, MOST_PARTS, MOST_PARTS_IN_ALL
 from logsum.core.parameters import Parameters
+from logsum.core.quiet import filtered_warnings
 from logsum.core.section import Section, is_number
 
 ANY_NAME = "*"  # in a vocabulary: every bare name is a variable
@@ -75,6 +75,11 @@ class Formulas:
     def value(self, table: Section, key: str, readable: Collection[str]) -> Node | None:
         """A formula without parameters; None if it is absent."""
         terms = self._read(table, key, readable, False)
+        return None if terms is None else _total(terms)
+
+    def expression(self, table: Section, key: str, readable: Collection[str]) -> Node | None:
+        """A formula that may hold parameters, as one tree; None if it is absent."""
+        terms = self._read(table, key, readable, True)
         return None if terms is None else _total(terms)
 
     def with_values(self, values: Mapping[str, float]) -> "Formulas":
@@ -194,7 +199,7 @@ class _Reading:
         if not isinstance(source, str):
             raise InputError(f"must be a finite number or a formula in quotes, not {source!r}.")
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with filtered_warnings():
                 tree = ast.parse(source.strip().replace("\r", " ").replace("\n", " "), mode="eval")
         except (SyntaxError, ValueError) as error:
             hint = " To compare, write ==." if " = " in source else ""

@@ -17,7 +17,7 @@ from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN
+from logsum.dayplan.kernels.arguments import ACTIVITY, ARRIVE, BY_MODE, DEPART, DESTINATION, ORIGIN, PLAN, PREVIOUS
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.plans import Plans
@@ -66,7 +66,12 @@ def days_of(region: Region, persons: Ints, trips: Diaries, arrive: Floats | None
 
 def days_of_plans(region: Region, plans: Plans) -> Days:
     trips, time_at = plans.trips.T.astype(np.intp), region.spec.day.time_at
-    diaries = Diaries(trips[PLAN], time_at(trips[DEPART]), *trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]])
+    diaries = Diaries(
+        trips[PLAN],
+        time_at(trips[DEPART]),
+        *trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]],
+        region.spec.stay_activities[trips[PREVIOUS]],
+    )
     return days_of(region, plans.persons, diaries, time_at(trips[ARRIVE]))
 
 
@@ -177,7 +182,8 @@ class Measurer:
         timed = trips.take(known := np.isfinite(trips.depart))
         after = np.where(timed.activity < 0, other, timed.activity)
         at_home = timed.origin == self.region.limits.place[HOME, days.persons[timed.person]]
-        before = np.where(timed.is_first, np.where(at_home, HOME, other), np.roll(after, 1))
+        first_stay = np.where(timed.before >= 0, timed.before, np.where(at_home, HOME, other))
+        before = np.where(timed.is_first, first_stay, np.roll(after, 1))
         first = np.full(len(cell), HOME)
         first[timed.person[timed.is_first]] = before[timed.is_first]
         size = (other + 1) * (steps + 1)

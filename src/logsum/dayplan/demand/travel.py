@@ -8,10 +8,10 @@ import numpy as np
 from logsum.core.arrays import Floats, Ints
 from logsum.core.formula.tree import substitute
 from logsum.dayplan.inputs.periods import period_at
-from logsum.dayplan.kernels.arguments import COMPONENTS_PER_ACTIVITY, RATE, START
+from logsum.dayplan.kernels.arguments import COMPONENTS_PER_STAY, RATE, START
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.network import Network
-from logsum.dayplan.sweep.solver import Solved
+from logsum.dayplan.sweep.solver import Request, Solved
 
 
 class Travel(NamedTuple):
@@ -39,23 +39,27 @@ def expect(
     def finish(solved: Solved) -> tuple[Floats, ...]:
         flows = solved.flows
         assert flows is not None
+        parts = model.engine.parts
 
         def by_step(component: int) -> Floats:
             return model.engine.tabulator.component_view(flows.shared, component).sum(axis=(0, 1, 2, 4, 5))
 
-        trips = np.zeros((len(spec.modes), spec.day.steps))
-        for index, trip_type in enumerate(model.engine.parts.trip_types):
-            trips[trip_type.mode] += by_step(COMPONENTS_PER_ACTIVITY * activities + 1 + index)
-        starts, present = (
-            np.array([by_step(COMPONENTS_PER_ACTIVITY * activity + kind) for activity in range(activities)])
-            for kind in (START, RATE)
+        trips, (starts, present) = (
+            np.zeros((len(spec.modes), spec.day.steps)),
+            np.zeros((2, activities, spec.day.steps)),
         )
+        for index, trip_type in enumerate(parts.rules.trip_types):
+            trips[trip_type.mode] += by_step(parts.first_trip_component + index)
+        for stay, activity in enumerate(parts.rules.activity_of):
+            starts[activity] += by_step(COMPONENTS_PER_STAY * stay + START) * (stay == activity)
+            present[activity] += by_step(COMPONENTS_PER_STAY * stay + RATE)
         on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
-        return solved.logsums, model.expected_features(solved), trips, starts.sum(axis=1), present, on_links
+        return solved.logsums, solved.features, trips, starts.sum(axis=1), present, on_links
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
-    swept = model.sweep(finish, theta, tasks, np.bincount(groups, masses, model.group_count), every_flow=True)
+    request = Request(np.bincount(groups, masses, model.group_count), every_flow=True)
+    swept = model.sweep(finish, model.at(theta, tasks), tasks, request)
     for task, (own, *parts) in zip(tasks, swept, strict=True):
         logsums[task.groups] = own
         sums = [np.add(total, part, out=total) for total, part in zip(sums, parts, strict=True)] if sums else parts
@@ -73,7 +77,7 @@ def by_pair(network: Network, flows: Floats) -> Floats:
     )
     for table, span in zip(network.tables, network.spans, strict=True):
         pairs = table.origin.astype(np.intp) * zones + table.destination
-        matrices[table.trip_type.mode, period[table.step]] += np.bincount(pairs, flows[span], zones**2)
+        matrices[table.links.mode, period[table.step]] += np.bincount(pairs, flows[span], zones**2)
     return matrices.reshape(*matrices.shape[:2], zones, zones)
 
 
@@ -83,5 +87,5 @@ def link_lengths(network: Network) -> Floats:
     for table, span in zip(network.tables, network.spans, strict=True):
         tally = table.region.spec.tally
         assert tally is not None and tally.length is not None
-        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.trip_type.time}))
+        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.links.time}))
     return lengths

@@ -8,7 +8,7 @@ import numpy as np
 
 from logsum.core.arrays import Bools, Ints
 from logsum.core.causes import Causes
-from logsum.dayplan.diaries.matching import Reading, match_diaries
+from logsum.dayplan.diaries.matching import Reading, persons_who_fit
 from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.inputs.spec import HOME
@@ -62,13 +62,20 @@ def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
             destination=there,
             tour=region.spec.tour_of_mode[mode],
         )
-        steps = day.to_steps(scope.value(region.spec.modes[mode].time))
+        length, late = day.trip_lengths(scope.value(region.spec.modes[mode].time))
+        steps = length + (late > 0)
         depart = np.maximum(ready[rows], wanted - steps)
         legs.append(
-            (who, day.time_at(depart), here[rows], there, np.full(len(rows), mode), np.full(len(rows), activity))
+            (
+                who,
+                day.time_at(depart),
+                here[rows],
+                there,
+                np.full(len(rows), mode),
+                np.full(len(rows), activity),
+                np.full(len(rows), HOME),
+            )
         )
         here[rows], ready[rows] = there, depart + steps + limits.min_steps[activity, who]
     diaries = Diaries(*map(np.concatenate, zip(*legs, strict=True)))
-    return match_diaries(
-        region, diaries.take(np.argsort(diaries.person, kind="stable")), Reading(day.step), None
-    ).trips[:, 0]
+    return persons_who_fit(region, diaries.take(np.argsort(diaries.person, kind="stable")), Reading(day.step))

@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from logsum.core.arrays import Floats
-from logsum.core.errors import InputError
 
 _GRIDS = (5, 10, 15, 20, 30, 60, 120)  # minutes
 
 
-def refuse_heaped(departures: Floats, step: float) -> None:
-    """Times on the model's own grid fall on a coarser one by chance; heaping is halfway from that to always."""
+def heaping(departures: Floats, step: float) -> str | None:
+    """Say so, if the departures heap.
+
+    Times on the model's own grid fall on a coarser one by chance; heaping is halfway from that to always.
+    """
     seconds, heaps = np.round(60 * departures[np.isfinite(departures)]), {}
     for grid in (grid for grid in _GRIDS if grid > step):
         common = math.gcd(60 * grid, round(60 * step))
@@ -21,8 +23,9 @@ def refuse_heaped(departures: Floats, step: float) -> None:
             heaps[do - chance * could] = grid, do / len(seconds)
     if heaps:
         grid, share = heaps[max(heaps)]
-        raise InputError(
+        return (
             f"{share:.0%} of the departures are at multiples of {grid} minutes, and the step is {step:g}: they look "
             f"rounded, and taking them as exact would bias the estimates. Add depart_resolution = {grid} under [data], "
             'with depart_rounding = "down" if they were cut short. To take them as exact, add depart_resolution = 0.'
         )
+    return None

@@ -1,41 +1,42 @@
-"""From diary to plan: the feasible departures nearest the reported ones, by dynamic programming along the diary."""
+"""From diaries to the sets of plans that are scored: which steps each reported departure stands for.
+
+An exact departure stands for one step. Together, a day's steps are the feasible ones nearest to those reported, by the
+sum of squared shifts. A rounded departure stands for every step that overlaps its interval, and where no plan does, the
+day's intervals grow until they hold the grid times of one. Any less, and that plan's share, and so the day's
+likelihood, could be as near 0 as one likes. An unknown departure stands for every step.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Array, Floats, Ints, ranges
 from logsum.core.causes import Causes
-from logsum.core.clock import format_clock
-from logsum.core.formula.tree import ONE
-from logsum.dayplan.diaries.edges import END, Edges, table
-from logsum.dayplan.diaries.reading import Diaries, latest
-from logsum.dayplan.inputs.region import Region
-from logsum.dayplan.inputs.scope import Scope
-from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
-from logsum.dayplan.sweep.layers import count_states
+from logsum.dayplan.diaries.graph import DiaryGraphs
+from logsum.dayplan.diaries.reading import Diaries
+from logsum.dayplan.diaries.unfolding import Level, Rows, Unfolding
+from logsum.dayplan.inputs.region import Limits, Region
+from logsum.dayplan.kernels.arguments import (
+    ACTIVITY,
+    BY_MODE,
+    DEPART,
+    DESTINATION,
+    ORIGIN,
+    PLAN,
+    PREVIOUS,
+    TRIP_COLUMNS,
+)
+from logsum.dayplan.kernels.diaries import ARRIVAL_LEVEL, DEPARTURE_LEVEL
+from logsum.dayplan.sweep.layers import States, count_states
+from logsum.dayplan.sweep.plans import Plans
+from logsum.run.memory import require_memory
 
 _TOLERANCE = 1e-7  # minutes, or squared minutes: times with seconds are not exact in binary
-_CELLS_AT_ONCE = 2_000_000
-_NO_TRIP = "{mode} is not available from zone {origin} to {zone}"
-_ON_ARRIVAL = " in zone {zone} after leaving at {time} (activities.{purpose}"
-_OWN_FAULTS = {  # kind: cause
-    "a trip leaves outside the day": "leaves at {time}, too far outside the day",
-    "{mode} has no travel time": _NO_TRIP + ": its time is missing, or not above 0",
-    "{mode} is not available": _NO_TRIP + " at {time} (modes.{mode}.available)",
-    "a trip ends after the day": "{mode} from zone {origin} to {zone} at {time} cannot arrive before the day ends",
-    "{purpose} cannot start then": "{purpose} cannot start" + _ON_ARRIVAL + ".can_start)",
-    "{purpose} is not available": "{purpose} is not available" + _ON_ARRIVAL + ".available)",
-}
-_CHAIN_FAULTS = {
-    "trips overlap at the model's travel times": "leaves time for the trips and stays before it",
-    "{before} is too short": "lets {before} last its min_duration",
-    "{before} is too long": "keeps {before} within its max_duration",
-    "{before} is not available": "ends {before} in zone {origin} while it is available",
-}
+_ROWS_AT_ONCE, _DAYS_AT_ONCE = 400_000, 20_000
+_BYTES_A_ROW = 400
 
 
 class Reading(NamedTuple):
@@ -46,201 +47,278 @@ class Reading(NamedTuple):
 
 
 class Matched(NamedTuple):
-    trips: Ints  # of the nearest plans, with persons in the PLAN column
-    edges: list[Edges]  # with a resolution: all the plans that fit
+    """The days that have a plan."""
+
+    graphs: DiaryGraphs
+    plans: Plans  # for each, the plan nearest to what was reported
     widened: int  # days whose intervals had to grow
 
 
-def match_diaries(region: Region, diaries: Diaries, reading: Reading, causes: Causes | None) -> Matched:
-    """Diaries that have no plan get their cause."""
-    day = region.spec.day
-    reach = reading.resolution / 2 + max(reading.max_shift, day.step / 2 * (reading.resolution > 0))
-    options = int(max(1, min(2 * reach / day.step + 1 + _TOLERANCE, day.steps)))
-    starts, rows = np.flatnonzero(diaries.is_first), len(diaries.person)
-    chunk = starts // max(1, _CELLS_AT_ONCE // max(options**2, day.steps))
-    trips, widened = [np.zeros((0, TRIP_COLUMNS), np.int32)], 0
-    edges: list[Edges] = []
-    for first, end in pairwise([*starts[np.diff(chunk, prepend=-1) > 0].tolist(), rows]):
-        chain = _Chain(region, diaries.take(slice(first, end)), reading.max_shift, reach, options)
+def match_diaries(region: Region, diaries: Diaries, persons: Ints, reading: Reading, causes: Causes | None) -> Matched:
+    """Match the days of `persons`, who are in rising order and whose trips are `diaries`. The others get a cause."""
+    matcher, found, widened = _Matcher(region, count_states(region), diaries, reading), [], 0
+    slack = np.zeros(len(diaries.person))
+    windows = matcher.usual_windows(slack)
+    found += matcher.graphs(persons, windows, slack)
+    if len(failed := np.setdiff1d(persons, np.concatenate([graphs.persons for graphs, _ in found]))):
+        moved = []
+        for unfolding, rows in matcher.unfold(failed, matcher.widest_windows(), causes):
+            moved.append(unfolding.persons[unfolding.fits])
+            if reading.resolution:
+                slack[rows] = np.repeat(matcher.widening(unfolding, rows), unfolding.trip_count)
+            else:
+                known = np.isfinite(diaries.depart[rows]) & np.repeat(unfolding.fits, unfolding.trip_count)
+                windows[rows[known]] = matcher.nearest_plans(unfolding, rows)[
+                    known[np.repeat(unfolding.fits, unfolding.trip_count)], DEPART, None
+                ]
         if reading.resolution:
-            shares, count = chain.fit_intervals(reading.resolution)
-            edges += chain.edges(shares, len(region.person_ids) + first * options)
-            widened += count
-        trips.append(chain.match(causes))
-    return Matched(np.concatenate(trips), edges, widened)
+            windows, widened = matcher.usual_windows(slack), sum(map(len, moved))
+        found += matcher.graphs(np.concatenate(moved), windows, slack)
+    graphs, trips = DiaryGraphs.joined([graphs for graphs, _ in found]), np.concatenate([trips for _, trips in found])
+    trips = trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0)
+    trips[:, PLAN] = np.searchsorted(graphs.persons, trips[:, PLAN])
+    return Matched(graphs, Plans(graphs.persons, trips), widened)
 
 
-class _Chain:
-    """What each trip, and the stay after it, allows for each of its possible departures. Arrays are [trip, option]."""
+def graphs_of_plans(region: Region, plans: Plans) -> DiaryGraphs | None:
+    """The diaries that some plans would be reported as. None where each is just its plan."""
+    spec, trips = region.spec, plans.trips.T.astype(np.int64)
+    if not (spec.day.interpolated or spec.nests):
+        return None
+    days = np.arange(len(plans.persons))
+    copies = replace(
+        region,
+        person_ids=region.person_ids[plans.persons],
+        person_columns={name: own[plans.persons] for name, own in region.person_columns.items()},
+        limits=Limits(*(own[:, plans.persons] for own in vars(region.limits).values())),
+    )
+    reported = *trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]], spec.stay_activities[trips[PREVIOUS]]
+    matcher = _Matcher(
+        copies, count_states(region), Diaries(trips[PLAN], spec.day.time_at(trips[DEPART]), *reported), Reading(0)
+    )
+    found = matcher.graphs(days, trips[[DEPART, DEPART]].T, np.zeros(len(plans.trips)))
+    return replace(DiaryGraphs.joined([graphs for graphs, _ in found]), persons=plans.persons)
 
-    def __init__(self, region: Region, diaries: Diaries, max_shift: float, reach: float, options: int) -> None:
-        self.region, self.diaries, self.max_shift = region, diaries, max_shift
-        day, limits, position = region.spec.day, region.limits, diaries.position
-        goes_on, self.opener = ~diaries.is_last, latest(diaries.is_first)
-        self.by_position = [np.flatnonzero((position == p) & goes_on) for p in range(position.max())]
-        self.tour = region.spec.tour_of_mode[diaries.mode[diaries.tour_start]]
-        earliest = np.ceil((diaries.depart - reach - _TOLERANCE - day.start) / day.step)
-        self.depart = np.clip(earliest, 1, day.steps).astype(np.int64)[:, None] + np.arange(options)
-        self.shift = day.time_at(self.depart) - diaries.depart[:, None]
-        self.in_day = (np.abs(self.shift) <= reach + _TOLERANCE) & (self.depart <= day.steps - 2)
-        self.has_time, self.available, steps = self._trips()
-        self.arrive = self.depart + steps
-        self.can_start, self.closes = self._stays()
-        self.earliest_end = self.arrive + limits.min_steps[diaries.activity, diaries.person][:, None]
-        self.latest_end = self.arrive + limits.max_steps[diaries.activity, diaries.person][:, None]
-        self.possible = self.in_day & self.has_time & self.available & (self.arrive < day.steps) & self.can_start
 
-    def _trips(self) -> tuple[Bools, Bools, Ints]:
-        diaries, day = self.diaries, self.region.spec.day
-        time, available = np.empty(self.depart.shape), np.empty(self.depart.shape)
-        for index, mode in enumerate(self.region.spec.modes):
-            rows = np.flatnonzero(diaries.mode == index)
-            scope = Scope(
-                self.region,
-                diaries.person[rows, None],
-                np.minimum(self.depart[rows], day.steps - 1),
-                mode=mode,
-                tour=self.tour[rows, None],
-                origin=diaries.origin[rows, None],
-                destination=diaries.destination[rows, None],
-                purpose=diaries.activity[rows, None],
-            )
-            time[rows], available[rows] = scope.value(mode.time), scope.value(mode.available)
-        # A missing condition counts as true here; the model's audit refuses it.
-        return np.isfinite(time) & (time > 0), available != 0, day.to_steps(time)
+def persons_who_fit(region: Region, diaries: Diaries, reading: Reading) -> Ints:
+    """Those among the diaries' persons who have a plan."""
+    matcher = _Matcher(region, count_states(region), diaries, reading)
+    unfoldings = matcher.unfold(np.unique(diaries.person), matcher.widest_windows(), None)
+    return np.concatenate([unfolding.persons[unfolding.fits] for unfolding, _ in unfoldings])
 
-    def _stays(self) -> tuple[Bools, Ints]:
-        """Whether the stay can start, and the first step from then on at which it is not available."""
-        diaries, spec, steps = self.diaries, self.region.spec, self.region.spec.day.steps
-        can_start, closes = np.ones(self.depart.shape, bool), np.full(self.depart.shape, steps)
-        stays = diaries.activity == np.arange(len(spec.activities))[:, None]
-        earlier = np.cumsum(stays, axis=1) - stays
-        counts, tour = earlier - earlier[:, self.opener], self.tour
-        begins = np.minimum(self.arrive, steps - 1)
-        for index, activity in enumerate(spec.activities):
-            rows = np.flatnonzero(stays[index])
-            facts = {"zone": diaries.destination[rows, None], "tour": tour[rows, None], "counts": counts[:, rows, None]}
-            person = diaries.person[rows, None]
-            can_start[rows] = Scope(self.region, person, begins[rows], False, **facts).value(activity.can_start) != 0
-            if activity.available != ONE:
-                hours = np.arange(steps, dtype=np.int16)
-                is_open = Scope(self.region, person, hours, True, **facts).value(activity.available) != 0
-                closed_at = np.broadcast_to(np.where(is_open, steps, hours), (len(rows), steps))
-                next_closed = np.minimum.accumulate(closed_at[:, ::-1], axis=1)[:, ::-1]
-                closes[rows] = np.take_along_axis(next_closed, begins[rows], axis=1)
-        return can_start, closes
 
-    def _follows(self, rows: Ints) -> Bools:
-        """[row, option, next trip's option]"""
-        then = self.depart[rows + 1, None, :]
-        latest_end = np.minimum(self.latest_end[rows], self.closes[rows])
-        return (self.earliest_end[rows, :, None] <= then) & (then <= latest_end[:, :, None])
+class _Matcher:
+    """Where a method takes `rows`, those are an unfolding's trips among all the diaries'."""
 
-    def _best_onward(self, costs: Floats, combine: np.ufunc) -> Floats:
-        """The least cost of each option together with the trips after it; inf where it leads to no plan."""
-        costs = np.where(self.possible, costs, np.inf)
-        for rows in reversed(self.by_position):
-            onward = np.where(self._follows(rows), costs[rows + 1, None, :], np.inf).min(axis=2)
-            costs[rows] = combine(costs[rows], onward)
-        return costs
+    def __init__(self, region: Region, states: States, diaries: Diaries, reading: Reading) -> None:
+        self.region, self.diaries, self.reading, self.day = region, diaries, reading, region.spec.day
+        self.states, self.last_step = states, self.day.steps - 1 - self.day.shortest_trip
 
-    def fit_intervals(self, resolution: float) -> tuple[Floats, int]:
-        """Keep the options whose steps overlap the intervals. Returns those shares, and how many days were widened.
+    def _within(self, reach: Floats | float) -> Ints:
+        """[trip, 2] the first and last step within `reach` minutes of each departure."""
+        day, depart = self.day, self.diaries.depart
+        first = np.fmax(np.ceil((depart - reach - day.start) / day.step), 1).clip(max=day.steps)
+        last = np.fmin(np.floor((depart + reach - day.start) / day.step), self.last_step).clip(min=0)
+        return np.column_stack([first, last]).astype(np.int64)
 
-        Where no plan overlaps them, a day's intervals grow until they hold the grid times of one. Any less, and
-        that plan's share, and so the day's likelihood, could be as near 0 as one likes.
-        """
-        step, outside = self.region.spec.day.step, np.maximum(np.abs(self.shift) - resolution / 2, 0)
-        self.in_day &= (outside <= self.max_shift + _TOLERANCE) | (outside < step / 2 - _TOLERANCE)
-        self.possible &= self.in_day
-        needed = self._best_onward(outside, np.maximum).min(axis=1)[self.opener]
-        widening = np.where((needed < step / 2 - _TOLERANCE) | (needed == np.inf), 0, needed)
-        half = resolution / 2 + widening[:, None]
-        shares = (np.minimum(self.shift + step / 2, half) - np.maximum(self.shift - step / 2, -half)) / step
-        self.possible &= shares > _TOLERANCE / step
-        return shares, int(np.count_nonzero(widening[self.diaries.is_first]))
+    def _widest_reach(self) -> float:
+        max_shift, resolution = self.reading
+        return resolution / 2 + max(max_shift + _TOLERANCE, self.day.step / 2 * (resolution > 0) - _TOLERANCE)
 
-    def _trip_table(self, rows: Ints, options: Ints) -> Ints:
-        own, times = self.diaries.take(rows), (self.depart[rows, options], self.arrive[rows, options])
-        return table(own.person, *times, own.origin, own.destination, own.mode, own.activity, self.tour[rows])
+    def widest_windows(self) -> Ints:
+        return self._within(self._widest_reach())
 
-    def edges(self, shares: Floats, first_node: int) -> Iterator[Edges]:
-        diaries, position, after = self.diaries, self.diaries.position, count_states(self.region).after
-        nodes = first_node + np.arange(shares.size).reshape(shares.shape)
-        useful = np.isfinite(self._best_onward(np.zeros(shares.shape), np.add))
-        state = np.zeros(len(shares), np.int64)
+    def usual_windows(self, slack: Floats) -> Ints:
+        """The steps that overlap each interval, widened by `slack`; or the one step nearest to an exact departure."""
+        day, depart = self.day, self.diaries.depart
+        if resolution := self.reading.resolution:
+            return self._within(np.minimum(resolution / 2 + slack + day.step / 2 - _TOLERANCE, self._widest_reach()))
+        first, last = self.widest_windows().T
+        nearest = np.ceil((depart - _TOLERANCE - day.start) / day.step - 0.5).clip(first, last)
+        return np.where(
+            ((first <= last) & np.isfinite(depart))[:, None], nearest[:, None], np.column_stack([first, last])
+        ).astype(np.int64)
 
-        def after_trips(rows: Ints, options: Ints, end: Ints | int) -> tuple[Ints, Ints, Ints, Ints]:
-            place = diaries.activity[rows], diaries.destination[rows], self.tour[rows], state[rows]
-            return (
-                diaries.person[rows],
-                position[rows] + 1,
-                nodes[rows, options],
-                table(*place, self.arrive[rows, options], end),
+    def unfold(self, persons: Ints, windows: Ints, causes: Causes | None) -> Iterator[tuple[Unfolding, Ints]]:
+        """A few days at a time, so that memory stays bounded."""
+        diaries, spec, zones = self.diaries, self.region.spec, len(self.region.zone_ids)
+        rows = np.flatnonzero(np.isin(diaries.person, persons))
+        own = diaries.take(rows)
+        anchored = np.array([*(bool(activity.at) for activity in spec.activities), False])[own.activity]
+        anywhere = (own.destination < 0) & ((np.roll(own.origin, -1) < 0) | own.is_last) & ~anchored
+        from_anywhere = np.where(
+            own.is_first, (own.origin < 0) & (len(spec.stay_activities) > len(spec.activities)), np.roll(anywhere, 1)
+        )
+        unknown = (
+            (own.mode < 0, len(spec.modes)),
+            (own.activity < 0, len(spec.activities)),
+            (anywhere, zones),
+            (from_anywhere, zones),
+        )
+        sizes = np.prod([np.where(flags, float(count), 1.0) for flags, count in unknown], axis=0)
+        sizes *= np.maximum(np.diff(windows[rows])[:, 0] + 1, 1) * (1 + self.day.interpolated)
+        days = np.searchsorted(persons, own.person)
+        sizes = np.bincount(days, sizes + self.day.steps / 100, len(persons))
+        if len(persons):
+            what = f"the diary of person {self.region.person_ids[persons[sizes.argmax()]]} leaves so much open that it needs"
+            require_memory(_BYTES_A_ROW * sizes.max(), what, "Fill in some of its zones or times, or leave it out.")
+        cuts = np.diff(np.cumsum(sizes) // _ROWS_AT_ONCE + np.arange(len(persons)) // _DAYS_AT_ONCE)
+        for first, end in pairwise([0, *(np.flatnonzero(cuts) + 1).tolist(), len(persons)]):
+            some = rows[slice(*np.searchsorted(days, [first, end]))]
+            yield (
+                Unfolding(self.region, self.states, diaries.take(some), persons[first:end], windows[some], causes),
+                some,
             )
 
-        rows, options = np.nonzero(useful & diaries.is_first[:, None])
-        person, stays = diaries.person[rows], table(HOME, diaries.origin[rows], 0, 0, 0, self.depart[rows, options])
-        into = nodes[rows, options], np.log(shares[rows, options])
-        yield Edges(person, 0 * rows, person, *into, stays, self._trip_table(rows, options))
-        for trips in self.by_position:
-            pairs = self._follows(trips) & useful[trips, :, None] & useful[trips + 1, None, :]
-            useful[trips + 1], state[trips + 1] = pairs.any(axis=1), after[state[trips], diaries.activity[trips]]
-            index, options, then = np.nonzero(pairs)
-            rows = trips[index]
-            *whence, stays = after_trips(rows, options, self.depart[rows + 1, then])
-            into = nodes[rows + 1, then], np.log(shares[rows + 1, then])
-            yield Edges._make((*whence, *into, stays, self._trip_table(rows + 1, then)))
-        rows, options = np.nonzero(useful & diaries.is_last[:, None])
-        *whence, stays = after_trips(rows, options, self.region.spec.day.steps)
-        yield Edges._make((*whence, 0 * rows + END, 0.0 * rows, stays, self._trip_table(rows, options)))
+    def _shifts(self, departures: Rows, rows: Ints) -> Floats:
+        """Minutes after the reported time; NaN for an unknown one, and for the day's end."""
+        return self.day.time_at(departures.step) - np.append(self.diaries.depart[rows], np.nan)[departures.row]
 
-    def match(self, causes: Causes | None) -> Ints:
-        cost, by_position = self._best_onward(self.shift**2, np.add), self.by_position
-        chosen = _first_least(cost)
-        for rows in by_position:
-            allowed = self._follows(rows)[np.arange(len(rows)), chosen[rows]]
-            chosen[rows + 1] = _first_least(np.where(allowed, cost[rows + 1], np.inf))
-        matched = np.isfinite(cost.min(axis=1))[self.opener]
-        if causes and not matched.all():
-            self._explain(causes, [rows[~matched[rows]] for rows in by_position])
-        return self._trip_table(np.flatnonzero(matched), chosen[matched])
+    def widening(self, unfolding: Unfolding, rows: Ints) -> Floats:
+        """[day] the least minutes that put every departure of some plan inside its interval."""
+        levels, half = unfolding.levels, self.reading.resolution / 2
+        outside = [np.fmax(np.abs(self._shifts(level.departures, rows)) - half, 0) for level in levels]
+        least = np.full(len(unfolding.persons), np.inf)
+        for level, (costs, _, _) in zip(levels[:1], _least_onward(levels, outside, np.maximum), strict=False):
+            np.minimum.at(least, level.arrivals.day, costs)
+        return np.where(unfolding.fits, least, 0.0)
 
-    def _explain(self, causes: Causes, by_position: list[Ints]) -> None:
-        """Apply the rules one by one, and blame the first that leaves a trip no departure."""
-        diaries, region, spec = self.diaries, self.region, self.region.spec
-        position = diaries.position
-
-        def blame(rows: Ints, options: Bools, kind: str, cause: str) -> None:
-            def describe(index: int) -> tuple[str, str]:
-                row = rows[index]
-                words = {
-                    "mode": spec.modes[diaries.mode[row]].name, "time": format_clock(diaries.depart[row]),
-                    "purpose": spec.activities[diaries.activity[row]].name, "shift": f"{self.max_shift:g} minutes",
-                    "before": spec.activities[diaries.activity[row - 1]].name,
-                    "origin": region.zone_ids[diaries.origin[row]], "zone": region.zone_ids[diaries.destination[row]],
-                }  # fmt: skip
-                return kind.format(**words), f"trip {position[row] + 1}: {cause.format(**words)}"
-
-            causes.add(diaries.person[rows], ~options.any(axis=1), describe)
-
-        reached = np.ones(self.depart.shape, bool)
-        in_time, is_open = self.arrive < spec.day.steps, self.closes > self.arrive
-        alone = self.in_day, self.has_time, self.available, in_time, self.can_start, is_open
-        for allowed, (kind, cause) in zip(alone, _OWN_FAULTS.items(), strict=True):
-            reached &= allowed
-            blame(np.arange(len(reached)), reached, kind, cause)
-        for rows in by_position:
-            then, pairs = self.depart[rows + 1, None, :], reached[rows, :, None] & reached[rows + 1, None, :]
-            arrive, earliest, last, closes = (
-                steps[rows, :, None] for steps in (self.arrive, self.earliest_end, self.latest_end, self.closes)
+    def nearest_plans(self, unfolding: Unfolding, rows: Ints, costs: list[tuple[Floats, ...]] | None = None) -> Ints:
+        """The trips of each day's nearest plan, with persons in the PLAN column. Ties go to the earlier departure."""
+        levels = unfolding.levels
+        costs, paths = costs or self._costs(unfolding, rows), []
+        least = np.full(len(unfolding.persons), np.inf)
+        for level, (of_arrivals, _, _) in zip(levels[:1], costs, strict=False):
+            np.minimum.at(least, level.arrivals.day, of_arrivals)
+            best = np.flatnonzero((of_arrivals <= least[level.arrivals.day] + _TOLERANCE) & (of_arrivals < np.inf))
+            came_by, weights = np.full(len(of_arrivals), -1), np.zeros(len(of_arrivals))
+        for index, ((arrivals, departures, trips), (of_arrivals, of_departures, of_trips)) in enumerate(
+            zip(levels, costs, strict=True)
+        ):
+            # Of the equally near plans, all go on, and each departure remembers the likeliest way to it.
+            best = best[np.argsort(weights[best], kind="stable")]
+            counts = arrivals.end[best] - arrivals.first[best]
+            arrival, departure = np.repeat(best, counts), ranges(arrivals.first[best], counts)
+            near = of_departures[departure] <= of_arrivals[arrival] + _TOLERANCE
+            earliest = np.full(len(least), self.day.steps)
+            np.minimum.at(earliest, departures.day[departure[near]], departures.step[departure[near]])
+            near &= (departures.step == earliest[departures.day])[departure] | np.isnan(self._shifts(departures, rows))[
+                departure
+            ]
+            came_from = np.full(len(of_departures), -1)
+            came_from[departure[near]] = arrival[near]
+            paths.append((came_by, came_from))
+            taken = np.flatnonzero(
+                (came_from[trips.source] >= 0) & (of_trips <= of_departures[trips.source] + _TOLERANCE)
             )
-            rules = then > arrive, then >= earliest, then <= last, then <= closes
-            for allowed, (kind, cause) in zip(rules, _CHAIN_FAULTS.items(), strict=True):
-                pairs &= allowed
-                blame(rows + 1, pairs.any(axis=1), kind, "no departure within {shift} of {time} " + cause)
-            reached[rows + 1] = pairs.any(axis=1)
+            gains = weights[came_from[trips.source[taken]]] + trips.log_weight[taken]
+            order, size = np.argsort(gains, kind="stable"), len(levels[index + 1].arrivals.day) if len(taken) else 0
+            came_by, weights = np.full(size, -1), np.zeros(size)
+            came_by[trips.target[taken[order]]], weights[trips.target[taken[order]]] = taken[order], gains[order]
+            best = np.flatnonzero(came_by >= 0)
+        tables, taken = [np.zeros((0, TRIP_COLUMNS), np.int32)], np.zeros(0, np.int64)
+        for (_, departures, trips), (came_by, came_from) in zip(reversed(levels), reversed(paths), strict=True):
+            tables.append(_trip_table(trips.take(taken), unfolding.persons))
+            ends = np.flatnonzero((departures.row < 0) & (came_from >= 0))
+            ends = ends[np.unique(departures.day[ends], return_index=True)[1]]
+            taken = came_by[came_from[np.concatenate([trips.source[taken], ends])]]
+        table = np.concatenate(tables[::-1])
+        return table.take(np.argsort(table[:, PLAN], kind="stable"), axis=0)
+
+    def _costs(self, unfolding: Unfolding, rows: Ints) -> list[tuple[Floats, ...]]:
+        squares = [np.fmax(self._shifts(level.departures, rows) ** 2, 0) for level in unfolding.levels]
+        return _least_onward(unfolding.levels, squares, np.add)
+
+    def graphs(self, persons: Ints, windows: Ints, slack: Floats) -> Iterator[tuple[DiaryGraphs, Ints]]:
+        """The graphs of those of `persons` who have a plan within `windows`, with their nearest plans' trips."""
+        step, resolution = self.day.step, self.reading.resolution
+        for unfolding, rows in self.unfold(persons, windows, None):
+            log_shares = []
+            for level in unfolding.levels:
+                shift, half = (
+                    self._shifts(level.departures, rows),
+                    resolution / 2 + np.append(slack[rows], 0)[level.departures.row],
+                )
+                share = (np.minimum(shift + step / 2, half) - np.maximum(shift - step / 2, -half)) / step
+                log_shares.append(np.log(np.fmin(share, 1)) if resolution else np.zeros(len(shift)))
+            costs = self._costs(unfolding, rows)
+            yield _graphs_of(unfolding, costs, log_shares), self.nearest_plans(unfolding, rows, costs)
 
 
-def _first_least(costs: Floats) -> Ints:
-    return (costs <= costs.min(axis=1, keepdims=True) + _TOLERANCE).argmax(axis=1)
+def _least_onward(levels: list[Level], own: list[Floats], combine: np.ufunc) -> list[tuple[Floats, ...]]:
+    """For each level's arrivals, departures and trips, the least cost of the rest of the day; inf if it has none.
+
+    `own` holds the departures' costs, which `combine` joins to those that follow.
+    """
+    found, following = [], np.zeros(0)
+    for (arrivals, departures, trips), costs in zip(reversed(levels), reversed(own), strict=True):
+        of_trips = combine(costs[trips.source], np.append(following, np.inf)[trips.target])
+        of_departures = np.where(departures.row < 0, 0.0, np.inf)
+        np.minimum.at(of_departures, trips.source, of_trips)
+        bounds = np.column_stack([arrivals.first, arrivals.end]).ravel()
+        following = np.minimum.reduceat(np.append(of_departures, np.inf), bounds)[::2]
+        found.append((following, of_departures, of_trips))
+    return found[::-1]
+
+
+def _table(*columns: Ints | int) -> Ints:
+    table = np.empty((len(columns[0]), len(columns)), np.int32)  # type: ignore[arg-type]
+    for index, column in enumerate(columns):
+        table[:, index] = column
+    return table
+
+
+def _trip_table(trips: Rows, plans: Ints) -> Ints:
+    return _table(
+        plans[trips.day],
+        trips.step,
+        trips.arrive,
+        trips.zone,
+        trips.destination,
+        trips.mode,
+        trips.purpose,
+        trips.tour,
+        trips.stay,
+    )
+
+
+def _graphs_of(unfolding: Unfolding, costs: list[tuple[Floats, ...]], log_shares: list[Floats]) -> DiaryGraphs:
+    """Leave out what leads to no plan, and put each day's rows together."""
+    day_of = np.cumsum(unfolding.fits) - 1
+    counts = np.zeros((np.count_nonzero(unfolding.fits), 3), np.int64)
+    parts: list[list[Array]] = [
+        [np.zeros((0, ARRIVAL_LEVEL + 1), np.int32)],
+        [np.zeros((0, DEPARTURE_LEVEL + 1), np.int32)],
+        [np.zeros(0)],
+        [np.zeros((0, TRIP_COLUMNS), np.int32)],
+        [np.zeros(0, np.int32)],
+        [np.zeros(0)],
+    ]
+    days: list[list[Ints]] = [[np.zeros(0, np.int64)] for _ in range(3)]
+    targets = np.zeros(0, np.int64)
+    for position, (level, own, shares) in enumerate(zip(unfolding.levels, costs, log_shares, strict=True)):
+        kept, before, offsets = [], [], []
+        for kind, (rows, cost) in enumerate(zip(level, own, strict=True)):
+            kept.append(np.flatnonzero(cost < np.inf))
+            before.append(np.concatenate([[0], np.cumsum(cost < np.inf)]))  # the rows kept before each
+            days[kind].append(day_of[rows.day[kept[kind]]])
+            added = np.bincount(days[kind][-1], minlength=len(counts))
+            offsets.append(counts[:, kind] - (np.cumsum(added) - added))  # from a place in the level to one in the day
+            counts[:, kind] += added
+        arrivals, departures, trips = (rows.take(rows_kept) for rows, rows_kept in zip(level, kept, strict=True))
+        parts[4].append((before[0][targets] + offsets[0][days[2][-2]]).astype(np.int32))
+        reach = (before[1][end] + offsets[1][days[0][-1]] for end in (arrivals.first, arrivals.end))
+        onward = (np.searchsorted(trips.source, kept[1], side) + offsets[2][days[1][-1]] for side in ("left", "right"))
+        parts[0].append(
+            _table(arrivals.stay, arrivals.zone, arrivals.tour, arrivals.state, arrivals.begun, *reach, position)
+        )
+        parts[1].append(_table(departures.step, *onward, position))
+        parts[2].append(shares[kept[1]])
+        parts[3].append(_trip_table(trips, day_of))
+        parts[5].append(trips.log_weight)
+        targets = trips.target
+    orders = [np.argsort(np.concatenate(own), kind="stable") for own in days]
+    arrays = (
+        np.concatenate(part).take(orders[kind], axis=0) for part, kind in zip(parts, (0, 1, 1, 2, 2, 2), strict=True)
+    )
+    return DiaryGraphs(unfolding.persons[unfolding.fits], counts, *arrays)

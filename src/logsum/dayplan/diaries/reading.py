@@ -1,4 +1,4 @@
-"""The trips table, put in order, and the rules that a diary can break whatever its times."""
+"""The trips table, in the model's own numbers and put in order."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -19,11 +19,12 @@ from logsum.io.tables import Table
 from logsum.io.times import read_times
 
 TRIP_FIELDS = ["person", "depart", "origin", "destination", "mode", "activity"]
+FIRST_STAY = "from_activity"
 
 
 @dataclass(frozen=True)
 class Diaries:
-    """Trips by person, then in the order of the day."""
+    """Trips by person, then in the order of the day. What is unknown is -1, or NaN for a departure."""
 
     person: Ints
     depart: Floats
@@ -31,9 +32,17 @@ class Diaries:
     destination: Ints
     mode: Ints
     activity: Ints
+    before: Ints  # the activity left, where the table says; it counts on a day's first trip
 
     def take(self, rows: Ints | Bools | slice) -> "Diaries":
         return Diaries(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def gaps(self) -> dict[str, Bools]:
+        """For each column of the trips table, the trips for which it is unknown."""
+        return {
+            name: ~(getattr(self, name) >= 0 if name != "depart" else np.isfinite(self.depart))
+            for name in TRIP_FIELDS[1:]
+        }
 
     @property
     def is_first(self) -> Bools:
@@ -60,7 +69,9 @@ def latest(flags: Bools) -> Ints:
 
 
 def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> Table:
-    table = open_extended(spec.sources["trips"], frames, TRIP_FIELDS, TRIP_FIELDS, rows_needed=False, persons=persons)
+    table = open_extended(
+        spec.sources["trips"], frames, TRIP_FIELDS, [*TRIP_FIELDS, FIRST_STAY], rows_needed=False, persons=persons
+    )
     read_times(table, "depart", spec.depart_unit, np.zeros(len(table), np.int64))  # to list its faults with the rest
     return table
 
@@ -75,7 +86,7 @@ def read_diaries(
     region, table
         The model with its data, and the trips.
     causes
-        Gets the cause of each person who breaks a rule that holds whatever the times.
+        Gets the cause of each person whose diary names what the model lacks.
     fitting
         Returns the persons among some diaries whose times fit a feasible day. It is asked only about those who
         leave just before the day starts, with no date or sequence to say on which morning.
@@ -100,6 +111,7 @@ def read_diaries(
         zones.find(table.cells("destination")),
         _named(spec.modes).find(table.cells("mode")),
         _named(spec.activities).find(table.cells("activity")),
+        _named(spec.activities).find(table.cells(FIRST_STAY)) if table.heading(FIRST_STAY) else np.full(len(table), -1),
     )
     _note_unused_codes(table, "mode", "modes", spec.modes)
     _note_unused_codes(table, "activity", "activities", spec.activities)
@@ -109,13 +121,17 @@ def read_diaries(
     order = _in_order(region, rows, sequence)
     diaries = rows.take(order)
     _check_cells(region, table, order, diaries, causes)
-    readable = diaries.take(~causes.infeasible[diaries.person])
-    _check_sequence(region, readable, causes)
-    _check_counts(region, readable, causes)
     return diaries
 
 
 def _in_order(region: Region, rows: Diaries, sequence: Floats) -> Ints:
+    """A day with an unknown departure goes by its `sequence` if that is whole, and otherwise by its rows."""
+    if (untimed := np.isin(rows.person, rows.person[np.isnan(rows.depart)])).any():
+        numbered = ~np.isin(rows.person, rows.person[np.isnan(sequence)])
+        rows, sequence = (
+            replace(rows, depart=np.where(untimed, np.nan, rows.depart)),
+            np.where(untimed & ~numbered, 0, sequence),
+        )
     order = np.lexsort([sequence, rows.depart, rows.person])
     return order[_join_ties(rows.take(order), sequence[order], region.limits.place[HOME])]
 
@@ -139,18 +155,16 @@ def _next_morning(
     undecided = later & ~after & (rows.depart >= spec.day.start - reach)
     if not undecided.any():
         return later
-    unknown = (np.min([rows.origin, rows.destination, rows.mode, rows.activity], axis=0) < 0) | np.isnan(rows.depart)
-    own = np.isin(person, person[undecided]) & ~np.isin(person, person[unknown])
+    own = np.isin(person, person[undecided])
 
     def merit(moved: Bools) -> Ints:
-        """[person] 2 for a feasible day, 1 for one that only its times rule out, and otherwise 0."""
-        diaries, causes = replace(rows, depart=rows.depart + 1440 * moved).take(own), Causes(everyone)
+        """[person] 2 for a feasible day, and 1 more for trips that join up from home to home."""
+        diaries = replace(rows, depart=rows.depart + 1440 * moved).take(own)
         diaries = diaries.take(_in_order(region, diaries, sequence[own]))
-        _check_sequence(region, diaries, causes)
-        diaries = diaries.take(~causes.infeasible[diaries.person])
+        whole = ~np.isin(np.arange(everyone), diaries.person[_is_broken(region, diaries)])
         timely = diaries.take(~np.isin(diaries.person, diaries.person[diaries.depart > spec.day.end + reach]))
-        fits = fitting(timely) if fitting and len(timely.person) else timely.person
-        return (~causes.infeasible).astype(np.int64) + np.isin(np.arange(everyone), fits)
+        fits = fitting(timely) if fitting and len(timely.person) else timely.person[whole[timely.person]]
+        return whole + 2 * np.isin(np.arange(everyone), fits)
 
     this_morning = later & ~undecided
     return np.where((merit(this_morning) > merit(later))[person], this_morning, later) if own.any() else later
@@ -203,101 +217,33 @@ def _first_trail(here: int, legs: dict[int, tuple[int, int]]) -> list[int] | Non
 
 
 def _check_cells(region: Region, table: Table, order: Ints, diaries: Diaries, causes: Causes) -> None:
+    """An empty cell is unknown. One that names what the model lacks makes the day infeasible."""
     position, spec = diaries.position, region.spec
-    causes.add(diaries.person, np.isnan(diaries.depart), lambda _: ("a trip has no departure time",) * 2)
 
-    def check(column: str, known: list[str] | None) -> None:
-        cells = table.cells(column).to_numpy(object)
+    def check(column: str, found: Ints, known: list[str] | None, among: Bools = True) -> None:
+        cells = table.cells(column).to_numpy(object)[order] if (among & (found < 0)).any() else found
 
         def describe(row: int) -> tuple[str, str]:
-            cell, trip = cells[order[row]], f"trip {position[row] + 1}"
-            if pd.isna(cell):
-                return f"a trip has no {column}", f"{trip} has no {column}"
+            cell, trip = cells[row], f"trip {position[row] + 1}"
             if known is None:
                 return "a trip's zone is not among the zones", f"{trip}: {column} {canonical(cell)} is no zone"
-            kind = f'the model has no {column} "{spelling(cell)}"'
+            kind = f'the model has no {column.removeprefix("from_")} "{spelling(cell)}"'
             hints[kind] = hints.get(kind) or suggestion(spelling(cell), known)
             return kind, f"{trip}: {kind}.{hints[kind]}"
 
         hints: dict[str, str] = {}
-        causes.add(diaries.person, getattr(diaries, column) < 0, describe)
+        causes.add(diaries.person, among & (found < 0) & ~pd.isna(cells), describe)
 
-    check("destination", None)
-    check("origin", None)
-    check("mode", [mode.name for mode in spec.modes])
-    check("activity", [activity.name for activity in spec.activities])
-
-
-def _check_sequence(region: Region, diaries: Diaries, causes: Causes) -> None:
-    spec, zone, person, trip = region.spec, region.zone_ids, diaries.person, diaries.position + 1
-    origin, destination, first = diaries.origin, diaries.destination, diaries.is_first
-    home, place = region.limits.place[HOME, person], region.limits.place[diaries.activity, person]
-    anchored = np.array([activity.at is not None for activity in spec.activities])[diaries.activity]
-    purpose = np.array([activity.name for activity in spec.activities], object)[diaries.activity]
-    mode = np.array([mode.name for mode in spec.modes], object)[diaries.mode]
-    opener = diaries.tour_start
-    barred = ~spec.modes_on_tours[diaries.mode, spec.tour_of_mode[diaries.mode[opener]]]
-
-    def rule(failing: Bools, kind: str, cause: str) -> None:
-        def describe(row: int) -> tuple[str, str]:
-            words = {
-                "trip": f"trip {trip[row]}", "origin": zone[origin[row]], "destination": zone[destination[row]],
-                "home": zone[home[row]], "place": zone[place[row]], "before": zone[destination[row - 1]],
-                "purpose": purpose[row], "mode": mode[row], "opener": mode[opener[row]],
-            }  # fmt: skip
-            return kind.format(**words), cause.format(**words)
-
-        causes.add(person, failing, describe)
-
-    rule(
-        first & (origin != home),
-        "the day does not start at home",
-        "the day does not start at home: trip 1 leaves from zone {origin}, and home is zone {home}",
-    )
-    rule(
-        diaries.is_last & (diaries.activity != HOME),
-        "the day does not end at home",
-        "the day does not end at home: {trip}, the last, goes to {purpose} in zone {destination}",
-    )
-    rule(
-        ~first & (origin != np.roll(destination, 1)),
-        "a trip does not start where the one before ended",
-        "{trip}: leaves from zone {origin}, but the trip before ended in zone {before}",
-    )
-    rule(
-        anchored & (place < 0),
-        "{purpose} by a person who has no zone for it",
-        "{trip}: goes to {purpose} in zone {destination}, but activities.{purpose}.at is missing for this person",
-    )
-    rule(
-        anchored & (place != destination),
-        "{purpose} is not in the person's own zone for it",
-        "{trip}: goes to {purpose} in zone {destination}, but this person's is in zone {place}",
-    )
-    rule(
-        barred & np.array([mode.binding for mode in spec.modes])[diaries.mode[opener]],
-        "a tour that starts by {opener} changes mode",
-        "{trip}: goes by {mode}, but the tour started by {opener}, a vehicle that must serve all of its trips",
-    )
-    rule(
-        barred,
-        "{mode} is used on a tour that started without it",
-        "{trip}: goes by {mode}, a vehicle, but the tour started by {opener}",
-    )
+    activities = [activity.name for activity in spec.activities]
+    check("destination", diaries.destination, None)
+    check("origin", diaries.origin, None)
+    check("mode", diaries.mode, [mode.name for mode in spec.modes])
+    check("activity", diaries.activity, activities)
+    if table.heading(FIRST_STAY):
+        check(FIRST_STAY, diaries.before, activities, diaries.is_first)
 
 
-def _check_counts(region: Region, diaries: Diaries, causes: Causes) -> None:
-    everyone, limits = np.arange(len(region.person_ids)), region.limits
-
-    def check(index: int, name: str) -> None:
-        stays = np.bincount(diaries.person[diaries.activity == index], minlength=len(everyone))
-
-        def describe(person: int) -> tuple[str, str]:
-            key = "min_times" if stays[person] < limits.min_times[index, person] else "max_times"
-            kind = f"too {'few' if key == 'min_times' else 'many'} stays in {name}"
-            return kind, f"{kind}: the day has {stays[person]}, and {key} is {getattr(limits, key)[index, person]}"
-
-        causes.add(everyone, (stays < limits.min_times[index]) | (stays > limits.max_times[index]), describe)
-
-    for index, activity in enumerate(region.spec.activities):
-        check(index, activity.name)
+def _is_broken(region: Region, diaries: Diaries) -> Bools:
+    """[trip] whether it fails to start where the last one ended, or to start or end the day at home."""
+    here = np.where(diaries.is_first, region.limits.place[HOME, diaries.person], np.roll(diaries.destination, 1))
+    return (diaries.origin != here) | diaries.is_last & (diaries.activity != HOME)

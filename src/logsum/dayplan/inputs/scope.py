@@ -1,5 +1,6 @@
 """What the variables of a formula mean, at given persons, zones and times."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.formula.slopes import Sloped, differentiate
 from logsum.core.formula.text import text_code
 from logsum.core.formula.tree import Node, evaluate, variables
 from logsum.dayplan.inputs.region import Region
@@ -22,8 +24,8 @@ _AXES = {
 class Scope:
     """Index arrays that broadcast against each other: rows of a table, or the axes of a grid.
 
-    Beside the model file's variables it knows three of the engine's own: `limit.NAME.ACTIVITY` (see `Limits`),
-    `count.ACTIVITY`, and `lasted`, the steps of a stay if it ends after this one.
+    Beside the model file's variables it knows two of the engine's own: `limit.NAME.ACTIVITY` (see `Limits`),
+    and `lasted`, the steps of a stay if it ends after this one.
     """
 
     region: Region
@@ -38,9 +40,14 @@ class Scope:
     origin: Any = None
     destination: Any = None
     purpose: Any = None
+    previous: Any = None  # the activity left
 
     def value(self, node: Node, known: dict[Node, Floats] | None = None) -> Floats:
         return evaluate(node, self._lookup, known)
+
+    def sloped(self, node: Node, values: Mapping[str, float], known: dict[Node, Floats] | None = None) -> Sloped:
+        """The value with the free parameters at `values`, and its slopes in them."""
+        return differentiate(node, self._lookup, values, known)
 
     def _lookup(self, name: str) -> Any:
         region, spec = self.region, self.region.spec
@@ -62,8 +69,8 @@ class Scope:
                 return self.age + 1.0
             case "tour":
                 return np.array([text_code(tour) for tour in spec.tours])[self.tour]
-            case "purpose":
-                return np.array([text_code(activity.name) for activity in spec.activities])[self.purpose]
+            case "purpose" | "previous":
+                return np.array([text_code(activity.name) for activity in spec.activities])[getattr(self, table)]
             case "done" | "count":
                 counts = self.counts[[activity.name for activity in spec.activities].index(column)]
                 return (counts > 0 if table == "done" else counts).astype(float)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,24 @@ from logsum.core.datafiles import READING_KEYS, Source, read_sources
 from logsum.core.errors import Faults, InputError, suggestion
 from logsum.core.formula.kinds import Text, require_any, require_number
 from logsum.core.formula.parse import Formulas
-from logsum.core.formula.tree import ONE, Node, Term, variable, variables
+from logsum.core.formula.tree import (
+    ONE,
+    ZERO,
+    Node,
+    Term,
+    apply,
+    factors,
+    join,
+    parameters_in,
+    substitute,
+    variable,
+    variables,
+)
 from logsum.core.limits import MOST_OPTIONS, MOST_STEPS
 from logsum.core.parameters import Parameters, read_parameters
 from logsum.core.section import Section
 from logsum.dayplan.inputs.day import Day
+from logsum.dayplan.inputs.nests import Nests, read_nests
 from logsum.dayplan.inputs.periods import read_periods
 
 HOME = 0  # home's place among the activities
@@ -25,8 +39,8 @@ NO_VEHICLE = "none"
 LIMITS = ("min_times", "max_times", "min_duration", "max_duration")
 
 _TIME_READS = ("person.*", "skim.*", "origin", "destination", "origin.*", "destination.*", "t", "tour")
-TRIP_READS = (*_TIME_READS, "time", "slack", "purpose")
-_HOME_READS = ("person.*", "zone", "zone.*", "t", "done.*")
+TRIP_READS = (*_TIME_READS, "time", "slack", "purpose", "previous")
+_HOME_READS = ("person.*", "zone", "zone.*", "t", "done.*", "count.*")
 _STAY_READS = (*_HOME_READS, "tour")
 _VOCABULARY = tuple(dict.fromkeys((*TRIP_READS, *_STAY_READS, "duration")))
 _TABLES = ("zones", "skims", "persons", "households", "trips")
@@ -44,6 +58,19 @@ class Mode:
     binding: bool  # and it then serves the whole tour, and no other
     codes: tuple[Any, ...]
 
+    @property
+    def has_path(self) -> Node:
+        """Skims hold 0 for "no path". So two zones have none between them where every skim that `time` reads is 0."""
+        skims = [name for name in variables(self.time) if name.startswith("skim.")]
+        if not skims or _vanishes(substitute(self.time, dict.fromkeys(skims, ZERO))):
+            return ONE
+        some = [apply("or", apply("missing", variable(name)), apply("!=", variable(name), ZERO)) for name in skims]
+        return join("or", [*some, apply("==", variable("origin"), variable("destination"))], ONE)
+
+
+def _vanishes(node: Node) -> bool:
+    return ZERO in factors(node)
+
 
 @dataclass(frozen=True)
 class Activity:
@@ -55,6 +82,15 @@ class Activity:
     on_start: tuple[Term, ...]
     per_minute: tuple[Term, ...]
     codes: tuple[Any, ...]
+    # Utilities of what exists only where the file has the key.
+    loop: tuple[Term, ...] | None = field(default=None, repr=False)
+    starts_day: tuple[Term, ...] | None = field(default=None, repr=False)
+    ends_day: tuple[Term, ...] | None = field(default=None, repr=False)
+
+    def utilities(self) -> dict[str, tuple[Term, ...]]:
+        """By key."""
+        keys = "on_start", "per_minute", "loop", "starts_day", "ends_day"
+        return {key: terms for key in keys if (terms := getattr(self, key)) is not None}
 
 
 @dataclass(frozen=True)
@@ -68,6 +104,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class Spec:
+    """A day-plan model file."""
+
     day: Day
     periods: Mapping[str, float]  # in the order of the clock
     sources: Mapping[str, Source]
@@ -82,7 +120,44 @@ class Spec:
     modes: tuple[Mode, ...]
     activities: tuple[Activity, ...]
     reader: Formulas  # for further formulas in the file's own names
+    nests: Nests | None
+    loops: Mapping[str, Any]  # each activity's `loop` as it was written
     tally: Tally | None = None
+
+    @property
+    def stay_activities(self) -> Ints:
+        """[stay type] its activity. Each activity is a stay type, and so is a first stay in each that can start the day."""
+        starters = [index for index, activity in enumerate(self.activities) if activity.starts_day is not None]
+        return np.array([*range(len(self.activities)), *starters], np.int64)
+
+    def utilities(self) -> dict[str, tuple[Term, ...]]:
+        """Every utility, by the key that it was written under."""
+        of_stays = {
+            f"activities.{a.name}.{key}": terms for a in self.activities for key, terms in a.utilities().items()
+        }
+        return {f"modes.{mode.name}.utility": mode.utility for mode in self.modes} | of_stays
+
+    def nonlinear_parameters(self) -> list[str]:
+        """Those that a feature or a scale reads. Without any, utility is linear in the parameters."""
+        features = (term.feature for terms in self.utilities().values() for term in terms)
+        return parameters_in(*features, *(self.nests.formulas().values() if self.nests else ()))
+
+    def scales(self) -> list[tuple[str, Node, Node]]:
+        """Each distinct scale of the nests: a label, the scale, and the one just above it."""
+        found: dict[tuple[str, Node, Node], list[str]] = {}
+        for (index, _), activity in product(enumerate(self.modes), self.activities) if self.nests else ():
+            assert self.nests is not None
+            (lowest, middle, top), group = self.nests.scales(index, activity.name), self.nests.group_of(index)
+            levels = [("mode", top, ONE), *([(group.name, middle, top)] if group else [])]
+            if self.nests.destination and not activity.at:
+                levels.append((f"destination, in {group.name}" if group else "destination", lowest, middle))
+            for level in levels:
+                found.setdefault(level, []).append(activity.name)
+        labels = [label for label, _, _ in found]
+        return [
+            (label if labels.count(label) == 1 else f"{label}, for {', '.join(dict.fromkeys(purposes))}", scale, above)
+            for (label, scale, above), purposes in found.items()
+        ]
 
     @property
     def tours(self) -> list[str]:
@@ -108,20 +183,20 @@ class Spec:
     def describe(self) -> dict[str, Any]:
         day = self.day
         step = int(day.step) if day.step.is_integer() else day.step
-        return {"day": {"start": format_clock(day.start), "end": format_clock(day.end), "step": step}}
+        meaning = {"travel": "interpolated" if day.interpolated else "rounded", "loops": dict(self.loops)}
+        return {"day": {"start": format_clock(day.start), "end": format_clock(day.end), "step": step} | meaning}
 
     def formulas(self) -> Iterator[tuple[str, Node]]:
         """Every expression of the model, with the key it was written under."""
         for mode in self.modes:
             yield f"modes.{mode.name}.time", mode.time
             yield f"modes.{mode.name}.available", mode.available
-            yield from ((f"modes.{mode.name}.utility", term.feature) for term in mode.utility)
         for activity in self.activities:
             where = f"activities.{activity.name}"
             nodes = {"at": activity.at, "available": activity.available, "can_start": activity.can_start}
             yield from ((f"{where}.{key}", node) for key, node in (nodes | dict(activity.limits)).items() if node)
-            yield from ((f"{where}.on_start", term.feature) for term in activity.on_start)
-            yield from ((f"{where}.per_minute", term.feature) for term in activity.per_minute)
+        yield from ((where, term.feature) for where, terms in self.utilities().items() for term in terms)
+        yield from self.nests.formulas().items() if self.nests else ()
         if self.tally:
             yield from ((f"total.{name}", node) for name, node in self.tally.totals.items())
             yield from [("length", self.tally.length)] if self.tally.length else []
@@ -130,6 +205,7 @@ class Spec:
         """Refuse formulas that mix text and numbers. `columns` holds the variables that the data makes text."""
         purposes = [activity.name for activity in self.activities]
         texts = {"tour": Text("tour is text", self.tours), "purpose": Text("purpose is text", purposes), **columns}
+        texts["previous"] = Text("previous is text", purposes)
         texts["mode"] = Text("mode is text", [mode.name for mode in self.modes])
 
         def text_of(name: str) -> Text | None:
@@ -144,12 +220,12 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
     """Check a parsed model file, with `values` in place of its own parameter values."""
     faults = Faults()
     top = Section(document, "", faults)
-    top.expect(["periods", "data", "parameters", "define", "activities"], required=["day", "modes"])
+    top.expect(["periods", "data", "parameters", "define", "activities", "nests"], required=["day", "modes"])
     day = _read_day(top)
-    periods = read_periods(top.section("periods"), day)
+    periods = read_periods(top.section("periods"), day, of_skims=True)
     data = top.section("data").expect([*_TABLES, *_SETTINGS, *READING_KEYS])
     parameters = read_parameters(top.section("parameters")).with_values(values, faults, freed)
-    formulas = Formulas(parameters, top.section("define"), _VOCABULARY)
+    formulas = Formulas(parameters, top.section("define"), _VOCABULARY, optional=["previous", "count"])
     modes, activities = top.section("modes"), top.section("activities")
     if "modes" in top and not modes.content:
         top.fault("modes", "needs at least one mode, such as [modes.walk].")
@@ -169,6 +245,8 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
         drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
         parameters=parameters,
         reader=formulas,
+        nests=read_nests(top.section("nests"), list(modes), formulas),
+        loops={name: own.content["loop"] for name in activities if "loop" in (own := activities.section(name))},
         modes=tuple(_read_mode(name, modes.section(name), formulas) for name in modes),
         activities=(
             _read_home(activities.section("home"), formulas),
@@ -183,10 +261,11 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
 
 
 def _read_day(top: Section) -> Day:
-    table = top.section("day").expect([], required=["start", "end", "step"] if "day" in top else [])
+    table = top.section("day").expect(["travel"], required=["start", "end", "step"] if "day" in top else [])
     start, end, step = table.clock("start"), table.clock("end"), table.number("step", math.nan)
+    interpolated = table.choice("travel", ("interpolated", "rounded"), "interpolated") == "interpolated"
     if start is None or end is None or math.isnan(step):
-        return Day(0.0, 1440.0, 60.0)
+        return Day(0.0, 1440.0, 60.0, interpolated)
     if step <= 0:
         table.fault("step", f"must be above 0, not {step:g}.")
     elif end <= start:
@@ -195,7 +274,7 @@ def _read_day(top: Section) -> Day:
         table.fault("step", f"gives more than {MOST_STEPS:,} steps a day.")
     elif not math.isclose((end - start) / step, round((end - start) / step)):
         table.fault("step", f"the day's {end - start:g} minutes are not a whole number of steps of {step:g}.")
-    return Day(start, end, step)
+    return Day(start, end, step, interpolated)
 
 
 def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:
@@ -217,13 +296,22 @@ def _read_mode(name: str, table: Section, formulas: Formulas) -> Mode:
 
 
 def _read_home(table: Section, formulas: Formulas) -> Activity:
-    table.expect(["per_minute", "on_start", "codes"])
+    table.expect(["per_minute", "on_start", "loop", "codes"])
     on_start, per_minute = (formulas.terms(table, key, _HOME_READS) for key in ("on_start", "per_minute"))
-    return Activity("home", variable("person.home"), {}, ONE, ONE, on_start, per_minute, table.values("codes"))
+    loop = _optional(table, "loop", ["person.*"], formulas)
+    return Activity("home", variable("person.home"), {}, ONE, ONE, on_start, per_minute, table.values("codes"), loop)
+
+
+def _optional(table: Section, key: str, readable: Collection[str], formulas: Formulas) -> tuple[Term, ...] | None:
+    return formulas.terms(table, key, readable) if key in table else None
 
 
 def _read_activity(name: str, table: Section, formulas: Formulas) -> Activity:
-    table.expect(["at", *LIMITS, "available", "can_start", "on_start", "per_minute", "codes"])
+    table.expect(
+        ["at", *LIMITS, "available", "can_start", "on_start", "per_minute", "loop", "starts_day", "ends_day", "codes"]
+    )
+    if "loop" in table and "at" not in table:
+        table.fault("loop", "is for home and for activities with `at`. Any other can already follow itself.")
     return Activity(
         name,
         at=formulas.value(table, "at", ["person.*"]),
@@ -233,6 +321,9 @@ def _read_activity(name: str, table: Section, formulas: Formulas) -> Activity:
         on_start=formulas.terms(table, "on_start", _STAY_READS),
         per_minute=formulas.terms(table, "per_minute", (*_STAY_READS, "duration")),
         codes=table.values("codes"),
+        loop=_optional(table, "loop", ["person.*"], formulas),
+        starts_day=_optional(table, "starts_day", _STAY_READS, formulas),
+        ends_day=_optional(table, "ends_day", _STAY_READS, formulas),
     )
 
 
@@ -245,8 +336,20 @@ def _check_names(spec: Spec, faults: Faults) -> None:
                     owner := owners.setdefault(code if isinstance(code, str) else f"{code:g}", option.name)
                 ) != option.name:
                     faults.add(f"{table}.{option.name}.codes: {code} already stands for {owner}.")
-    away = [activity.name for activity in spec.activities[1:]]
     for where, node in spec.formulas():
-        for table, _, name in (name.partition(".") for name in variables(node)):
-            if table == "done" and name not in away:
-                faults.add(f"{where}: done.{name} must name an activity other than home.{suggestion(name, away)}")
+        check_variables(spec, where, node, faults)
+
+
+def check_variables(spec: Spec, where: str, node: Node, faults: Faults) -> None:
+    """Refuse variables that exist in the language, but not in this model."""
+    away = {activity.name: activity for activity in spec.activities[1:]}
+    for table, _, name in (name.partition(".") for name in variables(node)):
+        if table in ("done", "count") and name not in away:
+            faults.add(f"{where}: {table}.{name} must name an activity other than home.{suggestion(name, away)}")
+        elif table == "count" and "max_times" not in away[name].limits:
+            faults.add(f"{where}: count.{name} needs a max_times under [activities.{name}], so that counting ends.")
+        elif table == "slack" and spec.day.interpolated:
+            faults.add(
+                f"{where}: slack is what rounding adds to a travel time, and times are interpolated. Remove it, or add "
+                'travel = "rounded" under [day].'
+            )

@@ -9,7 +9,7 @@ from logsum.core.formula.tree import ZERO, Term, substitute, text
 from logsum.core.parameters import Parameter, Parameters
 from logsum.core.section import Section
 from logsum.dayplan.inputs.periods import read_periods
-from logsum.dayplan.inputs.spec import TRIP_READS, Spec, Tally
+from logsum.dayplan.inputs.spec import TRIP_READS, Spec, Tally, check_variables
 
 _TOTAL_READS = (*TRIP_READS, "mode")
 _LENGTH_READS = ("skim.*", "origin", "destination", "origin.*", "destination.*", "time")
@@ -31,6 +31,8 @@ def tallied(
         length=None if length is None else formulas.number(asked, "length", _LENGTH_READS),
         periods=read_periods(asked.section("periods"), spec.day),
     )
+    for name, node in tally.totals.items():
+        check_variables(spec, f"total.{name}", node, faults)
     faults.raise_any()
     return replace(spec, tally=tally)
 

@@ -1,49 +1,78 @@
-"""What the kernels are given.
+"""The arrays that the kernels are given, and the words for them.
 
-Steps are k = 0 .. K - 1; a trip leaves, and a stay begins, at the start of one. A *layer* is a tour kind and a
-*state*, the counts of stays so far: layer = state * tours + tour. A *plane* in the workspace holds one row of
-zones for each k.
+Steps are k = 0 .. K - 1. A trip leaves, and a stay begins, at the start of a step. A trip's length is counted in
+*marks*, which are whole steps, or quarter steps in a nested model with interpolated times.
 
-Every factor of a plan's weight, apart from a trip's links, comes from a *component*. A component's weight is a number that
-everyone shares times a vector with one lane per person, and each of the two is a table on only the axes it needs.
+state       the counts of stays so far, as far as some limit or formula reads them
+layer       a state and a kind of tour: state * tours + tour
+lane        one person in a vector of persons who are solved together; a *batch* fills the lanes
+plane       a row of zones for each step, in the workspace. What happens in one zone a person has rows of length 1
+anchored    of an activity with `at`, which is in one zone for each person; the others are *flexible*
+component   one factor of a plan's weight, apart from the links': a number that everyone shares, times a vector with
+            one lane a person. Each of the two is a table on only the axes that it reads
+
+Stay types, trip types, exits and arrival sets are defined in `inputs.rules`.
 """
 
 from typing import NamedTuple
 
 from logsum.core.arrays import Bools, Floats, Ints
 
-# Slots: these four for each activity, then the end of the day, then one for each trip_type.
-START, RATE, AGE, END = range(4)
-COMPONENTS_PER_ACTIVITY = 4
+# Components: these for each stay type, then one for each trip type. END is for leaving, CLOSE for ending the day.
+START, RATE, AGE, END, CLOSE = range(5)
+COMPONENTS_PER_STAY = 5
 # A component's description: where its shared and personal tables begin, their strides, and whether flows are wanted.
 SHARED, PERSONAL = range(2)
 BASE, BY_TOUR, BY_STATE, BY_STEP, BY_AGE, BY_ZONE, WANTS_FLOW = range(7)
 # Single vectors at the head of the workspace. The personal weights follow them.
-FLOOR, LOWEST, HIGHEST, SPARE, TOTAL, PERSONAL_WEIGHTS = range(6)
-# Columns of Batch.stays, Trellis.trip_types and Links.tables.
+FLOOR, LOWEST, HIGHEST, SPARE, TOTAL, DAY_MASS, PERSONAL_WEIGHTS = range(7)
+# Columns of Batch.stays and Links.tables.
 OPENS, CLOSES, UNTIL = range(3)
-TOUR, PURPOSES, MODE, FROM_HOME = range(4)
-ORIGINS, SEGMENTS, ROWS, LONGEST = range(4)
-# Columns of a plan's trips.
-PLAN, DEPART, ARRIVE, ORIGIN, DESTINATION, BY_MODE, ACTIVITY, IN_TOUR = range(8)
-TRIP_COLUMNS = 8
+ORIGINS, SEGMENTS, ROWS, SHORTEST, LONGEST = range(5)
+# Columns of the Trellis' tables. Each begins with ANCHOR: the stay type in whose zone it is, or -1 for any zone.
+ANCHOR, TOUR, SCALE, FIRST, LAST = range(5)  # arrival sets, bundles and nodes; LAST is one past the end
+PURPOSES, MODE, FROM_HOME, FROM_ANCHORS, SPAN = range(3, 8)  # trip types, after ANCHOR, TOUR and SCALE
+OPENS_TOUR = 1  # exits
+# Columns of a plan's trips. PREVIOUS is the stay type left.
+PLAN, DEPART, ARRIVE, ORIGIN, DESTINATION, BY_MODE, ACTIVITY, IN_TOUR, PREVIOUS = range(9)
+TRIP_COLUMNS = 9
 ROWS_AHEAD = 8  # how far past its last row a kernel may read a destination
 
 LARGEST_UTILITY = 80.0  # of one factor; beyond it, products of a few could leave the range of float64 unnoticed
 
 
 class Trellis(NamedTuple):
-    """The shape of the sweep, the same for everyone."""
+    """The rules of the day as arrays, the same for everyone."""
 
     steps: int
     zones: int
     tours: int
-    anchored: Bools  # [activity] has `at`, so one zone a person
-    timed: Bools  # [activity] reads or limits its duration, so sums over its end step
-    target: Ints  # [layer, activity] the layer that a stay leaves into; home leaves into every tour of that state
-    serves: Bools  # [set of purposes, activity]
-    trip_types: Ints  # [trip_type] a mode, for one tour kind and one set of purposes; FROM_HOME if it opens that tour
+    marks: int  # in a step
+    shortest: int  # the fewest steps that a trip can take: 1 with rounded times, and else 0
+    stride: int  # the steps that go through a table of links together, while it is in the cache
+    anchored: Bools  # [stay type]
+    timed: Bools  # [stay type] reads or limits its duration, so sums over its end step
+    starts_day: Bools  # [stay type] is a first stay away from home
+    ends_day: Bools  # [stay type]
+    target: Ints  # [layer, stay type] the layer that it leaves into; that without a tour, if the next trip sets one
+    exit_of: Ints  # [stay type]
+    exits: Ints  # [exit]
+    serves: Bools  # [arrival set, stay type]
+    arrivals: Ints  # [arrival set]
+    trip_types: Ints  # [trip type] SPAN counts its origins: 1 within the anchor's zone, and else all zones
+    uses: Bools  # [trip type, stay type] it can follow that stay
+    draw_order: Ints  # the trip types in the order of the model file's modes
+    bundles: Ints  # [bundle] trip types that the same exits sum; in a nested model, FIRST is an activity's node
+    feeds: Bools  # [bundle, exit]
     components: Ints  # [component, SHARED or PERSONAL, field]
+
+
+class Tree(NamedTuple):
+    """The nests. The first nodes are the trip types, and every other node comes after its children."""
+
+    nodes: Ints  # [node] FIRST to LAST index `children`
+    children: Ints
+    scales: Floats
 
 
 class Layout(NamedTuple):
@@ -54,29 +83,39 @@ class Layout(NamedTuple):
     empty_row: int
     spare_row: int
     flow_row: int
+    sums: int  # a row for each step of a stride
     ages: int  # a plane for the values of one timed stay at each age
-    leave: Ints  # [layer] plane: exp(V) of leaving
-    arrive: Ints  # [layer, purposes] plane: exp(V) of arriving
-    stay: Ints  # [layer, activity] plane: exp(V) of being in a stay, or of having just begun a timed one
-    exits: Ints  # [layer, activity] for anchored ones, `leave` at each lane's own zone
-    openings: Ints  # [layer] for each k, exp(V) of leaving home on this kind of tour
-    opening: Ints  # [layer] forward masses, as are the rest. This and the next two are rings over k
-    leaving: Ints
+    leave: Ints  # [layer, exit] plane: exp(V) of leaving
+    arrive: Ints  # [layer, arrival set] plane: exp(V) of arriving
+    marked: Ints  # [layer, arrival set] plane over marks: exp(V / scale); without nests it is `arrive`
+    stay: Ints  # [layer, stay type] plane: exp(V) of being in a stay, or of having just begun a timed one
+    exits: Ints  # [layer, stay type] for anchored ones, `leave` at each lane's own zone
+    closing: Ints  # [layer, stay type] row: the weight of ending the day in a flexible one
+    nodes: Ints  # [state, node] plane: V itself
+    leaving: Ints  # forward masses, as are the rest. This and the next two are rings over k
     arriving: Ints
+    marking: Ints
     staying: Ints
     exiting: Ints
+    closed: Ints
+    node_flows: Ints  # [node] row
     leaving_rows: Ints  # [layer]
 
 
 class Links(NamedTuple):
-    """Trips as tiles: a row holds one destination and one number of steps, for a tile of origins."""
+    """Trips between zones.
 
-    table_at: Ints  # [trip_type, k]
-    tables: Ints  # [table] where its origins, segments and rows begin, and its longest trip
+    Most tables are tiles: a row holds one destination and one number of marks, for a tile of origins. A table of trips
+    to an anchor is dense instead, as [destination, origin, lower or upper mark], and SEGMENTS points into `lengths`.
+    """
+
+    table_at: Ints  # [trip type, k]
+    tables: Ints  # [table] where its origins, segments and rows begin, and its shortest and longest trip
     origins: Ints  # [tile, its origins]
-    segments: Ints  # the first row of each (steps - 1, tile)
+    segments: Ints  # the first row of each (marks, tile)
     destinations: Ints  # [row]
     places: Ints  # [table, zone] the zone's place in `origins`
+    lengths: Ints  # the lower mark of each pair of a dense table
     longest: int
 
 
@@ -98,23 +137,36 @@ class Gather(NamedTuple):
 
 
 class Flows(NamedTuple):
-    """Expected numbers of trips and stays, in the shapes of `Weights`."""
+    """Slopes in the utilities of `Weights`, and in the scales. Seeded at the start alone, they are expected counts."""
 
     links: Floats
     shared: Floats
     personal: Floats
+    scales: Floats
+
+
+class Seeds(NamedTuple):
+    """Slopes in the values of marks and nodes, in the order in which the forward sweep takes them in."""
+
+    starts: Ints  # [(k * states + state) * 2 + (0 for marks, 1 for nodes)], and one more
+    cells: Ints  # where in the workspace each is added
+    sources: Ints  # for a mark, where its value is
+    lanes: Ints
+    slopes: Floats
 
 
 class Batch(NamedTuple):
     """The persons in the lanes, and the parts of the day that at least one of them can use."""
 
     groups: Ints  # [lane] within the chunk
-    zones: Ints  # [activity, lane] for anchored ones
+    zones: Ints  # [stay type, lane] for anchored ones
     window: Ints  # [layer] the first departure and the last arrival
-    stays: Ints  # [layer, activity] the first and last start, and the last step
-    longest: Ints  # [activity] steps
-    running: Bools  # [trip_type]
-    origins: Bools  # [2, zone + 1] the zones where a lane has a anchored activity; then all
+    stays: Ints  # [layer, stay type] the first and last start, and the last step
+    arrivals: Ints  # [layer, arrival set] the first and last arrival
+    longest: Ints  # [stay type] steps
+    running: Bools  # [trip type]
+    live: Ints  # [state, node] the last step at which it can be chosen, or -1
+    origins: Bools  # [2, zone + 1] the zones where a lane has an anchored activity; then all
     flexible: Ints  # [layer] before this step, trips can leave from those zones only
     begin: int  # it sweeps the layers from here
     end: int  # to before here; those that follow are a shared tail, which has been swept already

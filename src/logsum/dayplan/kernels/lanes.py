@@ -5,12 +5,10 @@ its vectors `+` and `*` mean the sum and product of exp(V) either way, so one ke
 Flows are ordinary numbers in both: `plain` makes them, and `load_plain` reads them.
 """
 
-import hashlib
 import math
 import operator
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,6 @@ from numba import config, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from logsum.core import streams
 from logsum.core.arrays import Array, Floats
 from logsum.dayplan.kernels import vector_math as vm
 
@@ -29,10 +26,6 @@ def _register_width() -> int:
     return 32 if "+avx512f" in features else 8
 
 
-# Numba checks only the file of the function it caches. This digest goes into the kernels' argument types,
-# so that a change to any file that they draw on compiles them afresh.
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__)]
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 WIDE = _register_width()  # four vectors of this many lanes fill half of the registers
 
 
@@ -49,7 +42,7 @@ def lane_view(floats: Floats, logs: bool) -> Array:
 
 @cache
 def _dtype(width: int, logs: bool) -> np.dtype:
-    return np.dtype([(f"{'logs' if logs else 'exps'}_{_DIGEST}", float, (width,))])
+    return np.dtype([("logs" if logs else "exps", float, (width,))])
 
 
 class Lanes(types.Type):
@@ -67,6 +60,7 @@ class _LanesModel(models.PrimitiveModel):
 @infer_global(operator.add)
 @infer_global(operator.iadd)
 @infer_global(operator.mul)
+@infer_global(operator.sub)
 class _Arithmetic(AbstractTemplate):
     def generic(self, args: Any, _: Any) -> Any:
         return args[0](*args) if len(args) == 2 and isinstance(args[0], Lanes) and args[0] == args[1] else None
@@ -81,6 +75,12 @@ def _add(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @lower_builtin(operator.mul, Lanes, Lanes)
 def _multiply(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.fadd(*args) if signature.return_type.logs else builder.fmul(*args, flags=vm.FUSE)
+
+
+@lower_builtin(operator.sub, Lanes, Lanes)
+def _subtract(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    assert not signature.return_type.logs, "only ordinary numbers are subtracted"
+    return builder.fsub(*args, flags=vm.FUSE)
 
 
 def lanes_of(space: Any) -> Lanes:
@@ -210,5 +210,57 @@ def smaller_unless_zero(_: Any, one: Any, other: Any) -> Any:
     def body(b: Any, x: Any, y: Any) -> Any:
         y = b.select(b.fcmp_ordered(">", y, vm.constant(y, 0.0)), y, vm.constant(y, 1.0))
         return b.select(b.fcmp_ordered("<", y, x), y, x)
+
+    return emit(one, (one, other), body)
+
+
+@intrinsic
+def fill(_: Any, space: Any, value: Any) -> Any:
+    """An ordinary number in every lane."""
+    width = lanes_of(space).width
+    return emit(Lanes(width, False), (space, types.float64), lambda b, p, x: vm.spread(b, x, width))
+
+
+@intrinsic
+def log_of(_: Any, vector: Any) -> Any:
+    """The logarithm, as an ordinary number."""
+    return emit(Lanes(vector.width, False), (vector,), lambda b, v: v if vector.logs else vm.log(b, v))
+
+
+@intrinsic
+def exp_of(_: Any, numbers: Any) -> Any:
+    """The exp of ordinary numbers up to 709, and 0 for NaN."""
+    return emit(numbers, (numbers,), vm.exp)
+
+
+@intrinsic
+def lift(_: Any, space: Any, numbers: Any) -> Any:
+    """Ordinary numbers in the workspace's form, which undoes `plain`."""
+    lanes = lanes_of(space)
+    return emit(lanes, (space, numbers), lambda b, p, v: vm.log(b, v) if lanes.logs else v)
+
+
+@intrinsic
+def from_log(_: Any, space: Any, logs: Any) -> Any:
+    """exp(logs) in the workspace's form. What float64 cannot hold is put at the ends of its range, to be noticed."""
+    lanes = lanes_of(space)
+
+    def body(b: Any, _: Any, x: Any) -> Any:
+        if lanes.logs:
+            return x
+        held = b.select(b.fcmp_ordered("<", x, vm.constant(x, 700.0)), x, vm.constant(x, 700.0))
+        held = b.select(b.fcmp_ordered(">", held, vm.constant(x, -700.0)), held, vm.constant(x, -700.0))
+        return vm.exp(b, b.select(b.fcmp_ordered("==", x, vm.constant(x, -math.inf)), x, held))
+
+    return emit(lanes, (space, logs), body)
+
+
+@intrinsic
+def over(_: Any, one: Any, other: Any) -> Any:
+    """`one` divided by `other`, and nothing where `other` is nothing."""
+
+    def body(b: Any, x: Any, y: Any) -> Any:
+        none = vm.constant(x, -math.inf if one.logs else 0.0)
+        return b.select(b.fcmp_ordered(">", y, none), b.fsub(x, y) if one.logs else b.fdiv(x, y), none)
 
     return emit(one, (one, other), body)

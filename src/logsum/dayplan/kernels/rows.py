@@ -1,5 +1,6 @@
-"""Operations on one row of zones, shared by the backward and forward sweeps."""
+"""Where rows of zones are in the workspace, and the operations on them that all kernels share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from logsum.dayplan.kernels.arguments import (
     BY_STEP,
     BY_TOUR,
     BY_ZONE,
+    COMPONENTS_PER_STAY,
     FLOOR,
     HIGHEST,
     LOWEST,
@@ -19,6 +21,9 @@ from logsum.dayplan.kernels.arguments import (
     SHARED,
     SPARE,
     Batch,
+    Layout,
+    Links,
+    Trellis,
 )
 from logsum.dayplan.kernels.lanes import (
     in_logs,
@@ -54,9 +59,86 @@ def weight(space: Array, shared: Floats, at: Cursor, zone: int) -> Any:
 
 
 @inline
-def is_open(window: Ints, layer: int, k: int) -> Any:
+def times(space: Array, one: float, other: float) -> float:
+    """The product of two numbers in the workspace's form."""
+    return one + other if in_logs(space) else one * other
+
+
+@inline
+def plus(space: Array, one: float, other: float) -> float:
+    """The sum of two numbers in the workspace's form."""
+    if not in_logs(space):
+        return one + other
+    top, low = max(one, other), min(one, other)
+    return top + math.log1p(math.exp(low - top)) if low > -math.inf else top
+
+
+@inline
+def as_plain(space: Array, value: float) -> float:
+    return math.exp(value) if in_logs(space) else value
+
+
+@inline
+def is_open(day: Trellis, window: Ints, layer: int, k: int) -> Any:
     """Whether a trip can leave in this layer at step k."""
-    return window[layer, 0] <= k < window[layer, 1]
+    return window[layer, 0] <= k <= window[layer, 1] - day.shortest
+
+
+@inline
+def extent(day: Trellis, at: Layout, anchored: bool) -> tuple[int, int]:
+    """How many zones a plane's rows have, and how far apart they are."""
+    return (1, 1) if anchored else (day.zones, at.row)
+
+
+@inline
+def trip_component(day: Trellis, trip_type: int) -> int:
+    return COMPONENTS_PER_STAY * len(day.anchored) + trip_type
+
+
+@inline
+def exit_row(day: Trellis, at: Layout, window: Ints, layer: int, stay: int, k: int) -> int:
+    """The value of ending a stay at k."""
+    if day.anchored[stay]:
+        return at.exits[layer, stay] + k
+    if k == day.steps:
+        return at.closing[layer, stay]
+    target = day.target[layer, stay]
+    return at.leave[target, day.exit_of[stay]] + k * at.row if is_open(day, window, target, k) else at.empty_row
+
+
+@inline
+def leaving_row(at: Layout, layer: int, exit_: int, k: int) -> int:
+    """The mass of those who leave at k."""
+    return at.leaving[layer, exit_] + k % at.leaving_rows[layer] * at.row
+
+
+@inline
+def ring_of(day: Trellis, links: Links, anchored: bool) -> int:
+    """The steps in a ring of arriving masses. An anchored one is so small that it need not wrap."""
+    return 2 * (day.steps + 1) if anchored else links.longest // day.marks + 2
+
+
+@inline
+def reachable(day: Trellis, batch: Batch, layer: int, arrival_set: int, k: int) -> tuple[int, int]:
+    """The shortest and the longest trip from step k, in marks, that can lead to an arrival."""
+    first, last = batch.arrivals[layer, arrival_set, 0], batch.arrivals[layer, arrival_set, 1]
+    return day.marks * (first - k - 1) + 1, day.marks * (last - k + 1) - 1
+
+
+@routine
+def add_row(space: Array, row: int, other: int, count: int) -> None:
+    for zone in range(count):
+        store(space, row + zone, load(space, row + zone) + load(space, other + zone))
+
+
+@routine
+def where_equal(space: Array, value: Any, zones: Ints, others: Ints) -> Any:
+    """`value` in the lanes whose two zones are the same, and nothing in the others."""
+    store(space, SPARE, value)
+    for lane in range(width_of(space)):
+        if zones[lane] != others[lane]:
+            poke(space, SPARE, lane, -math.inf if in_logs(space) else 0.0)
+    return load(space, SPARE)
 
 
 @routine

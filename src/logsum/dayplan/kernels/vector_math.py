@@ -1,4 +1,4 @@
-"""exp and logaddexp on LLVM vectors. LLVM's own would call the C library once per lane, ten times as slowly."""
+"""exp, log and logaddexp on LLVM vectors. LLVM's own would call the C library once per lane, ten times as slowly."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from llvmlite import ir
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract",)  # lets a product and a sum become one instruction; infinities and NaN keep their meaning
 _LOG2_HIGH, _LOG2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10  # the first has a short mantissa
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD  # the square root of 1/2
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 
@@ -103,3 +104,20 @@ def logaddexp(builder: Any, a: Any, b: Any) -> Any:
     z = builder.fdiv(e, builder.fadd(e, constant(e, 2.0)))
     series = _polynomial(builder, builder.fmul(z, z), [2 / (2 * power + 1) for power in range(17)])
     return builder.fadd(larger, builder.fmul(z, series))
+
+
+@_called
+def log(builder: Any, x: Any) -> Any:
+    """For x of 0 or more. Splits x into 2^n m, with m near 1, and sums the series of 2 atanh((m - 1) / (m + 1))."""
+    bits = builder.bitcast(x, ir.VectorType(INT64, x.type.count))
+    biased = builder.lshr(builder.add(bits, constant(bits, (1023 << 52) - _ROOT_HALF_BITS)), constant(bits, 52))
+    power = builder.shl(builder.sub(biased, constant(bits, 1023)), constant(bits, 52))
+    m = builder.bitcast(builder.sub(bits, power), x.type)
+    n = builder.fsub(
+        builder.bitcast(builder.or_(biased, constant(bits, 1075 << 52)), x.type), constant(x, 2.0**52 + 1023)
+    )
+    z = builder.fdiv(builder.fsub(m, constant(x, 1.0)), builder.fadd(m, constant(x, 1.0)))
+    series = builder.fmul(z, _polynomial(builder, builder.fmul(z, z), [2 / (2 * power + 1) for power in range(10)]))
+    found = builder.fadd(builder.fmul(n, constant(x, math.log(2)), flags=FUSE), series, flags=FUSE)
+    found = builder.select(builder.fcmp_ordered("<", x, constant(x, math.inf)), found, x)
+    return builder.select(builder.fcmp_ordered("<=", x, constant(x, 0.0)), constant(x, -math.inf), found)

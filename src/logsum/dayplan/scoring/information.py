@@ -1,8 +1,8 @@
 """The Hessian and the days' scores, for standard errors.
 
-Along one direction, a tiny step gives both: the change in the exact gradient, and in each person's logsum. That
-costs one gradient a direction. Where all directions would take long, the covariance of drawn plans serves instead;
-its sampling error is measured for each standard error, and any that it leaves too uncertain gets its exact direction.
+Along one direction, a tiny step gives both: the change in the exact gradient, and in each day's log-probability. That
+costs one gradient a direction. Where all directions would take long, a plain logit's covariance of drawn plans serves instead,
+with exact directions for the parameters that do not enter linearly. Its sampling error is measured for each standard error, and any that it leaves too uncertain gets its exact direction.
 Rare events cause most of that error, so the plans are drawn under a tilt that makes them commoner.
 """
 
@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Floats, cluster_sums
-from logsum.core.likelihood import Information
+from logsum.core.likelihood import Information, effective_clusters
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
+from logsum.dayplan.scoring.diaries import DiaryValues
 from logsum.dayplan.scoring.moments import Drawing, Moments
 from logsum.dayplan.scoring.sample import Sample
 from logsum.run.progress import describe
@@ -30,36 +31,37 @@ _PILOT_DRAWS = 80_000
 class _Estimate:
     log_likelihood: float
     hessian: Floats
-    expected: Floats  # [group, parameter]
-    biases: Floats  # what the noise in `expected` adds to the two sums of squared scores
+    scores: Floats  # [day, parameter]
+    biases: Floats  # what the noise in `scores` adds to the two sums of squared scores
     draws: int = 0
 
 
-def measure_information(
-    sample: Sample, theta: Floats, guide: Floats, exact: bool, lost: Floats | float = 0.0
-) -> Information:
-    """`lost` is taken off the Hessian, which makes its noise count for more."""
-    size = len(theta)
+def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: bool) -> Information:
+    """`guide` is a positive definite Hessian from nearby."""
+    size, spec = len(theta), sample.model.region.spec
     directions = np.linalg.inv(guide)  # a standard error depends, to first order, on the Hessian along its column only
-    errors, uncertain = np.zeros(size), np.ones(size, bool)
-    estimate = _Estimate(0.0, guide, np.zeros((len(sample.masses), size)), np.zeros((2, size, size)))
-    if not exact and size * sample.seconds > _EXACT_SECONDS:
+    errors, uncertain, curved = np.zeros(size), np.ones(size, bool), np.zeros(size, bool)
+    estimate = _Estimate(0.0, guide, np.zeros((len(sample.weights), size)), np.zeros((2, size, size)))
+    if not (exact or sample.nested) and size * sample.seconds > _EXACT_SECONDS:
+        observed = sample.observed(sample.model.at(theta, sample.tasks), covariance=True)
+        lost = observed.covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]  # to what the diaries leave open
         estimate, errors = _from_draws(
-            sample, theta, directions, lost, *_plan_draws(sample, theta, guide, directions, lost)
+            sample, theta, directions, observed, *_plan_draws(sample, theta, guide, directions, lost)
         )
-        uncertain = ~(errors <= _ALLOWED_ERROR)
-    if uncertain.any():
-        estimate = _made_exact(sample, theta, estimate, guide, directions[:, uncertain])
-    scores = sample.features[:, :-EXTRA_COLUMNS] - estimate.expected[sample.groups]
-    weighted = sample.weights[:, None] * scores
+        uncertain, curved = ~(errors <= _ALLOWED_ERROR), np.isin(spec.parameters.names, spec.nonlinear_parameters())
+    if uncertain.any() or curved.any():
+        wanted = directions if uncertain.all() else np.hstack([np.eye(size)[:, curved], directions[:, uncertain]])
+        estimate = _made_exact(sample, theta, estimate, guide, wanted[:, :size])
+    weighted = sample.weights[:, None] * estimate.scores
     by_cluster = cluster_sums(weighted, sample.clusters)
     return Information(
         estimate.log_likelihood,
-        estimate.hessian - lost,
-        weighted.T @ scores - estimate.biases[0],
+        estimate.hessian,
+        weighted.T @ estimate.scores - estimate.biases[0],
         by_cluster.T @ by_cluster - estimate.biases[1],
         draws=0 if uncertain.all() else estimate.draws,
         error=float(errors[~uncertain].max(initial=0.0)),
+        clusters=effective_clusters(sample.weights, sample.clusters),
     )
 
 
@@ -80,7 +82,7 @@ def _plan_draws(
     counts = pilot.draw_counts(_PILOT_DRAWS)
     plain = pilot.sweep(theta, False, Drawing(counts, 1, directions=directions, keep=True))
     tilt = _fit_tilt(plain.moments, guide / sample.masses.sum(), directions)
-    tilted = pilot.sweep(theta + tilt, False, Drawing(counts, 2, tilt, plain.logsums, directions))
+    tilted = pilot.sweep(theta, False, Drawing(counts, 2, tilt, plain.logsums, directions))
     most = _MOST_DRAWS_A_TASK * sample.masses.sum() / max(sample.masses[task.groups].sum() for task in sample.tasks)
     plans = []
     for trial, its_tilt in ((plain, None), (tilted, tilt)):
@@ -118,7 +120,7 @@ def _fit_tilt(pilot: Moments, covariance: Floats, directions: Floats) -> Floats:
 
 
 def _from_draws(
-    sample: Sample, theta: Floats, directions: Floats, lost: Floats | float, total: int, tilt: Floats | None
+    sample: Sample, theta: Floats, directions: Floats, observed: DiaryValues, total: int, tilt: Floats | None
 ) -> tuple[_Estimate, Floats]:
     describe("standard errors: drawing plans")
     counts = sample.draw_counts(total)
@@ -130,12 +132,13 @@ def _from_draws(
         here = swept = sample.sweep(theta, False, drawing)
     else:
         here = sample.sweep(theta, False)
-        swept = sample.sweep(theta + tilt, False, replace(drawing, tilt=tilt, logsums=here.logsums))
+        swept = sample.sweep(theta, False, replace(drawing, tilt=tilt, logsums=here.logsums))
     hessian, biases = (
         np.asarray(matrix)[..., :-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
         for matrix in (swept.moments.covariance, swept.moments.mean_noise)
     )
-    estimate = _Estimate(here.log_likelihood, hessian, swept.means[:, :-EXTRA_COLUMNS], biases, int(counts.sum()))
+    lost, scores = observed.covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS], observed.means - swept.means[sample.groups]
+    estimate = _Estimate(here.log_likelihood, hessian - lost, scores[:, :-EXTRA_COLUMNS], biases, int(counts.sum()))
     return estimate, _errors(swept.moments, directions, lost)
 
 
@@ -144,12 +147,11 @@ def _made_exact(sample: Sample, theta: Floats, estimate: _Estimate, guide: Float
     whitened = np.linalg.qr(root @ directions)[0]
     basis, dual = np.linalg.solve(root, whitened), root.T @ whitened  # each of `basis` is one standard error long
     here = sample.sweep(theta)
-    products, expected = np.empty_like(basis), np.empty((len(here.logsums), basis.shape[1]))
+    products, scores = np.empty_like(basis), np.empty((len(sample.weights), basis.shape[1]))
     for index, direction in enumerate(basis.T):
         describe(f"standard errors: direction {index + 1} of {basis.shape[1]}")
-        there = sample.sweep(theta + _STEP * direction)
-        products[:, index] = (here.gradient - there.gradient) / _STEP
-        expected[:, index] = (there.logsums - here.logsums) / _STEP
+        of_days, of_gradient = sample.differences(theta, here, _STEP * direction)
+        scores[:, index], products[:, index] = of_days / _STEP, -of_gradient / _STEP
     rest = np.eye(len(theta)) - basis @ dual.T
     across = rest.T @ products @ dual.T
     hessian = rest.T @ estimate.hessian @ rest + across + across.T + dual @ (basis.T @ products) @ dual.T
@@ -157,6 +159,6 @@ def _made_exact(sample: Sample, theta: Floats, estimate: _Estimate, guide: Float
         estimate,
         log_likelihood=here.log_likelihood,
         hessian=(hessian + hessian.T) / 2,
-        expected=estimate.expected @ rest + expected @ dual.T,
+        scores=estimate.scores @ rest + scores @ dual.T,
         biases=rest.T @ estimate.biases @ rest,
     )

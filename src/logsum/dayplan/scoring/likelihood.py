@@ -1,23 +1,31 @@
-"""The exact likelihood of observed day plans.
+"""The exact likelihood of observed days, as the optimiser sees it.
 
-Utility is linear, so the log-likelihood is concave, its gradient is the observed features minus the expected ones,
-and minus its Hessian is the covariance of the features.
+Its value and gradient are exact. The Hessian that guides the steps is rough. In a plain logit it is the covariance of
+the features of drawn plans, less that within the diaries. In a nested model it is the outer product of some days'
+scores, found by differences.
 """
 
 import hashlib
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats
+from logsum.core.errors import RangeError
 from logsum.core.formula.tree import variables
 from logsum.core.likelihood import Evaluation, Information
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS, SLACK
 from logsum.dayplan.scoring.information import measure_information
 from logsum.dayplan.scoring.moments import Drawing
-from logsum.dayplan.scoring.sample import Sample
+from logsum.dayplan.scoring.sample import Sample, Swept
+from logsum.dayplan.sweep.utilities import Utilities
 
+_FREE = slice(-EXTRA_COLUMNS)
 _SMALLEST_WARM_UP = 48  # groups
+_GUIDE_GROUPS = 8  # for each parameter, whose scores guide the steps of a nested model
+_BACKWARD_SHARE = 0.4  # of a gradient's time
+_ENTROPY = 3.0  # of a typical choice within a nest, which is what a unit of its scale adds to utility
 _RIDGE_REASON = (
     "Every minute of the day is spent in a stay or on a trip, and these put a rate on all of them, so only the "
     "rounding of trip times to steps tells them apart. Fix one of them, such as the rate at home."
@@ -25,36 +33,95 @@ _RIDGE_REASON = (
 
 
 class DayPlanLikelihood:
-    def __init__(self, sample: Sample) -> None:
-        self.sample, self.model = sample, sample.model
-        self.seconds = sample.seconds
+    """The likelihood of a sample of days. Its units are first taken at `start`."""
+
+    def __init__(self, sample: Sample, start: Floats) -> None:
+        self.sample, self.model, self.start = sample, sample.model, start
+        self.seconds, self.concave = sample.seconds, self.model.linear and not sample.nested
         self._draws = max(40 * self.model.columns, int(0.12 * self.seconds / sample.draw_seconds))
         self.hessian_seconds = sample.draw_counts(self._draws).sum() * sample.draw_seconds
+        if sample.nested:
+            self.hessian_seconds = len(start) * _BACKWARD_SHARE * self._guides.seconds
+        elif sample.graphs is not None:
+            self.hessian_seconds += 1e-8 * self.model.columns * len(sample.graphs.departures)
 
     @cached_property
+    def _guides(self) -> Sample:
+        size = max(_GUIDE_GROUPS * len(self.start), 256)
+        return self.sample.thinned(size) if np.count_nonzero(self.sample.masses) > 1.5 * size else self.sample
+
+    def _units(self, utilities: Utilities) -> tuple[Floats, Floats]:
+        """The scale and the metric at some parameter values. The scale is 0 for what has no effect there."""
+        features = self.sample.features(utilities)[:, _FREE]
+        scale = np.sqrt(np.einsum("ij,ij->j", features, features) / np.maximum(np.count_nonzero(features, axis=0), 1))
+        scale = scale if scale.all() else np.where(scale > 0, scale, self.model.term_sizes(utilities))
+        of_nests = _ENTROPY * np.abs(utilities.scale_slopes[:, _FREE] / utilities.scales[:, None]).max(axis=0)
+        spread = np.cov(self.sample.features(utilities), rowvar=False, bias=True)[_FREE, _FREE]
+        return np.hypot(scale, of_nests), spread + np.diag(of_nests**2)
+
+    @cached_property
+    def _first_units(self) -> tuple[Floats, Floats]:
+        try:
+            scale, spread = self._units(self.model.at(self.start, self.sample.tasks))
+        except RangeError:
+            if self.concave:
+                raise
+            scale, spread = np.zeros(len(self.start)), np.zeros((len(self.start),) * 2)
+        scale = np.where(scale > 0, scale, 1.0)
+        return scale, spread + np.diag(0.02 * scale**2)
+
+    @property
     def scale(self) -> Floats:
-        features = self.sample.features[:, :-EXTRA_COLUMNS]
-        squares = np.einsum("ij,ij->j", features, features) / np.maximum(np.count_nonzero(features, axis=0), 1)
-        return np.sqrt(squares) if squares.all() else np.where(squares > 0, np.sqrt(squares), self.model.term_sizes())
+        return self._first_units[0]
 
-    @cached_property
+    @property
     def metric(self) -> Floats:
-        observed = np.cov(self.sample.features, rowvar=False, bias=True)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
-        return observed + np.diag(0.02 * self.scale**2)
+        return self._first_units[1]
 
     def starts(self, given: Floats, bounds: Floats) -> list[Floats]:
-        return [given, np.clip(0.0, *bounds)]
+        """Zeros, but for the parameters that do not enter linearly."""
+        spec = self.model.region.spec
+        return [
+            given,
+            np.where(np.isin(spec.parameters.names, spec.nonlinear_parameters()), given, np.clip(0.0, *bounds)),
+        ]
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
         sample = self.sample
+        drawing = Drawing(sample.draw_counts(self._draws)) if hessian and not sample.nested else None
+        swept = sample.sweep(theta, drawing=drawing, covariance=drawing is not None)
+        found = Evaluation(swept.log_likelihood, swept.gradient)
         if not hessian:
-            swept = sample.sweep(theta)
-            return Evaluation(swept.log_likelihood, swept.gradient)
-        swept = sample.sweep(theta, drawing=Drawing(sample.draw_counts(self._draws)))
-        covariance, residuals = np.asarray(swept.moments.covariance), sample.features - swept.means[sample.groups]
-        ridge = self._rounding_ridge(covariance + residuals.T @ residuals)
-        matrix = covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
-        return Evaluation(swept.log_likelihood, swept.gradient, matrix, ridge, _RIDGE_REASON)
+            return found
+        if not self.concave:
+            scale, spread = self._units(self.model.at(theta, sample.tasks))
+            found = replace(found, scale=scale, metric=spread + np.diag(0.02 * scale**2))
+        if swept.observed is None:
+            return self._with_outer_product(theta, found, swept)
+        covariance, residuals = np.asarray(swept.moments.covariance), swept.observed.means - swept.means[sample.groups]
+        ridge, matrix = self._rounding_ridge(covariance + residuals.T @ residuals), covariance[_FREE, _FREE]
+        if sample.graphs is not None:
+            sizes = np.outer(self.scale, self.scale)
+            curvatures, axes = np.linalg.eigh((matrix - swept.observed.covariance[_FREE, _FREE]) / sizes)
+            matrix = axes * np.abs(curvatures) @ axes.T * sizes
+        return replace(found, hessian=matrix, ridge=ridge, ridge_reason=_RIDGE_REASON)
+
+    def _with_outer_product(self, theta: Floats, found: Evaluation, swept: Swept) -> Evaluation:
+        guides = self._guides
+        assert found.scale is not None and found.metric is not None
+        here = swept if guides is self.sample else guides.sweep(theta, False)
+        steps = 1e-6 / np.where(found.scale > 0, found.scale, 1.0)
+        scores = np.column_stack([guides.differences(theta, here, step, False)[0] for step in np.diag(steps)]) / steps
+        shares = guides.weights / guides.weights.sum()
+        scores -= shares @ scores
+        # What few days tell is filled in from the spread of all days' features.
+        outer = (scores.T * shares) @ scores + min(len(theta) / len(shares), 0.5) / 4 * found.metric
+        drawn = self.model.simulate(
+            theta, persons := np.resize(guides.persons, 20 * self.model.columns), np.arange(len(persons)), 0
+        )
+        features = self.model.features(drawn, self.model.at(theta, guides.tasks))
+        ridge = self._rounding_ridge(np.cov(features, rowvar=False))
+        return replace(found, hessian=self.sample.weights.sum() * outer, ridge=ridge, ridge_reason=_RIDGE_REASON)
 
     @cached_property
     def _rates_and_others(self) -> tuple[Bools, Bools]:
@@ -69,7 +136,7 @@ class DayPlanLikelihood:
         """Parameters, with a rate among them, whose features add up to nothing but a day's slack."""
         rates, others = self._rates_and_others
         sizes = np.sqrt(spread.diagonal())
-        used = np.flatnonzero(others & (sizes[:-EXTRA_COLUMNS] > 1e-9 * self.scale))
+        used = np.flatnonzero(others & (sizes[_FREE] > 1e-9 * self.scale))
         if not rates[used].any() or sizes[SLACK] < 1e-6:
             return ()
         with_slack = spread[used, SLACK] / sizes[used] / sizes[SLACK]
@@ -83,16 +150,30 @@ class DayPlanLikelihood:
 
     def warm_ups(self) -> list["DayPlanLikelihood"]:
         sizes, size = [], int(np.count_nonzero(self.sample.masses)) // 4
-        while size >= max(_SMALLEST_WARM_UP, self.model.columns):
+        while size >= max(_SMALLEST_WARM_UP, self.model.columns * (4 if self.sample.nested else 1)):
             sizes.append(size)
             size //= 4
-        return [DayPlanLikelihood(self.sample.thinned(size)) for size in reversed(sizes)]
+        return [DayPlanLikelihood(self.sample.thinned(size), self.start) for size in reversed(sizes)]
 
     def fingerprint(self) -> str:
-        region, sample = self.model.region, self.sample
-        digest = hashlib.sha256(repr((region.spec.day, region.spec.modes, region.spec.activities)).encode())
+        region, sample, spec = self.model.region, self.sample, self.model.region.spec
+        digest = hashlib.sha256(repr((spec.day, spec.modes, spec.activities)).encode())
         skims = [array for skim in region.skims.values() for array in (skim.matrices, skim.variant_at)]
         columns = [*region.zone_columns.values(), *region.person_columns.values()]
-        for array in (*skims, *columns, sample.persons, sample.features, sample.weights):
+        observed = [
+            sample.features(self.model.at(self.start)) if self.model.linear else sample.plans.trips,
+            sample.weights,
+        ]
+        if graphs := sample.graphs:
+            observed += [graphs.arrivals, graphs.departures, graphs.log_shares, graphs.trips]
+        for array in (*skims, *columns, sample.persons, *observed):
             digest.update(np.ascontiguousarray(array).data)
+        # Only what format 1 first had no key for, so that its checkpoints keep their fingerprints.
+        stays = [(a.loop, a.starts_day, a.ends_day) for a in spec.activities]
+        if (
+            spec.day.interpolated
+            or spec.nests
+            or stays != [(() if a.at else None, None, None) for a in spec.activities]
+        ):
+            digest.update(repr((spec.day.interpolated, spec.nests, stays)).encode())
         return digest.hexdigest()

@@ -66,7 +66,7 @@ def task_moments(model: DayPlanModel, solved: Solved, drawing: Drawing, masses: 
         own = ends // (2 * _RUN) == chunk
         groups, size = solved.task.groups[owner[own]], sizes[own]
         plans = solved.plans.between(ends[own][0] - size[0], ends[own][-1])
-        features, starts = model.features(plans), np.cumsum(size) - size
+        features, starts = model.features(plans, solved.utilities), np.cumsum(size) - size
         ratios, weighted = np.ones(len(features)), features
         if drawing.tilt is not None and drawing.logsums is not None:
             raised = np.repeat(solved.logsums[owner[own]] - drawing.logsums[groups], size)

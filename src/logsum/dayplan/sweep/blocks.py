@@ -1,5 +1,6 @@
 """The parts of the model as tables of numbers, each on only the axes it reads."""
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats, Ints
-from logsum.dayplan.inputs.columns import columns_of
+from logsum.dayplan.inputs.columns import Tangent
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
-from logsum.dayplan.kernels import features as feature_kernel
 from logsum.dayplan.kernels.arguments import (
     BASE,
     BY_TOUR,
     BY_ZONE,
-    COMPONENTS_PER_ACTIVITY,
+    COMPONENTS_PER_STAY,
     PERSONAL,
     PERSONAL_WEIGHTS,
     RATE,
@@ -25,6 +25,7 @@ from logsum.dayplan.kernels.arguments import (
     Flows,
     Gather,
 )
+from logsum.dayplan.kernels.features import COLUMN_COUNT, OF_STAY, StayTerms
 from logsum.dayplan.sweep.layers import States
 from logsum.dayplan.sweep.parts import Part, Parts
 
@@ -38,7 +39,7 @@ def _strides(shape: Shape) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A part on its tabulator. Arrays are [profile, *AXES], of length 1 along what the part does not read."""
+    """A part as a table. Arrays are [profile, *AXES], of length 1 along what the part does not read."""
 
     part: Part
     examples: Ints  # [profile] a person who has it
@@ -62,17 +63,18 @@ class Tabulator:
 
     def __init__(self, region: Region, states: States, parts: Parts) -> None:
         self.region, self.states, self.parts = region, states, parts
+        self.tangent = Tangent(region.spec.parameters, region.spec.parameters.theta)
         self.components = np.zeros((parts.component_count, 2, WANTS_FLOW + 1), np.int64)
         self.components[:, PERSONAL, BASE] = PERSONAL_WEIGHTS
         self.shapes: dict[tuple[int, int], Shape] = {}
         for part in parts.parts:
             key = part.component, SHARED if part.profile is None else PERSONAL
             self.shapes[key] = np.broadcast_shapes(self.shapes.get(key, ()), self.shape_of(part))
-            self.components[(*key, WANTS_FLOW)] |= any(term.parameter for term in part.terms)
+            self.components[(*key, WANTS_FLOW)] |= part.has_parameters
         if region.spec.tally:
-            stays = COMPONENTS_PER_ACTIVITY * len(parts.timed)
-            counted = (component for component in range(stays) if component % COMPONENTS_PER_ACTIVITY in (START, RATE))
-            for component in (*counted, *range(stays + 1, parts.component_count)):
+            stays = COMPONENTS_PER_STAY * len(parts.timed)
+            counted = (component for component in range(stays) if component % COMPONENTS_PER_STAY in (START, RATE))
+            for component in (*counted, *range(stays, parts.component_count)):
                 by_step = (1, 1, region.spec.day.steps, 1, 1)
                 self.shapes[component, SHARED] = np.broadcast_shapes(self.shapes.get((component, SHARED), ()), by_step)
         self.sizes = [1, 1]  # the first cell of each holds the weight 1, for components without a table
@@ -91,13 +93,14 @@ class Tabulator:
         return tuple(size if axis in part.axes else 1 for axis, size in zip(AXES, sizes, strict=True))
 
     def bytes_per_profile(self, part: Part) -> int:
-        return 8 * (2 * len(part.terms) + 3) * math.prod(self.shape_of(part))
+        return 8 * (2 * len(part.terms) * (1 + 2 * part.nonlinear) + 3) * math.prod(self.shape_of(part))
 
     @cached_property
     def shared_blocks(self) -> list[Block]:
         return [self.tabulate(part, np.zeros(1, np.int64)) for part in self.parts.parts if part.profile is None]
 
-    def tabulate(self, part: Part, examples: Ints) -> Block:
+    def tabulate(self, part: Part, examples: Ints, tangent: Tangent | None = None) -> Block:
+        """A part that is not linear is taken at `tangent`, or else at the model file's values."""
         region, shape = self.region, (len(examples), *self.shape_of(part))
         profile, tour, state, step, age, zone = np.indices(shape, sparse=True)
         person, read = examples[profile], np.ones(1, bool)
@@ -106,24 +109,30 @@ class Tabulator:
             read = zone >= 0 if part.profile is not None else region.limits.place[part.activity].max(keepdims=True) >= 0
         counts = self.states.counts[:, state]
         scope = Scope(region, person, step, part.per_step, zone=zone, age=age, tour=tour, counts=counts)
-        values = np.empty((*shape, len(part.nodes)))
-        for index, node in enumerate(part.nodes):
-            values[..., index] = np.where(read, scope.value(node), 0.0)
+        features = [pair for term in part.terms for pair in (tangent or self.tangent).features(term, scope)]
+        tables = [scope.value(part.condition)] if part.condition else [table for _, table in features]
+        values = np.empty((*shape, len(tables)))
+        for index, table in enumerate(tables):
+            values[..., index] = np.where(read, table, 0.0)
         finite = np.isfinite(values)
         undefined = None if finite.all() else ~finite.all(axis=-1)
         if part.condition:
             return Block(part, examples, values[..., :0], np.zeros(0, np.int64), values[..., 0] != 0, undefined)
         values[~finite] = 0.0
-        return Block(part, examples, values, columns_of(part.terms, region.spec.parameters), None, undefined)
+        return Block(part, examples, values, np.array([column for column, _ in features], np.int64), None, undefined)
+
+    def retabulated(self, blocks: list[Block], tangent: Tangent) -> list[Block]:
+        """With those that are not linear taken at `tangent`."""
+        return [self.tabulate(b.part, b.examples, tangent) if b.part.nonlinear else b for b in blocks]
 
     def component_view(self, flat: Floats, component: int) -> Floats:
         """A component's shared table within an array of all of them."""
         shape, base = self.shapes[component, SHARED], self.components[component, SHARED, BASE]
         return flat[base : base + math.prod(shape)].reshape(1, *shape)
 
-    def shared_utilities(self, coefficients: Floats) -> Floats:
+    def shared_utilities(self, blocks: list[Block], coefficients: Floats) -> Floats:
         utilities = np.zeros(self.sizes[SHARED])
-        for block in self.shared_blocks:
+        for block in blocks:
             self.component_view(utilities, block.part.component)[...] += block.utility(coefficients)
         return utilities
 
@@ -132,21 +141,28 @@ class Tables:
     """The blocks of a chunk, whose groups are represented by `persons`."""
 
     def __init__(self, tabulator: Tabulator, persons: Ints) -> None:
-        self.tabulator, self.persons = tabulator, persons
+        self.tabulator, self.persons, self.shared = tabulator, persons, tabulator.shared_blocks
         self.personal: list[Block] = []
-        self.profiles: dict[Block, Ints] = {
-            block: np.zeros(len(persons), np.int64) for block in tabulator.shared_blocks
-        }
+        self.profiles: dict[Part, Ints] = {block.part: np.zeros(len(persons), np.int64) for block in self.shared}
         for part in sorted(tabulator.parts.parts, key=lambda part: not part.terms):
             if part.profile is not None:
-                _, first, profiles = np.unique(part.profile[persons], return_index=True, return_inverse=True)
+                _, first, self.profiles[part] = np.unique(part.profile[persons], return_index=True, return_inverse=True)
                 self.personal.append(tabulator.tabulate(part, persons[first]))
-                self.profiles[self.personal[-1]] = profiles
         self.starts = np.cumsum([0, *(math.prod(block.shape) for block in self.personal)])
+
+    def at(self, tangent: Tangent, shared: list[Block]) -> "Tables":
+        """The same tables at other parameter values, where `shared` are the shared blocks there."""
+        if not any(block.part.nonlinear for block in self.blocks):
+            return self
+        _ = self.gather  # made once, for all copies
+        moved = copy.copy(self)
+        moved.shared, moved.personal = shared, self.tabulator.retabulated(self.personal, tangent)
+        vars(moved).pop("stay_terms", None)
+        return moved
 
     @property
     def blocks(self) -> list[Block]:
-        return [*self.tabulator.shared_blocks, *self.personal]
+        return [*self.shared, *self.personal]
 
     @cached_property
     def gather(self) -> Gather:
@@ -158,7 +174,7 @@ class Tables:
             ).ravel()
             targets = self.tabulator.components[component, PERSONAL, BASE] + np.arange(len(sources))
             entries.append(np.column_stack([targets, sources, np.full(len(sources), index)]))
-            bases[index] = self.starts[index] + cells * self.profiles[block]
+            bases[index] = self.starts[index] + cells * self.profiles[block.part]
         credited = sum(len(rows) for block, rows in zip(self.personal, entries[1:], strict=True) if block.part.terms)
         return Gather(np.concatenate(entries), credited, bases, self.tabulator.sizes[PERSONAL])
 
@@ -174,23 +190,37 @@ class Tables:
 
     def add_expected(self, flows: Flows, features: Floats) -> None:
         for block in self.blocks:
-            if any(term.parameter for term in block.part.terms):
+            if block.part.has_parameters:
                 sums = self.flow_through(block, flows).ravel() @ block.values.reshape(-1, len(block.columns))
                 np.add.at(features, block.columns, sums)
 
+    @property
+    def _stay_blocks(self) -> list[Block]:
+        blocks = (block for block in self.blocks if block.part.terms and block.part.activity is not None)
+        return sorted(blocks, key=lambda block: block.part.component // COMPONENTS_PER_STAY)
+
+    def stay_utilities(self, coefficients: Floats) -> Floats:
+        """For each cell of `stay_terms`."""
+        return np.concatenate([np.zeros(0), *(block.utility(coefficients).ravel() for block in self._stay_blocks)])
+
     @cached_property
-    def stay_terms(self) -> feature_kernel.StayTerms:
-        blocks = [block for block in self.blocks if block.part.terms and block.part.activity is not None]
-        fields = np.zeros((len(blocks), feature_kernel.COLUMN_COUNT + 1), np.int64)
-        values = columns = 0
+    def stay_terms(self) -> StayTerms:
+        blocks, cells, values, columns = self._stay_blocks, 0, 0, 0
+        fields = np.zeros((len(blocks), COLUMN_COUNT + 1), np.int64)
         for row, block in zip(fields, blocks, strict=True):
-            by_profile, *strides = _strides(block.values.shape)[:-1]
-            activity = block.part.component // COMPONENTS_PER_ACTIVITY
-            row[:] = values, *strides, by_profile, activity, block.part.per_step, columns, len(block.columns)
-            values, columns = values + block.values.size, columns + len(block.columns)
-        return feature_kernel.StayTerms(
+            by_profile, *strides = _strides(block.shape)
+            stay, kind = divmod(block.part.component, COMPONENTS_PER_STAY)
+            row[:] = cells, *strides, by_profile, stay, kind, values, columns, len(block.columns)
+            cells, values, columns = (
+                cells + math.prod(block.shape),
+                values + block.values.size,
+                columns + len(block.columns),
+            )
+        return StayTerms(
             fields,
+            np.searchsorted(fields[:, OF_STAY], np.arange(len(self.tabulator.parts.timed) + 1)),
             np.concatenate([np.zeros(0), *(block.values.ravel() for block in blocks)]),
             np.concatenate([np.zeros(0, np.int64), *(block.columns for block in blocks)]),
-            np.array([self.profiles[block] for block in blocks], np.int64).reshape(len(blocks), len(self.persons)),
+            np.array([self.profiles[block.part] for block in blocks], np.int64).reshape(len(blocks), len(self.persons)),
+            self.tabulator.region.spec.day.steps,
         )

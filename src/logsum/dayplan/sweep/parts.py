@@ -1,8 +1,10 @@
-"""The model's formulas, cut into parts that each read few axes, and sorted into the sweep's components and trip_types."""
+"""The model's formulas, cut into parts that each read few axes, and sorted into components and sets of links."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,19 +17,22 @@ from logsum.core.formula.tree import (
     addends,
     apply,
     conjuncts,
+    factors,
     join,
     largest_subtrees,
     number,
+    parameters_in,
     substitute,
-    text,
     variable,
     variables,
+    whole,
 )
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.inputs.region import Region
+from logsum.dayplan.inputs.rules import Pairs, Rules, TripType, ends_day
 from logsum.dayplan.inputs.scope import Scope, axes_of, axis_of, number_alike
-from logsum.dayplan.inputs.spec import HOME, Mode
-from logsum.dayplan.kernels.arguments import AGE, COMPONENTS_PER_ACTIVITY, END, RATE, START
+from logsum.dayplan.inputs.spec import HOME
+from logsum.dayplan.kernels.arguments import AGE, CLOSE, COMPONENTS_PER_STAY, END, RATE, START
 from logsum.dayplan.sweep.layers import States, most_stays
 
 
@@ -40,7 +45,7 @@ class Part:
     terms: tuple[Term, ...]
     condition: Node | None
     axes: frozenset[str]
-    activity: int | None  # None for a trip_type's parts, and for conditions that hold without `at`
+    activity: int | None  # None for a trip type's parts, and for conditions that hold without `at`
     profile: Ints | None  # [person] equal for those to whom the part looks the same; None if it does to all
     per_step: bool = False
 
@@ -48,56 +53,100 @@ class Part:
     def nodes(self) -> list[Node]:
         return [self.condition] if self.condition else [term.feature for term in self.terms]
 
+    @cached_property
+    def nonlinear(self) -> bool:
+        return bool(parameters_in(*self.nodes))
+
+    @cached_property
+    def has_parameters(self) -> bool:
+        return self.nonlinear or any(term.parameter for term in self.terms)
+
+
+class LinkTerm(NamedTuple):
+    """A coefficient that reads only the person and the parameters, times a feature of the link."""
+
+    coefficient: Node
+    feature: Node
+    nonlinear: bool
+
 
 @dataclass(frozen=True, eq=False)
-class TripType:
-    """A mode on one kind of tour, for the purposes that it does not tell apart: what it reads of zones."""
+class LinkSet:
+    """What some trip types read of zones. They share one set of links."""
 
     mode: int
-    tour: int
-    purposes: tuple[bool, ...]  # [activity]
+    pairs: Pairs
+    scale: int
     time: Node
     available: Node
-    terms: tuple[Term, ...]
+    terms: tuple[LinkTerm, ...]
     phase_at: Ints  # [step] equal where its links are
-    structure: Ints  # [person] equal where the same links exist, with the same steps
+    structure: Ints  # [person] equal where the same links exist, with the same lengths
     user_class: Ints  # [person] equal where its terms are
+    examples: Ints  # [user class] a person in it
+
+    @cached_property
+    def personal(self) -> list[bool]:
+        """[term] whether it differs between persons."""
+        return [len(self.examples) > 1 and "person" in axes_of(term.coefficient, term.feature) for term in self.terms]
 
 
 @dataclass(frozen=True)
 class Parts:
+    rules: Rules
     parts: list[Part]
-    trip_types: list[TripType]
-    timed: Bools  # [activity]
+    link_sets: list[LinkSet]
+    links_of: Ints  # [trip type] its link set
+    timed: Bools  # [stay type]
+
+    @property
+    def first_trip_component(self) -> int:
+        return COMPONENTS_PER_STAY * len(self.timed)
 
     @property
     def component_count(self) -> int:
-        return COMPONENTS_PER_ACTIVITY * len(self.timed) + 1 + len(self.trip_types)
+        return self.first_trip_component + len(self.links_of)
 
 
 def split_model(region: Region, states: States) -> Parts:
-    splitter = _Splitter(region, states)
-    activities = range(len(region.spec.activities))
-    parts = [part for index in activities for part in splitter.of_activity(index)]
-    parts += splitter.of_day_end(COMPONENTS_PER_ACTIVITY * len(activities))
-    timed = np.array([any(p.component - COMPONENTS_PER_ACTIVITY * a in (AGE, END) for p in parts) for a in activities])
-    trip_types: list[TripType] = []
-    for mode, tour in np.argwhere(region.spec.modes_on_tours).tolist():
-        for formulas, purposes in splitter.by_purpose(region.spec.modes[mode], tour).items():
-            component = COMPONENTS_PER_ACTIVITY * len(activities) + 1 + len(trip_types)
-            trip_type, outer = splitter.of_trip_type(mode, tour, component, *formulas, tuple(purposes))
-            trip_types.append(trip_type)
-            parts += outer
-    return Parts(parts, trip_types, timed)
+    """Cut every formula of the model into parts and link sets."""
+    rules = Rules(region)
+    splitter, stays = _Splitter(region, states, rules), range(len(rules.activity_of))
+    parts = [part for stay in stays for part in splitter.of_stay(stay)]
+    timed = np.array([any(p.component - COMPONENTS_PER_STAY * s in (AGE, END) for p in parts) for s in stays])
+    keys = []
+    for index, trip_type in enumerate(rules.trip_types):
+        key, outer = splitter.of_trip_type(trip_type, COMPONENTS_PER_STAY * len(stays) + index)
+        keys.append(key)
+        parts += outer
+    places = {key: index for index, key in enumerate(dict.fromkeys(keys))}
+    links_of = np.array([places[key] for key in keys], np.int64)
+    return Parts(rules, parts, [splitter.link_set(*key) for key in places], links_of, timed)
+
+
+def _link_terms(term: Term) -> Iterator[LinkTerm]:
+    """Pull what reads no zone out of each product, so that persons and parameter values can share the rest."""
+    nonlinear, alike = bool(parameters_in(term.feature)), defaultdict(list)
+    for piece in addends(term.feature) if nonlinear or "person" in axes_of(term.feature) else ():
+        parts = factors(piece)
+        outside = [part for part in parts if axes_of(part) <= {"person"} and (variables(part) or parameters_in(part))]
+        alike[join("*", outside, ONE)].append(join("*", [part for part in parts if part not in outside], ONE))
+    for outer, features in alike.items() if set(alike) - {ONE} else [(ONE, [term.feature])]:
+        yield LinkTerm(whole(Term(term.parameter, outer)), join("+", features, ZERO), nonlinear)
 
 
 def _limit(name: str, activity: int) -> Node:
     return variable(f"limit.{name}.{activity}")
 
 
+def _at(terms: tuple[Term, ...] | None, time: float) -> list[Term]:
+    return [Term(term.parameter, substitute(term.feature, {"t": number(time)})) for term in terms or ()]
+
+
 class _Splitter:
-    def __init__(self, region: Region, states: States) -> None:
-        self.region, self.states, self.spec = region, states, region.spec
+    def __init__(self, region: Region, states: States, rules: Rules) -> None:
+        self.region, self.states, self.spec, self.rules = region, states, region.spec, rules
+        self.profile = cache(self._profile)  # many trip types read the same of persons
 
     def traits(self, nodes: Iterable[Node], activity: int | None = None) -> tuple[Node, ...]:
         """What these formulas derive from the person alone: `person.cars > 0`, not `person.cars`."""
@@ -105,7 +154,7 @@ class _Splitter:
         found = (trait for node in nodes for trait in largest_subtrees(node, lambda name: axis_of(name) in own))
         return tuple(dict.fromkeys(found))
 
-    def profile(self, traits: tuple[Node, ...], activity: int | None = None) -> Ints:
+    def _profile(self, traits: tuple[Node, ...], activity: int | None = None) -> Ints:
         everyone = len(self.region.person_ids)
         place = self.region.limits.place[HOME if activity is None else activity]
         columns: list[Floats] = [Scope(self.region, person=slice(None), zone=place).value(trait) for trait in traits]
@@ -117,10 +166,12 @@ class _Splitter:
         self, component: int, where: str, content: Iterable[Term] | Node, activity: int | None, per_step: bool = False
     ) -> Iterator[Part]:
         condition = content if isinstance(content, Node) else None
-        alike: dict[tuple[frozenset[str], tuple[Node, ...]], list[Term]] = defaultdict(list)
+        alike: dict[tuple[frozenset[str], tuple[Node, ...], bool], list[Term]] = defaultdict(list)
         for term in [Term(None, content)] if isinstance(content, Node) else content:
-            alike[axes_of(term.feature), self.traits([term.feature], activity)].append(term)
-        for (axes, traits), terms in alike.items() if condition != ONE else ():
+            alike[
+                axes_of(term.feature), self.traits([term.feature], activity), bool(parameters_in(term.feature))
+            ].append(term)
+        for (axes, traits, _), terms in alike.items() if condition != ONE else ():
             if activity is not None and self.spec.activities[activity].at and "zone" in axes:
                 axes = axes - {"zone"} | {"person"}
             profile = self.profile(traits, activity) if traits else None
@@ -130,15 +181,19 @@ class _Splitter:
                 component, where, () if condition else tuple(terms), condition, axes, activity, profile, per_step
             )
 
-    def of_activity(self, index: int) -> Iterator[Part]:
-        activity, limits = self.spec.activities[index], self.region.limits
-        component, where = COMPONENTS_PER_ACTIVITY * index, f"activities.{activity.name}"
-        yield from self.parts(component + START, f"{where}.on_start", activity.on_start, index)
-        yield from self.parts(component + START, f"{where}.can_start", activity.can_start, index)
+    def of_stay(self, stay: int) -> Iterator[Part]:
+        index, limits, day = int(self.rules.activity_of[stay]), self.region.limits, self.spec.day
+        activity, component = self.spec.activities[index], COMPONENTS_PER_STAY * stay
+        where = f"activities.{activity.name}"
+        if stay == index:
+            yield from self.parts(component + START, f"{where}.on_start", activity.on_start, index)
+            yield from self.parts(component + START, f"{where}.can_start", activity.can_start, index)
+        else:
+            yield from self.parts(component + START, f"{where}.starts_day", _at(activity.starts_day, day.start), index)
         yield from self.parts(component + RATE, f"{where}.available", activity.available, index, True)
         for kind in (RATE, AGE):
             terms = [
-                Term(term.parameter, apply("*", number(self.spec.day.step), term.feature))
+                Term(term.parameter, apply("*", number(day.step), term.feature))
                 for term in activity.per_minute
                 if ("age" in axes_of(term.feature)) == (kind == AGE)
             ]
@@ -148,45 +203,23 @@ class _Splitter:
         if (limits.max_times[index] < most_stays(self.region)).any():
             below = apply("<", variable(f"count.{activity.name}"), _limit("max_times", index))
             yield from self.parts(component + START, f"{where}.max_times", below, index)
-        if (limits.min_steps[index] > 1).any():
+        if stay == index and (limits.min_steps[index] > 1).any():
             long_enough = apply(">=", variable("lasted"), _limit("min_steps", index))
             yield from self.parts(component + END, f"{where}.min_duration", long_enough, index)
-        if (limits.max_steps[index] < self.spec.day.steps).any():
+        if (limits.max_steps[index] < day.steps).any():
             short_enough = apply("<=", variable("lasted"), _limit("max_steps", index))
-            yield from self.parts(component + END, f"{where}.max_duration", short_enough, index)
+            yield from self.parts(component + AGE, f"{where}.max_duration", short_enough, index)
+        if ends_day(self.spec)[stay]:
+            yield from self.parts(component + CLOSE, f"{where}.ends_day", _at(activity.ends_day, day.end), index)
+            for other, required in enumerate(self.spec.activities):
+                if (limits.min_times[other] > 0).any():
+                    count = apply("+", variable(f"count.{required.name}"), number(other == index))
+                    enough = apply(">=", count, _limit("min_times", other))
+                    yield from self.parts(component + CLOSE, f"activities.{required.name}.min_times", enough, None)
 
-    def of_day_end(self, component: int) -> Iterator[Part]:
-        for index, activity in enumerate(self.spec.activities):
-            count = variable(f"count.{activity.name}")
-            if (self.region.limits.min_times[index] > 0).any():
-                enough = apply(">=", count, _limit("min_times", index))
-                yield from self.parts(component, f"activities.{activity.name}.min_times", enough, None)
-
-    def by_purpose(self, mode: Mode, tour: int) -> dict[tuple[Node, Node, tuple[Term, ...]], list[bool]]:
-        """The mode's time, availability and utility as each purpose sees them, in terms of the data alone."""
-        day, count, kind = self.spec.day, len(self.spec.activities), {"tour": text(self.spec.tours[tour])}
-        time = substitute(mode.time, kind)
-        slack = apply("-", apply("*", day.rounded(time), number(day.step)), time)
-        versions: dict[tuple[Node, Node, tuple[Term, ...]], list[bool]] = defaultdict(lambda: [False] * count)
-        for index, activity in enumerate(self.spec.activities):
-            meaning = kind | {"time": time, "slack": slack, "purpose": text(activity.name)}
-            terms = (Term(term.parameter, substitute(term.feature, meaning)) for term in mode.utility)
-            if (available := substitute(mode.available, meaning)) != ZERO:
-                versions[time, available, tuple(term for term in terms if term.feature != ZERO)][index] = True
-        return versions
-
-    def of_trip_type(
-        self,
-        index: int,
-        tour: int,
-        component: int,
-        time: Node,
-        available: Node,
-        terms: tuple[Term, ...],
-        purposes: tuple[bool, ...],
-    ) -> tuple[TripType, list[Part]]:
-        """What reads no zone stays off the links, so that persons and hours can share them."""
-        mode = self.spec.modes[index]
+    def of_trip_type(self, trip_type: TripType, component: int) -> tuple[tuple[Any, ...], list[Part]]:
+        """What its link set is made from, and its parts. What reads no zone stays off the links, to be shared."""
+        time, available, terms = trip_type.formulas
 
         def is_outer(node: Node) -> bool:
             return bool(axes := axes_of(node)) and "pair" not in axes
@@ -196,29 +229,25 @@ class _Splitter:
             pieces = addends(term.feature) if axes_of(term.feature) > {"pair"} else [term.feature]
             for outer in (False, True):
                 if kept := [piece for piece in pieces if is_outer(piece) == outer]:
-                    whole = len(kept) == len(pieces)
-                    split.append(term if whole else Term(term.parameter, join("+", kept, ZERO)))
-        conditions = conjuncts(available)
-        where = f"modes.{mode.name}"
+                    split.append(term if len(kept) == len(pieces) else Term(term.parameter, join("+", kept, ZERO)))
+        conditions, where = conjuncts(available), f"modes.{self.spec.modes[trip_type.mode].name}"
         outer_parts = [
             *self.parts(component, f"{where}.utility", [term for term in split if is_outer(term.feature)], None),
             *self.parts(component, f"{where}.available", join("and", list(filter(is_outer, conditions)), ONE), None),
         ]
-        on_links = tuple(term for term in split if not is_outer(term.feature))
+        on_links = tuple(own for term in split if not is_outer(term.feature) for own in _link_terms(term))
         condition = join("and", [node for node in conditions if not is_outer(node)], ONE)
-        features = [term.feature for term in on_links]
-        trip_type = TripType(
-            index,
-            tour,
-            purposes,
-            time,
-            condition,
-            on_links,
-            self.phases([time, condition, *features]),
-            self.profile(self.traits([time, condition])),
-            self.profile(self.traits(features)),
-        )
-        return trip_type, outer_parts
+        return (trip_type.mode, trip_type.pairs, trip_type.scale, time, condition, on_links), outer_parts
+
+    def link_set(
+        self, mode: int, pairs: Pairs, scale: int, time: Node, available: Node, terms: tuple[LinkTerm, ...]
+    ) -> LinkSet:
+        utility = [node for term in terms for node in (term.coefficient, term.feature)]
+        structure, user_class = self.profile(self.traits([time, available])), self.profile(self.traits(utility))
+        examples = np.zeros(user_class.max(initial=0) + 1, np.int64)
+        examples[user_class[::-1]] = np.arange(len(user_class))[::-1]
+        phases = self.phases([time, available, *utility])
+        return LinkSet(mode, pairs, scale, time, available, terms, phases, structure, user_class, examples)
 
     def phases(self, nodes: list[Node]) -> Ints:
         steps, tally = np.arange(self.spec.day.steps), self.spec.tally

@@ -10,9 +10,22 @@ from typing import Any
 import numpy as np
 
 from logsum.core.arrays import Bools, Ints
+from logsum.dayplan.inputs.rules import ends_day
 from logsum.dayplan.inputs.scope import number_alike
 from logsum.dayplan.inputs.spec import HOME
-from logsum.dayplan.kernels.arguments import COMPONENTS_PER_ACTIVITY, FROM_HOME, RATE, START, TOUR, Batch, Trellis
+from logsum.dayplan.kernels.arguments import (
+    COMPONENTS_PER_STAY,
+    FIRST,
+    FROM_HOME,
+    LAST,
+    PURPOSES,
+    RATE,
+    START,
+    TOUR,
+    Batch,
+    Tree,
+    Trellis,
+)
 from logsum.dayplan.sweep.blocks import Tables
 
 NEVER = 10_000  # later than any step
@@ -22,15 +35,15 @@ NEVER = 10_000  # later than any step
 class Reach:
     """Bounds for the groups of a chunk, which are the last axis."""
 
-    zones: Ints  # [activity]
-    opens: Ints  # [activity] the first step at which a stay can start
+    zones: Ints  # [stay type]
+    opens: Ints  # [stay type] the first step at which a stay can start
     closes: Ints
     longest: Ints
-    permitted: Bools  # [state, activity]
+    permitted: Bools  # [state, stay type]
     first: Ints  # [state] the first departure
     last: Ints  # [state] the last arrival
-    running: Bools  # [trip_type]
-    tail: Ints  # equal for groups of one user_class whose tail states have the same values; -1 for who has none
+    running: Bools  # [trip type]
+    tail: Ints  # equal for groups of one user class whose tail states have the same values; -1 for who has none
 
     def likeness(self) -> list[Ints]:
         """Sort keys, the major one last, that put groups with the same dead layers side by side."""
@@ -40,46 +53,53 @@ class Reach:
 
 
 def find_reach(tables: Tables) -> Reach:
-    tabulator, persons = tables.tabulator, tables.persons
-    limits, states, steps = tabulator.region.limits, tabulator.states, tabulator.region.spec.day.steps
-    activities = len(tabulator.parts.timed)
-    opens = np.full((activities, len(persons)), 2, np.int16)
-    closes = np.full_like(opens, steps - 1)
-    running = np.ones((len(tabulator.parts.trip_types), len(persons)), bool)
+    tabulator, persons, rules = tables.tabulator, tables.persons, tables.tabulator.parts.rules
+    spec, limits, states = tabulator.region.spec, tabulator.region.limits, tabulator.states
+    steps, gap, stays = spec.day.steps, spec.day.shortest_trip, len(rules.activity_of)
+    starts_day, own = np.arange(stays) >= len(spec.activities), np.ix_(rules.activity_of, persons)
+    opens, closes = (
+        np.repeat(np.where(starts_day, 0, step).astype(np.int16)[:, None], len(persons), 1)
+        for step in (1 + gap, steps - 1)
+    )
+    running = np.ones((len(rules.trip_types), len(persons)), bool)
     for block in tables.blocks:
         if block.allowed is None:
             continue
         hours: Bools = np.broadcast_to(block.allowed.any(axis=(1, 2, 4, 5)), (block.shape[0], steps))
-        activity, kind = divmod(block.part.component, COMPONENTS_PER_ACTIVITY)
-        profiles = tables.profiles[block]
-        if (trip_type := block.part.component - COMPONENTS_PER_ACTIVITY * activities - 1) >= 0:
-            running[trip_type] &= hours.any(axis=1)[profiles]
-        elif activity < activities and kind in (START, RATE):
-            opens[activity] = np.maximum(opens[activity], np.where(hours, np.arange(steps), NEVER).min(1)[profiles])
-            closes[activity] = np.minimum(closes[activity], np.where(hours, np.arange(steps), -1).max(1)[profiles])
+        stay, kind = divmod(block.part.component, COMPONENTS_PER_STAY)
+        profiles = tables.profiles[block.part]
+        if stay >= stays:
+            running[block.part.component - tabulator.parts.first_trip_component] &= hours.any(axis=1)[profiles]
+        elif kind in (START, RATE):
+            opens[stay] = np.maximum(opens[stay], np.where(hours, np.arange(steps), NEVER).min(1)[profiles])
+            closes[stay] = np.minimum(closes[stay], np.where(hours, np.arange(steps), -1).max(1)[profiles])
 
-    shortest, counts = limits.min_steps[:, persons], states.counts.T[:, :, None]
-    permitted = (counts < limits.max_times[:, persons]) & (opens <= closes)
-    permitted[:, HOME] = True
-    moves = [(s, a, after) for (s, a), after in np.ndenumerate(states.after) if after != s]
+    shortest, counts = np.where(starts_day[:, None], 1, limits.min_steps[own]), states.counts.T[:, :, None]
+    permitted = (counts[:, rules.activity_of] < limits.max_times[own]) & (opens <= closes)
+    permitted[:, HOME], permitted[1:, starts_day] = True, False
+    following = states.after[:, rules.activity_of]
+    moves = [(state, stay, after) for (state, stay), after in np.ndenumerate(following) if after != state]
     first = np.full((len(states), len(persons)), NEVER, np.int16)
     first[0] = 0
-    for state, a, after in moves:
-        begins = np.maximum(first[state] + 1, opens[a])
-        possible = permitted[state, a] & (begins <= closes[a])
-        first[after] = np.minimum(first[after], np.where(possible, begins + shortest[a], NEVER))
-    last = np.where((counts >= limits.min_times[:, persons]).all(axis=1), steps - 1, -1).astype(np.int16)
-    for state, a, after in reversed(moves):
-        begins = np.minimum(last[after] - 1 - shortest[a], closes[a])
-        last[state] = np.maximum(last[state], np.where(permitted[state, a] & (begins >= opens[a]), begins, -1))
+    for state, stay, after in moves:
+        begins = np.maximum(first[state] + gap * ~starts_day[stay], opens[stay])
+        possible = permitted[state, stay] & (begins <= closes[stay])
+        first[after] = np.minimum(first[after], np.where(possible, begins + shortest[stay], NEVER))
+    complete = (counts >= limits.min_times[:, persons]).all(axis=1)
+    last = np.where(complete, steps - 1, -1).astype(np.int16)
+    for stay in np.flatnonzero(ends_day(spec)):
+        last = np.maximum(last, np.where(complete[following[:, stay]] & permitted[:, stay], closes[stay], -1))
+    for state, stay, after in reversed(moves):
+        begins = np.minimum(last[after] - gap - shortest[stay], closes[stay])
+        last[state] = np.maximum(last[state], np.where(permitted[state, stay] & (begins >= opens[stay]), begins, -1))
     dead = first > last
     first[dead], last[dead] = NEVER, -1
     ever: Bools = permitted.any(axis=0)
     return Reach(
-        zones=np.maximum(limits.place[:, persons], 0),
+        zones=np.maximum(limits.place[own], 0),
         opens=np.where(ever, opens, NEVER),
         closes=np.where(ever, closes, -1),
-        longest=np.where(ever, np.minimum(limits.max_steps[:, persons], steps), 1),
+        longest=np.where(ever, np.minimum(limits.max_steps[own], steps), 1),
         permitted=permitted & ~dead[:, None],
         first=first,
         last=last,
@@ -89,15 +109,16 @@ def find_reach(tables: Tables) -> Reach:
 
 
 def _tail_kinds(tables: Tables, permitted: Bools) -> Ints:
-    """`permitted` is [activity, group]. What a group can no longer do does not tell it apart."""
-    traits = list(np.where(permitted, tables.tabulator.region.limits.place[:, tables.persons], -2))
+    """`permitted` is [stay type, group]. What a group can no longer do does not tell it apart."""
+    region, activity_of = tables.tabulator.region, tables.tabulator.parts.rules.activity_of
+    traits = list(np.where(permitted, region.limits.place[np.ix_(activity_of, tables.persons)], -2))
     for block in tables.personal:
-        activity = block.part.component // COMPONENTS_PER_ACTIVITY
-        traits.append(np.where(permitted[activity] if activity < len(permitted) else True, tables.profiles[block], -1))
+        stay = block.part.component // COMPONENTS_PER_STAY
+        traits.append(np.where(permitted[stay] if stay < len(permitted) else True, tables.profiles[block.part], -1))
     return number_alike(traits, len(tables.persons))[0]
 
 
-def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
+def make_batches(reach: Reach, day: Trellis, tree: Tree | None, lanes: Ints) -> list[Batch]:
     """`lanes` is [batch, lane]: the group in each."""
 
     def by_batch(values: Ints) -> Any:
@@ -106,28 +127,47 @@ def make_batches(reach: Reach, day: Trellis, lanes: Ints) -> list[Batch]:
     def by_layer(values: Ints) -> Ints:
         return np.repeat(values, day.tours, axis=1)
 
-    running = by_batch(reach.running).any(axis=-1)
-    used = (running & (day.trip_types[:, FROM_HOME] > 0)) @ (day.trip_types[:, TOUR, None] == np.arange(day.tours)) | (
-        np.arange(day.tours) == 0
-    )
-    used = np.tile(used, len(reach.first))
+    running, states, tours = by_batch(reach.running).any(axis=-1), len(reach.first), np.arange(day.tours)
+    on_tour = day.trip_types[:, TOUR, None] == tours
+    used = np.tile((running & (day.trip_types[:, FROM_HOME] > 0)) @ on_tour | (tours == 0), states)
     first = np.where(used, by_layer(by_batch(reach.first).min(axis=-1)), NEVER).astype(np.int64)
     last = np.where(used, by_layer(by_batch(reach.last).max(axis=-1)), -1).astype(np.int64)
 
     longest = by_batch(reach.longest).max(axis=-1).astype(np.int64)
-    until = last[:, day.target] - 2
+    until = np.where(day.ends_day, day.steps - 1, last[:, day.target] - 1 - day.shortest)
     opens = np.maximum(by_batch(reach.opens).min(axis=-1)[:, None], first[..., None])
     closes = np.minimum(np.minimum(by_batch(reach.closes).max(axis=-1)[:, None], last[..., None]), until)
     until = np.minimum(until, closes + longest[:, None] - 1)
-    active = by_layer(by_batch(reach.permitted).any(axis=-1))
+    active = by_layer(by_batch(reach.permitted).any(axis=-1)) & (np.tile(tours == 0, states)[:, None] | ~day.starts_day)
     opens[..., HOME], closes[..., HOME], until[..., HOME] = first, last, last
     opens[~active | (opens > closes)] = NEVER
+
+    arrivals = _arrival_windows(day, opens, closes)
+    ends = arrivals[..., 1].reshape(len(lanes), states, day.tours, -1)
+    live = np.where(running[:, None], ends[:, :, day.trip_types[:, TOUR], day.trip_types[:, PURPOSES]], -1)
+    if tree:
+        live = np.pad(live, ((0, 0), (0, 0), (0, len(tree.nodes) - len(day.trip_types))))
+        for node in range(len(day.trip_types), len(tree.nodes)):
+            live[..., node] = live[..., tree.children[tree.nodes[node, FIRST] : tree.nodes[node, LAST]]].max(axis=-1)
+
     zones = by_batch(reach.zones).astype(np.int64)
-    pins, flexible = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
-    pins[np.arange(len(lanes))[:, None, None], 0, zones[:, day.anchored]] = pins[:, 1] = True
-    for activity in np.flatnonzero(~day.anchored):
-        np.minimum.at(flexible.T, day.target[:, activity], opens[..., activity].T + 1)
-    windows = np.stack([first, last], -1), np.stack([opens, closes, until], -1)
-    fields = (lanes, zones, *windows, longest, running, pins, flexible)
+    anchors, flexible = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
+    anchors[np.arange(len(lanes))[:, None, None], 0, zones[:, day.anchored]] = anchors[:, 1] = True
+    for stay in np.flatnonzero(~day.anchored):
+        for tour in tours if day.starts_day[stay] else [0]:
+            np.minimum.at(flexible.T, day.target[:, stay] + tour, opens[..., stay].T + 1)
+    windows = np.stack([first, last], -1), np.stack([opens, closes, until], -1), arrivals
+    fields = (lanes, zones, *windows, longest, running, live, anchors, flexible)
     layers, own = len(day.target), np.tile(np.arange(lanes.shape[1]), (2, 1))
     return [Batch._make((*row, 0, layers, own)) for row in zip(*map(np.ascontiguousarray, fields), strict=True)]
+
+
+def _arrival_windows(day: Trellis, opens: Ints, closes: Ints) -> Ints:
+    """[batch, layer, arrival set] the first and last step at which a stay that it serves can begin."""
+    windows = np.full((*opens.shape[:2], len(day.arrivals), 2), (NEVER, -1))
+    closes = np.where(opens <= closes, closes, -1)
+    for tour, index in {(own[TOUR], own[PURPOSES]) for own in day.trip_types.tolist()}:
+        own = (slice(None), slice(tour, None, day.tours))
+        windows[(*own, index, 0)] = np.maximum(opens[own][..., day.serves[index]].min(axis=-1), 1)
+        windows[(*own, index, 1)] = closes[own][..., day.serves[index]].max(axis=-1)
+    return windows

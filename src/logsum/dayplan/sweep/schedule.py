@@ -14,16 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats, Ints
-from logsum.dayplan.kernels.arguments import OPENS, TOUR, UNTIL, Batch
-from logsum.dayplan.kernels.lanes import WIDE
+from logsum.dayplan.kernels.arguments import ANCHOR, OPENS, SPAN, TOUR, UNTIL, Batch
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.reach import NEVER, make_batches
 
-_WIDE_WORKSPACE_BYTES = 2.5e9
 _TASK_SECONDS = 0.02  # long beside the cost of turning a task's flows into a gradient
 _GROUPS_A_TAIL = 1.3, 4  # with fewer, shared tails cannot pay for their wider windows; with more, they surely do
 _HEAD_SHARE = 0.6  # roughly what a batch before the tail costs, beside the tail
 _BATCHES_A_TAIL = 64
+_ANCHOR_ROWS, _NEST_ROWS = 10, 25  # for each origin, the rows of links that cost as much as these
 
 
 class Job(NamedTuple):
@@ -33,7 +32,7 @@ class Job(NamedTuple):
 
 
 def running_in(jobs: list[Job]) -> Bools:
-    """[trip_type]"""
+    """[trip type]"""
     return reduce(np.logical_or, (job.batch.running for job in jobs))
 
 
@@ -60,13 +59,13 @@ class Task(NamedTuple):
 
 def schedule(engine: Engine, chosen: Bools) -> list[Task]:
     """Tasks for these groups."""
-    # A user_class too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
+    # A user class too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
     rare = (
         np.bincount(engine.user_class[chosen], minlength=len(engine.user_class_examples))[engine.user_class]
-        <= WIDE // 8
+        <= engine.width // 8
     )
     narrow = rare & ((rare & chosen).sum() * engine.day.zones**2 > 2e4)
-    narrow |= 8 * WIDE * engine.vectors > _WIDE_WORKSPACE_BYTES
+    narrow |= engine.width == 1
     tasks = [task for chunk in range(len(engine.reach)) for task in _Chunk(engine, chunk).tasks(chosen, narrow)]
     # Long tasks first, so that threads finish together; but those that share tables stay together.
     return sorted(tasks, key=lambda task: (task.chunk, task.structure, -task.seconds))
@@ -102,13 +101,13 @@ class _Chunk:
         for start, end in _runs(self.user_class[order]):
             groups = order[start:end]
             kinds = np.cumsum(np.diff(reach.tail[groups], prepend=-1) != 0) - 1
-            if (each := len(groups) / max(kinds[-1] + 1, WIDE)) < _GROUPS_A_TAIL[0]:
+            if (each := len(groups) / max(kinds[-1] + 1, self.engine.width)) < _GROUPS_A_TAIL[0]:
                 continue
             shared = list(self._sharing_tails(groups, kinds))
-            if each >= _GROUPS_A_TAIL[1] or _total(shared) < _total(self._plain(groups, WIDE)):
+            if each >= _GROUPS_A_TAIL[1] or _total(shared) < _total(self._plain(groups, self.engine.width)):
                 wide[groups] = False
                 yield from shared
-        for width, wanted in ((WIDE, wide), (1, narrow)):
+        for width, wanted in ((self.engine.width, wide), (1, narrow)):
             if wanted.any():
                 yield from self._plain(np.flatnonzero(wanted), width)
 
@@ -116,12 +115,12 @@ class _Chunk:
         """Each tail takes so many kinds that the batches before it are as full as can be."""
         starts, kind = np.searchsorted(kinds, np.arange(kinds[-1] + 2)), 0
         while kind <= kinds[-1]:
-            first, ends = starts[kind], starts[kind + 1 : kind + 1 + WIDE]
-            count = 1 + int(np.argmax((ends - first) / (1 + _HEAD_SHARE * -((first - ends) // WIDE))))
+            first, ends = starts[kind], starts[kind + 1 : kind + 1 + self.engine.width]
+            count = 1 + int(np.argmax((ends - first) / (1 + _HEAD_SHARE * -((first - ends) // self.engine.width))))
             own = groups[first : ends[count - 1]]
             by_window = first + np.lexsort([self.likeness[0][own], self.likeness[3][own]])
-            for cut in range(0, len(own), _BATCHES_A_TAIL * WIDE):
-                some = by_window[cut : cut + _BATCHES_A_TAIL * WIDE]
+            for cut in range(0, len(own), _BATCHES_A_TAIL * self.engine.width):
+                some = by_window[cut : cut + _BATCHES_A_TAIL * self.engine.width]
                 yield self._sharing_a_tail(groups[some], kinds[some] - kind)
             kind += count
 
@@ -138,14 +137,14 @@ class _Chunk:
 
     def _sharing_a_tail(self, groups: Ints, tail_lanes: Ints) -> Task:
         day, begin = self.engine.day, self.engine.tabulator.states.tail * self.engine.day.tours
-        positions, filled = self._lanes(groups, WIDE)
+        positions, filled = self._lanes(groups, self.engine.width)
         heads = [
-            batch._replace(end=begin, lanes=np.stack([np.arange(WIDE), tail_lanes[lanes]]))
-            for batch, lanes in zip(make_batches(self.reach, day, groups[positions]), positions, strict=True)
+            batch._replace(end=begin, lanes=np.stack([np.arange(self.engine.width), tail_lanes[lanes]]))
+            for batch, lanes in zip(make_batches(self.reach, day, None, groups[positions]), positions, strict=True)
         ]
-        examples = np.full(WIDE, groups[0])
+        examples = np.full(self.engine.width, groups[0])
         examples[tail_lanes] = groups
-        (lanes,), (everyone,) = (make_batches(self.reach, day, members[None]) for members in (examples, groups))
+        (lanes,), (everyone,) = (make_batches(self.reach, day, None, members[None]) for members in (examples, groups))
         tail = everyone._replace(groups=lanes.groups, zones=lanes.zones, lanes=lanes.lanes, begin=begin)
         jobs = [Job(batch, count, int(self.user_class[groups[0]])) for batch, count in zip(heads, filled, strict=True)]
         return self._task(jobs, self._seconds([tail, *heads]).sum(), tail)
@@ -153,7 +152,7 @@ class _Chunk:
     def _plain(self, groups: Ints, width: int) -> Iterator[Task]:
         groups = groups[np.lexsort([key[groups] for key in (*self.likeness, self.user_class, self.structure)])]
         positions, filled = self._lanes(groups, width)
-        batches = make_batches(self.reach, self.engine.day, groups[positions])
+        batches = make_batches(self.reach, self.engine.day, self.engine.tree, groups[positions])
         seconds = self._seconds(batches)
         budget = max(
             min(_TASK_SECONDS, seconds.sum() / 8), _TASK_SECONDS / 10, min(seconds.sum() / 256, 5 * _TASK_SECONDS)
@@ -183,7 +182,9 @@ class _Chunk:
             (np.maximum(window[..., 1] - window[..., 0], 0) * swept).reshape(len(batches), -1, day.tours).sum(axis=1)
         )
         rows = np.array([len(table.destinations) for table in network.tables])[network.links.table_at[:, 0]]
-        link_rows = (hours[:, day.trip_types[:, TOUR]] * running) @ (rows + 4 * day.zones)
+        overhead = (_NEST_ROWS if self.engine.tree else 4) * day.trip_types[:, SPAN]
+        rows = np.where(day.trip_types[:, ANCHOR] >= 0, _ANCHOR_ROWS * day.trip_types[:, SPAN], rows)
+        link_rows = (hours[:, day.trip_types[:, TOUR]] * running) @ (rows + overhead)
         cells = np.where(day.anchored, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
         stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells
         return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else 0.2)

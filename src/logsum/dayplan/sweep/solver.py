@@ -24,20 +24,20 @@ from logsum.dayplan.kernels.arguments import (
     TRIP_COLUMNS,
     WANTS_FLOW,
     Flows,
+    Seeds,
     Weights,
 )
 from logsum.dayplan.kernels.backward import sweep_backward
 from logsum.dayplan.kernels.draw import draw_days
 from logsum.dayplan.kernels.forward import sweep_forward
 from logsum.dayplan.kernels.lanes import lane_view, workspace
-from logsum.dayplan.sweep.blocks import Tables
-from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.network import Network
-from logsum.dayplan.sweep.plans import Plans
+from logsum.dayplan.sweep.plans import Plans, most_trips
 from logsum.dayplan.sweep.schedule import Task, running_in
-from logsum.dayplan.sweep.weights import Exponentials, LinkWeights, SharedLinks, require_finite
+from logsum.dayplan.sweep.utilities import Utilities
+from logsum.dayplan.sweep.weights import LinkWeights
 from logsum.run.progress import tracked
-from logsum.run.threads import in_order, kept, thread_count
+from logsum.run.threads import in_order
 
 Result = TypeVar("Result")
 _LOWEST, _HIGHEST, _FLOOR = 1e-120, 1e220, 1e-190
@@ -54,13 +54,38 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class Solved:
+    """What a sweep found for one task."""
+
     task: Task
-    tables: Tables
+    utilities: Utilities
     network: Network
     logsums: Floats  # of task.groups
     flows: Flows | None
-    personal_links: Floats  # [column] the expected features of those links' terms that read the person
+    features: Floats  # [column] summed over the flows
     plans: Plans | None
+    observed: list[Any]  # what `Request.observe` made of each batch
+
+
+class BatchValues(NamedTuple):
+    """A batch's backward values, while they are in the workspace."""
+
+    floats: Floats  # [cell, lane]
+    logs: bool
+    groups: Ints  # of the filled lanes
+    utilities: Utilities
+    longest: int  # of the network's trips, in marks
+
+
+class Request(NamedTuple):
+    """What a sweep is to find beside the logsums."""
+
+    masses: Floats | None = None  # [group] asks for flows: those that a gradient needs, or with `every_flow` all
+    draws: Draws | None = None
+    every_flow: bool = False
+    observe: Callable[[BatchValues], tuple[Any, Seeds | None]] | None = (
+        None  # gives a result, and more seeds for the flows
+    )
+    visit: Callable[[tuple[Any, ...], Ints], None] | None = None  # gets the kernels' arguments and a batch's groups
 
 
 class Workspaces:
@@ -80,32 +105,19 @@ class Workspaces:
 
 
 class Solver:
-    def __init__(
-        self,
-        engine: Engine,
-        workspaces: Workspaces,
-        coefficients: Floats,
-        masses: Floats | None = None,
-        draws: Draws | None = None,
-        every_flow: bool = False,
-        visit: Callable[[tuple[Any, ...], Ints], None] | None = None,
-    ) -> None:
-        """With `masses` [group], also find the flows: those that a gradient needs, or with `every_flow` all.
+    """Solves tasks at one parameter vector."""
 
-        `visit` gets the kernels' arguments and the groups of each batch, while its values are in the workspace.
-        """
-        self.visit = visit
-        # A utility that overflowed to -inf would pass for an impossible plan.
-        require_finite(float(np.abs(coefficients).max()) * 1e100)
-        self.engine, self.workspaces, self.coefficients = engine, workspaces, coefficients
-        self.masses, self.draws, self.every_flow, self.day = masses, draws, every_flow, engine.day
-        if every_flow:
+    def __init__(self, utilities: Utilities, workspaces: Workspaces, request: Request) -> None:
+        self.utilities, self.workspaces, self.request, self.engine = utilities, workspaces, request, utilities.engine
+        self.day, self.draws = self.engine.day, request.draws
+        if request.every_flow:
             self.day = self.day._replace(components=self.day.components.copy())
             self.day.components[..., WANTS_FLOW] = 1
-        with np.errstate(all="ignore"):
-            self.shared = Exponentials(engine.tabulator.shared_utilities(coefficients))
-        self._links = kept(lambda *key: SharedLinks(engine.network(*key), coefficients), thread_count() + 1)
-        self._personal = kept(lambda chunk: _weigh_chunk(engine.tables(chunk), coefficients), thread_count() + 1)
+        self._no_seeds = Seeds(
+            np.zeros(2 * self.day.steps * len(self.engine.tabulator.states) + 3, np.int64),
+            *np.zeros((3, 0), np.int64),
+            np.zeros(0),
+        )
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
@@ -125,54 +137,63 @@ class Solver:
         return solved
 
     def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
-        common, (tables, personal) = self._links(task.structure, task.width), self._personal(task.chunk)
-        gather = tables.gather._replace(credited=len(tables.gather.entries)) if self.every_flow else tables.gather
-        shared = self.shared.logs if logs else self.shared.exps
-        head = (lane_view(floats, logs), self.day, self.engine.layout, common.network.links)
-        flows = (
-            None
-            if self.masses is None
-            else Flows(*(workspace(len(w), 1).reshape(-1) for w in (common.exps, shared, personal)))
+        utilities, request, tree = self.utilities, self.request, self.utilities.tree
+        common, gather = utilities.links(task.structure, task.width), utilities.tables(task.chunk).gather
+        gather = gather._replace(credited=len(gather.entries)) if request.every_flow else gather
+        shared, personal = utilities.shared.logs if logs else utilities.shared.exps, utilities.personal(task.chunk)
+        flows = None if request.masses is None else _no_flows(common.exps, shared, personal, utilities.scales)
+        links, offset = LinkWeights(common, logs, flows), task.chunk * self.engine.chunk_size
+        head = (
+            lane_view(floats, logs),
+            self.day,
+            self.engine.layout,
+            common.network.links,
+            Weights(links.values, shared, personal),
         )
-        links, offset = LinkWeights(common, logs, flows and flows.links), task.chunk * self.engine.chunk_size
-        weights, totals, drawn = Weights(links.values, shared, personal), [], 0
+        # Nests and visits raise what underflowed to a power, or follow a plan through it.
+        may_bound, totals, observed, drawn = not (task.tail or tree or request.visit), [], [], 0
         trips: list[Ints] = []
         for user_class, own in groupby(task.jobs, lambda job: job.user_class):
             jobs = list(own)
             links.set_user_class(self.engine.user_class_examples[user_class], running_in(jobs))
-            faint = links.faint or self.shared.least < -LARGEST_UTILITY
+            faint = links.faint or utilities.shared.least < -LARGEST_UTILITY
+            faint |= tree is not None and links.largest > LARGEST_UTILITY
             if task.tail:
-                lowest, highest = sweep_backward(*head, weights, gather, task.tail, 0.0)
+                lowest, highest = sweep_backward(*head, gather, task.tail, tree, 0.0)
                 if faint or lowest < _LOWEST or highest > _HIGHEST:
                     return None
             for job in jobs:
-                groups, arguments = offset + job.batch.groups, (*head, weights, gather, job.batch)
-                # A visit may raise what underflowed to a power, or follow a plan through it.
-                total = _sure_totals(arguments, floats[TOTAL, : job.filled], logs, faint, not (task.tail or self.visit))
-                if total is None:
+                groups, arguments = offset + job.batch.groups[: job.filled], (*head, gather, job.batch, tree)
+                if (total := _sure_totals(arguments, floats[TOTAL, : job.filled], logs, faint, may_bound)) is None:
                     return None
                 totals.append(total)
-                if self.visit:
-                    self.visit((*head, weights, job.batch), groups[: job.filled])
+                seeds = None
+                if request.observe:
+                    result, seeds = request.observe(
+                        BatchValues(floats, logs, groups, utilities, common.network.links.longest)
+                    )
+                    observed.append(result)
+                if request.visit:
+                    request.visit((*head, job.batch), groups)
                 if self.draws:
-                    counts = self.draws.counts[groups[: job.filled]]
-                    trips += self._draw((*head, weights, job.batch), groups[: job.filled], counts, drawn)
-                    drawn += int(counts.sum())
-                if self.masses is not None:
-                    masses = self.masses[groups]
-                    masses[job.filled :] = 0
-                    sweep_forward(*arguments, masses, flows)
+                    trips += self._draw((*head, job.batch, tree), groups, self.draws.counts[groups], drawn)
+                    drawn += int(self.draws.counts[groups].sum())
+                if flows and request.masses is not None:
+                    masses = np.zeros(task.width)
+                    masses[: job.filled] = request.masses[groups]
+                    _add_flows(arguments, masses, seeds or self._no_seeds, flows, logs)
         if flows and task.tail:
-            sweep_forward(*head, weights, gather, task.tail, np.zeros(task.width), flows)
+            sweep_forward(*head, gather, task.tail, tree, np.zeros(task.width), self._no_seeds, flows)
         with np.errstate(all="ignore"):
             if flows and not np.isfinite(sum(flow.sum() for flow in flows)):
                 return None
             logsums = np.concatenate(totals) if logs else np.log(np.concatenate(totals))
+            features = utilities.pull_back(task.chunk, flows, links.finish()) if flows else links.finish()
         plans = None
         if self.draws:
             persons = np.repeat(self.engine.persons[task.groups], self.draws.counts[task.groups])
             plans = Plans(persons, np.concatenate([np.zeros((0, TRIP_COLUMNS), np.int32), *trips]))
-        return Solved(task, tables, common.network, logsums, flows, links.finish(), plans)
+        return Solved(task, utilities, common.network, logsums, flows, features, plans, observed)
 
     def _draw(self, arguments: tuple[Any, ...], groups: Ints, counts: Ints, first_plan: int) -> Iterator[Ints]:
         assert self.draws is not None
@@ -181,17 +202,28 @@ class Solver:
             self.draws.keys(groups),
             np.uint64(self.draws.seed),
         )
-        trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * (self.day.steps // 2), TRIP_COLUMNS), np.int32)
+        trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * most_trips(self.day), TRIP_COLUMNS), np.int32)
         for start in range(0, len(lanes), _PLANS_AT_ONCE):
             some = slice(start, start + _PLANS_AT_ONCE)
             yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()
 
 
-def _weigh_chunk(tables: Tables, coefficients: Floats) -> tuple[Tables, Floats]:
-    with np.errstate(all="ignore"):
-        utilities = tables.personal_utilities(coefficients)
-    require_finite(utilities.max(initial=0.0))
-    return tables, utilities
+def _no_flows(*tables: Floats) -> Flows:
+    return Flows._make(workspace(len(table), 1).reshape(-1) for table in tables)
+
+
+def _add_flows(arguments: tuple[Any, ...], masses: Floats, seeds: Seeds, flows: Flows, logs: bool) -> None:
+    """Logs cannot hold a negative mass, so there each sign has a sweep of its own."""
+    if not (logs and min(masses.min(), seeds.slopes.min(initial=0)) < 0):
+        sweep_forward(*arguments, masses, seeds, flows)
+        return
+    below = _no_flows(*flows)
+    for sign, into in ((1, flows), (-1, below)):
+        sweep_forward(
+            *arguments, np.maximum(sign * masses, 0), seeds._replace(slopes=np.maximum(sign * seeds.slopes, 0)), into
+        )
+    for flow, negative in zip(flows, below, strict=True):
+        flow -= negative
 
 
 def _sure_totals(arguments: tuple[Any, ...], totals: Floats, logs: bool, faint: bool, may_bound: bool) -> Floats | None:

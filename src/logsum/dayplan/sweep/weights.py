@@ -1,14 +1,19 @@
-"""Utilities at one parameter vector, as the kernels take them: as they are, or as their exps."""
+"""The utilities of links at one parameter vector, as the kernels take them, and the slopes that their flows give."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from logsum.core.arrays import Bools, Floats
 from logsum.core.errors import BEYOND_RANGE, RangeError
-from logsum.dayplan.kernels.arguments import LARGEST_UTILITY
+from logsum.dayplan.inputs.columns import Tangent
+from logsum.dayplan.inputs.scope import Scope
+from logsum.dayplan.kernels.arguments import LARGEST_UTILITY, Flows
 from logsum.dayplan.kernels.lanes import workspace
-from logsum.dayplan.sweep.network import Network
+from logsum.dayplan.sweep.network import LinkTable, Network, made_finite
+from logsum.dayplan.sweep.parts import LinkSet
 
 _FAINTEST_LINK = -250.0
 
@@ -36,16 +41,72 @@ class Exponentials:
         return exps if self.largest <= LARGEST_UTILITY else np.where(self.logs > LARGEST_UTILITY, np.inf, exps)
 
 
-class SharedLinks:
-    """The part of each link's utility that reads nothing of the person."""
+class Piece(NamedTuple):
+    """A table over links that adds `values` times `loadings` to their features."""
 
-    def __init__(self, network: Network, coefficients: Floats) -> None:
-        self.network, self.coefficients, logs = network, coefficients, np.empty(network.size)
+    loadings: Floats  # [column]
+    values: Floats
+    undefined: Bools | None  # links with a missing or infinite value, which counts as 0
+    nonlinear: bool
+
+
+class LinkFeatures:
+    """The features of any links at one parameter vector."""
+
+    def __init__(self, tangent: Tangent) -> None:
+        self.tangent = tangent
+        self._coefficients: dict[tuple[LinkSet, int], tuple[Floats, list[tuple[int, Floats]]]] = {}
+
+    def of(self, table: LinkTable, person: int | None) -> Iterator[Piece]:
+        """The terms that depend on the person; or with None, those that do not."""
+        links, tangent = table.links, self.tangent
+        for index, term in enumerate(links.terms):
+            if links.personal[index] == (person is None):
+                continue
+            value, loadings = self._coefficient(table, index, 0 if person is None else links.user_class[person])
+            if index in table.features:
+                feature, undefined = table.features[index]
+                slopes = {}
+            else:
+                scope = Scope(table.region, table.person if person is None else person)
+                found, slopes = scope.sloped(term.feature, tangent.values, table.known)
+                feature, undefined = made_finite(found)
+            if not np.isfinite(loadings).all():
+                value, loadings, undefined = 0.0, np.zeros(tangent.size), np.ones((), bool)
+            yield Piece(loadings, feature, undefined, term.nonlinear)
+            for name, slope in slopes.items():
+                loadings = np.zeros(tangent.size)
+                loadings[[tangent.column[name], tangent.constant]] = value, -value * tangent.values[name]
+                yield Piece(loadings, *made_finite(slope), True)
+
+    def _coefficient(self, table: LinkTable, index: int, user_class: int) -> tuple[float, Floats]:
+        """A term's coefficient, and its columns. It is worked out for all user classes at once."""
+        links = table.links
+        if (links, index) not in self._coefficients:
+            found = Scope(table.region, links.examples).sloped(links.terms[index].coefficient, self.tangent.values)
+            self._coefficients[links, index] = found.value, self.tangent.spread(found)
+        values, columns = self._coefficients[links, index]
+        loadings = np.zeros(self.tangent.size)
+        for column, own in columns:
+            loadings[column] = own[user_class] if own.ndim else own
+        return values[user_class] if values.ndim else values, loadings
+
+
+def _add_utilities(pieces: Iterable[Piece], coefficients: Floats, out: Floats) -> None:
+    for piece in pieces:
+        out += (piece.loadings @ coefficients) * piece.values
+
+
+class SharedLinks:
+    """The part of each link's utility, over its scale, that is the same for everyone."""
+
+    def __init__(self, network: Network, features: LinkFeatures, coefficients: Floats, scales: Floats) -> None:
+        self.network, self.features, self.coefficients, self.scales = network, features, coefficients, scales
+        self.pieces, logs = [list(features.of(table, None)) for table in network.tables], np.empty(network.size)
         with np.errstate(all="ignore"):
-            for table, span in zip(network.tables, network.spans, strict=True):
-                logs[span] = table.padding
-                for column, values in table.shared:
-                    logs[span] += coefficients[column] * values
+            for table, span, pieces in zip(network.tables, network.spans, self.pieces, strict=True):
+                logs[span] = table.log_weights
+                _add_utilities(pieces, coefficients / scales[table.links.scale], logs[span])
             self.factors = Exponentials(logs)
             self.exps = self.factors.exps
 
@@ -58,50 +119,69 @@ def _aligned(values: Floats) -> Floats:
 
 
 class LinkWeights:
-    """The weights of one task, whose user_classes come one after another and add to the same flows."""
+    """The weights of one task, whose user classes come one after another and add to the same flows."""
 
-    def __init__(self, shared: SharedLinks, logs: bool, flows: Floats | None) -> None:
+    def __init__(self, shared: SharedLinks, logs: bool, flows: Flows | None) -> None:
         self.shared, self.logs, self.flows = shared, logs, flows
         self.values = shared.factors.logs if logs else shared.exps
-        if any(table.personal for table in shared.network.tables):
+        self._personal = np.array([any(table.links.personal) for table in shared.network.tables], bool)
+        if self._personal.any():
             self.values = _aligned(self.values)
-        self.faint = bool(shared.factors.least < _FAINTEST_LINK)
+        self.least, self.largest = shared.factors.least, shared.factors.largest
         self._features = np.zeros(len(shared.coefficients))
-        self._terms: list[tuple[int, slice, Floats]] = []
+        self._pieces: list[tuple[int, list[Piece]]] = []
+        self._fresh = True
+
+    @property
+    def faint(self) -> bool:
+        """Whether products with these weights may underflow."""
+        return bool(self.least < _FAINTEST_LINK)
 
     def set_user_class(self, person: int, running: Bools) -> None:
-        """Only the trip_types that are `running` get this person's weights."""
-        self._credit(1)
-        network, coefficients, base = self.shared.network, self.shared.coefficients, self.shared.factors
-        self._terms, self.faint = [], bool(base.least < _FAINTEST_LINK)
-        for table, span, trip_type in zip(network.tables, network.spans, network.trip_type_of, strict=True):
-            if not (table.personal and running[trip_type] and len(out := self.values[span])):
+        """Only the trip types that are `running` get this person's weights."""
+        self._credit(self._pieces, 1)
+        shared, network, base = self.shared, self.shared.network, self.shared.factors
+        self._pieces, self.least, self.largest = [], base.least, base.largest
+        for index in np.flatnonzero(self._personal & network.in_use(running)).tolist():
+            table, span = network.tables[index], network.spans[index]
+            if not len(out := self.values[span]):
                 continue
-            terms = [(column, span, np.broadcast_to(v, out.shape)) for column, v in table.personal_terms(person, [])]
-            self._terms += terms
+            first, *others = pieces = list(shared.features.of(table, person))
+            self._pieces.append((index, pieces))
             with np.errstate(all="ignore"):
-                np.multiply(terms[0][2], coefficients[terms[0][0]], out=out)
-                for column, _, values in terms[1:]:
-                    out += coefficients[column] * values
+                coefficients = shared.coefficients / shared.scales[table.links.scale]
+                np.multiply(first.values, first.loadings @ coefficients, out=out)
+                _add_utilities(others, coefficients, out)
                 if (
                     not self.logs
                     and base.least + out.min() > _FAINTEST_LINK
                     and base.largest + out.max() < LARGEST_UTILITY
                 ):
                     np.exp(out, out=out)
-                    out *= self.shared.exps[span]
+                    out *= shared.exps[span]
                 else:
                     own = Exponentials(out + base.logs[span])
-                    out[:], self.faint = own.logs if self.logs else own.exps, self.faint or own.least < _FAINTEST_LINK
-        self._credit(-1)
+                    out[:] = own.logs if self.logs else own.exps
+                    self.least, self.largest = min(self.least, own.least), max(self.largest, own.largest)
+        self._credit([] if self._fresh else self._pieces, -1)  # a class's flows are those after it, less those before
+        self._fresh = False
 
-    def _credit(self, sign: int) -> None:
-        """A user_class's flows are those after it, less those before."""
+    def _credit(self, tables: Iterable[tuple[int, list[Piece]]], sign: int) -> None:
+        if self.flows is None:
+            return
+        shared = self.shared
         with np.errstate(all="ignore"):
-            for column, span, values in self._terms if self.flows is not None else ():
-                self._features[column] += sign * (self.flows[span] @ values)  # type: ignore[index]
+            for index, pieces in tables:
+                flows, scale = self.flows.links[shared.network.spans[index]], shared.network.tables[index].links.scale
+                for piece in pieces:
+                    found = sign * (flows @ piece.values if piece.values.ndim else flows.sum() * piece.values)
+                    self._features += found * piece.loadings
+                    if scale:
+                        self.flows.scales[scale] -= (
+                            found * (piece.loadings @ shared.coefficients) / shared.scales[scale]
+                        )
 
     def finish(self) -> Floats:
-        """The expected features of the terms that read the person."""
-        self._credit(1)
+        """The links' features, summed over their flows. Also completes the flows' slopes in the scales."""
+        self._credit([*self._pieces, *enumerate(self.shared.pieces)], 1)
         return self._features

@@ -1,0 +1,84 @@
+"""The observed side of the likelihood: for each diary, the logsum over the plans that agree with it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from logsum.core.arrays import Floats, Ints
+from logsum.dayplan.diaries.graph import ARRIVALS, DEPARTURES, TRIPS, DiaryGraphs
+from logsum.dayplan.inputs.columns import coefficients
+from logsum.dayplan.kernels.diaries import END_DEPARTURE, FIRST_DEPARTURE, Graphs, Posterior, solve_diaries
+from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.utilities import Utilities
+from logsum.run.threads import in_order, thread_count
+
+_DEPARTURES_AT_ONCE = 20_000
+
+
+class TripTerms(NamedTuple):
+    """The features of the graphs' trips, as [trip, term]."""
+
+    columns: Ints
+    values: Floats
+    utilities: Floats  # [trip]
+
+
+class DiaryValues(NamedTuple):
+    """What the diaries are worth at one parameter vector."""
+
+    logsums: Floats  # [day]
+    means: Floats  # [day, column] of the features of its plans
+    covariance: Floats  # [column, column] of those, summed with the days' weights; empty unless asked for
+    trip_flows: Floats  # [trip] its probability, given the diary
+
+
+def trip_terms(model: DayPlanModel, graphs: DiaryGraphs, utilities: Utilities) -> TripTerms:
+    found = list(model.trip_features(graphs.persons, graphs.trips, utilities))
+    shape = len(graphs.trips), max((len(terms) for _, terms in found), default=0)
+    columns, values, linear = np.zeros(shape, np.int16), np.zeros(shape), coefficients(utilities.theta)
+    for rows, terms in found:
+        columns[rows, : len(terms)] = [column for column, _ in terms]
+        for index, (_, own) in enumerate(terms):
+            values[rows, index] = own
+    return TripTerms(columns, values, np.einsum("ij,ij->i", values, linear[columns]))
+
+
+def value_diaries(
+    graphs: DiaryGraphs,
+    utilities: Utilities,
+    terms: TripTerms,
+    weights: Floats | None = None,
+    means: bool = True,
+    threads: int | None = None,
+) -> DiaryValues:
+    """With the days' `weights`, also find the covariance."""
+    engine, count, size = utilities.engine, len(graphs.persons), utilities.tangent.size
+    chunks, groups = np.divmod(engine.group_of[graphs.persons], engine.chunk_size)
+    logsums, found, (chances, flows) = (
+        np.zeros(count),
+        np.zeros((count * means, size)),
+        np.zeros((2, len(graphs.trips))),
+    )
+    options = graphs.arrivals[:, END_DEPARTURE] - graphs.arrivals[:, FIRST_DEPARTURE]
+    stays = np.diff(np.concatenate([[0], np.cumsum(options, dtype=np.int64)])[graphs.starts[:, ARRIVALS]])
+    trip_logs, covariance = terms.utilities + graphs.log_weights, np.zeros((size * (weights is not None), size))
+
+    def solve(days: Ints) -> Floats:
+        chunk = int(chunks[days[0]])
+        stay_terms, nodes = utilities.tables(chunk).stay_terms, int(graphs.counts[days, :TRIPS].sum(axis=1).max())
+        arrays = Graphs(
+            groups, graphs.starts, graphs.arrivals, graphs.departures, graphs.log_shares, graphs.targets,
+            trip_logs, terms.columns, terms.values, utilities.stay_utilities(chunk),
+        )  # fmt: skip
+        own = Posterior(
+            logsums, found, np.zeros_like(covariance), np.empty(stays[days].max()), chances, flows, np.empty(nodes),
+            np.empty(nodes), np.empty((nodes * means + 2, size)), np.empty(len(stay_terms.columns)), np.empty(size + 1, np.int64),
+        )  # fmt: skip
+        solve_diaries(stay_terms, arrays, np.zeros(count) if weights is None else weights, days, own)
+        return own.covariance
+
+    order = np.argsort(chunks, kind="stable")
+    cuts = np.diff(chunks[order] + np.cumsum(graphs.counts[order, DEPARTURES]) // _DEPARTURES_AT_ONCE)
+    for part in in_order(solve, np.split(order, np.flatnonzero(cuts) + 1) if count else [], threads or thread_count()):
+        covariance += part
+    return DiaryValues(logsums, found, covariance + np.triu(covariance, 1).T if len(covariance) else covariance, flows)
