@@ -51,8 +51,7 @@ def outcomes(linear, labels, count, q=Q):
     def of(plans):
         return features(ORIGIN, linear)[plans] if linear else lambda theta: features(theta, linear)[plans]
 
-    log_shares = np.log(shares[y, second])[:, None]
-    sets = Sets(of(second[:, None]), np.log(q[second, None]), log_shares, covariance) if labels is not SINGLE else None
+    sets = Sets(of(second[:, None]), np.log(q[second, None]), covariance) if labels is not SINGLE else None
     drawn = Drawn(of(draws), np.log(q[draws]), np.log(q[first] / shares[y, first]), observed if sets else of(y), sets)
     return drawn, 1000 * chances, SimpleNamespace(y=y, first=first, second=second, draws=draws)
 

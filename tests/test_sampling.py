@@ -139,9 +139,9 @@ def test_what_cannot_be_sampled_is_refused_by_name(example):
         logsum.estimate(example("bus"), method="sa")
     trellis = example("trellis")
     with pytest.raises(logsum.InputError, match="person 1 are not"):
-        logsum.estimate(trellis, method="sa", observations=trellis.table("observations").drop(2))
-    with pytest.raises(logsum.InputError, match="depart_resolution"):
-        logsum.estimate(example("town").edit("[parameters]", "depart_resolution = 30\n[parameters]"), method="rl")
+        logsum.estimate(trellis, method="sa", observations=trellis.table("observations").drop(4))
+    with pytest.raises(logsum.InputError, match="nests: sa and rl need a plain logit"):
+        logsum.estimate(example("town").edit("[modes.", "[nests]\nmode = 0.8\n[modes."), method="rl")
 
 
 def test_a_sampled_estimate_never_lies_where_the_value_does_not_exist():

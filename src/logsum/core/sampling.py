@@ -32,7 +32,6 @@ class Sets(NamedTuple):
 
     features: Features  # [person, member, column]
     log_q: Floats  # [person, member] under the proposal
-    log_shares: Floats  # [person, member] the probability within the set, at the theta of the draw
     # Of theta and weights [person]: the weighted sum of the slopes' covariances within the sets, [parameter, parameter]
     covariance: Callable[[Floats, Floats], Floats]
 
@@ -42,9 +41,9 @@ class Drawn(NamedTuple):
 
     features: Features  # [person, draw, column]
     log_q: Floats  # [person, draw] +inf for a dead end, which so has the weight 0
-    # [person] For a set this is an estimate, log q(y) - log P(y | set), from a member y drawn apart from `sets`.
+    # [person] For a set it is log q(y) - U(y) + the set's logsum, with a member y drawn apart from `sets`.
     observed_log_q: Floats
-    observed: Features = None  # type: ignore[assignment]  # [person, column]
+    observed: Features  # [person, column]
     sets: Sets | None = None  # None where each observation is one plan
 
 

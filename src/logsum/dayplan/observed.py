@@ -133,8 +133,6 @@ def _is_own_output(table: Table, plans: pd.DataFrame) -> bool:
 
 def sampler_of(sample: Sample) -> Sampler:
     """The sampled estimators' view of some days."""
-    if sample.nested:
-        raise InputError("nests: sa and rl need a plain logit over whole days. Use --method exact, or remove [nests].")
-    from logsum.dayplan.proposal.exact import DayPlanSampler
+    from logsum.dayplan.proposal.sampler import DayPlanSampler
 
-    return DayPlanSampler(sample, sample.plans)
+    return DayPlanSampler(sample)

@@ -15,7 +15,7 @@ from logsum.core.errors import InputError, NoEstimateError, RangeError
 from logsum.core.identity import digest
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
-from logsum.core.sampling import FLOOR, LANDMARKS, Drawn, ExcludedError, Features, Sampler, features_at
+from logsum.core.sampling import FLOOR, LANDMARKS, ExcludedError, Features, Sampler, features_at
 from logsum.core.streams import open_stream
 from logsum.estimation.drawn import DrawnLikelihood, Unbounded
 from logsum.estimation.fit import Fit, maximise
@@ -105,16 +105,12 @@ class SampledFitting:
             }
             yield replace(corrected, evaluations=self.evaluations), facts | {"jensen_bias": bias}
 
-    def _draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        drawn = self.sampler.draw(theta, temperature, count, seed, persons)
-        return drawn._replace(observed=self.sampler.observed[persons]) if drawn.observed is None else drawn
-
     def _rough_value(self, theta: Floats) -> float:
         """Estimate some persons' log-likelihood from draws alone."""
         sampler, utility = self.sampler, np.append(theta, 1)
         persons = np.unique(evenly(np.arange(len(sampler.weights)), _JUDGES))
         try:
-            drawn = self._draw(theta, 1.0, _ROUND_DRAWS, 0, persons)
+            drawn = sampler.draw(theta, 1.0, _ROUND_DRAWS, 0, persons)
         except (ExcludedError, RangeError):
             return -np.inf
         gains = features_at(drawn.features, theta) @ utility - (features_at(drawn.observed, theta) @ utility)[:, None]
@@ -130,10 +126,10 @@ class SampledFitting:
         if how.shared:
             _, first, kind = np.unique(sampler.kinds, return_index=True, return_inverse=True)
             common = sampler.draw(theta, how.temperature, how.draws, seed, first)
-            own = self._draw(theta, how.temperature, 1, seed, persons)
+            own = sampler.draw(theta, how.temperature, 1, seed, persons)
             drawn = own._replace(features=_rows(common.features, kind[persons]), log_q=common.log_q[kind[persons]])
         else:
-            drawn = self._draw(theta, how.temperature, how.draws, seed, persons)
+            drawn = sampler.draw(theta, how.temperature, how.draws, seed, persons)
         if how.method == "rl" and (stuck := int(np.isposinf(drawn.log_q).all(axis=1).sum())):
             detail = f"For {stuck:,} persons every draw is a dead end. Try more --draws, a lower --floor, --method sa."
             raise NoEstimateError("weight collapse", self.parameters.names, detail)

@@ -37,14 +37,18 @@ class AveragedScore:
     def __init__(self, objective: DrawnLikelihood) -> None:
         self.objective, self.starts, self.fingerprint = objective, objective.starts, objective.fingerprint
         self.scale, self.metric, self.seconds = objective.scale, objective.metric, 2 * objective.seconds
-        zeros = np.zeros_like(objective.origin)
+        assert objective.sets is not None
+        self.sets, origin, zeros = objective.sets, objective.origin, np.zeros_like(objective.origin)
+        # A member's probability in its set is exp(U - the set's logsum), times what does not depend on theta.
+        within = features_at(self.sets.features, origin) - objective.plans_at(origin)[2][:, None]
+        self._log_shares = within @ np.append(origin, 1)
         self._top, self._top_value, self._top_slope, self._top_integral = objective.origin, -np.inf, zeros, 0.0
 
     def _integral(self, theta: Floats, slope: Floats) -> float:
         return self._top_integral + float((self._top_slope + slope) @ (theta - self._top)) / 2
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
-        found, (remainders, jacobian) = self.objective.evaluate(theta, hessian), _remainder(self.objective, theta)
+        found, (remainders, jacobian) = self.objective.evaluate(theta, hessian), self._remainder(theta)
         slope = self.objective.weights @ remainders
         integral = self._integral(theta, slope)
         if (value := found.log_likelihood + integral) > self._top_value:
@@ -54,9 +58,9 @@ class AveragedScore:
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
         objective, weights, sizes = self.objective, self.objective.weights, np.outer(self.scale, self.scale)
-        found, (remainders, jacobian) = objective.information(theta, guide, exact), _remainder(objective, theta)
+        found, (remainders, jacobian) = objective.information(theta, guide, exact), self._remainder(theta)
         scores = objective.scores(theta) + remainders
-        for column, slopes in objective.differences(lambda at: weights @ _remainder(objective, at)[0], theta).items():
+        for column, slopes in objective.differences(lambda at: weights @ self._remainder(at)[0], theta).items():
             jacobian[:, column] = slopes
         bread = found.hessian - jacobian
         hessian = (bread + bread.T) / 2
@@ -70,30 +74,28 @@ class AveragedScore:
     def warm_ups(self) -> Sequence[Likelihood]:
         return []
 
+    def _remainder(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Return what psi adds to each person's score, and the Jacobian of the weighted sum, for a linear U."""
+        objective, sets, utility = self.objective, self.sets, np.append(theta, 1)
+        slopes, log_r, reference = objective.plans_at(theta)
+        members = features_at(sets.features, theta) - reference[:, None]
+        best = log_r[:, :-1].max(axis=1, keepdims=True, initial=-1e300)
+        among = np.exp(log_r[:, :-1] - best)
+        totals = np.maximum(among.sum(axis=1, keepdims=True), 1)  # 1 where every draw is a dead end
+        among, log_total = among / totals, best + np.log(totals)
+        mean = among[:, None] @ slopes[:, :-1]
+        away, set_away, drawn_away = members[..., :-1] - mean, slopes[:, -1:] - mean, slopes[:, :-1] - mean
 
-def _remainder(objective: DrawnLikelihood, theta: Floats) -> tuple[Floats, Floats]:
-    """Return what psi adds to each person's score, and the Jacobian of the weighted sum, for a linear U."""
-    sets, utility = objective.sets, np.append(theta, 1)
-    assert sets is not None
-    slopes, log_r, reference = objective.plans_at(theta)
-    members = features_at(sets.features, theta) - reference[:, None]
-    best = log_r[:, :-1].max(axis=1, keepdims=True, initial=-1e300)
-    among = np.exp(log_r[:, :-1] - best)
-    totals = np.maximum(among.sum(axis=1, keepdims=True), 1)  # 1 where every draw is a dead end
-    among, log_total = among / totals, best + np.log(totals)
-    mean = among[:, None] @ slopes[:, :-1]
-    away, set_away, drawn_away = members[..., :-1] - mean, slopes[:, -1:] - mean, slopes[:, :-1] - mean
-
-    worth, set_worth = members @ utility, log_r[:, -1:]  # log r is U - log q + the set's log q
-    shares, set_share = (
-        expit(worth - sets.log_q + objective.observed_log_q[:, None] - log_total),
-        expit(set_worth - log_total),
-    )
-    importance = np.exp(worth - set_worth - sets.log_shares) / worth.shape[1]
-    excess, weights = importance * (shares - set_share), objective.weights[:, None]
-    jacobian = (
-        weighted_products(drawn_away, weights * excess.sum(axis=1, keepdims=True) * among, drawn_away)
-        - weighted_products(away, weights * (excess + importance * shares * (1 - shares)), away)
-        + weighted_products(away, weights * (excess + importance * set_share * (1 - set_share)), set_away)
-    )
-    return -(excess[:, None] @ away)[:, 0], jacobian
+        worth, set_worth = members @ utility, log_r[:, -1:]  # log r is U - log q + the set's log q
+        shares, set_share = (
+            expit(worth - sets.log_q + objective.observed_log_q[:, None] - log_total),
+            expit(set_worth - log_total),
+        )
+        importance = np.exp(worth - set_worth - self._log_shares) / worth.shape[1]
+        excess, weights = importance * (shares - set_share), objective.weights[:, None]
+        jacobian = (
+            weighted_products(drawn_away, weights * excess.sum(axis=1, keepdims=True) * among, drawn_away)
+            - weighted_products(away, weights * (excess + importance * shares * (1 - shares)), away)
+            + weighted_products(away, weights * (excess + importance * set_share * (1 - set_share)), set_away)
+        )
+        return -(excess[:, None] @ away)[:, 0], jacobian

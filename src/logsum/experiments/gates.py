@@ -39,8 +39,7 @@ def measure_logsums(design: Design, exact: Likelihood, sampler: Sampler, theta: 
             )
         return float(np.logaddexp.reduce(utilities(drawn)[0, distinct]))
 
-    observed = sampler.draw(theta, 1.0, 1, seed, everyone).observed
-    observed = features_at(sampler.observed if observed is None else observed, theta) @ utility
+    observed = features_at(sampler.draw(theta, 1.0, 1, seed, everyone).observed, theta) @ utility
     swept, rows = observed.mean() - exact.evaluate(theta).log_likelihood / len(everyone), []
     if "enumeration" in asked:
         _, first, kind = np.unique(sampler.kinds, return_index=True, return_inverse=True)

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.core.streams import uniform
 from logsum.dayplan.kernels.features import BEGUN, STAY_TYPE, StayTerms, add_stay, paid_steps, stay_cell
 from logsum.run.compile import inline, kernel, routine
 
@@ -66,6 +67,40 @@ def solve_diaries(terms: StayTerms, g: Graphs, weights: Floats, days: Ints, foun
         _flows(g, own, _values(terms, g, day, own, found), found)
         if len(found.means):
             _moments(terms, g, day, own, weights[day], found)
+
+
+@kernel
+def draw_diaries(terms: StayTerms, g: Graphs, days: Ints, found: Posterior, streams: Array, taken: Bools) -> None:
+    """Draw a plan from each day's graph for each of its `streams`, and mark its trips in taken[stream, trip]."""
+    for index in range(len(days)):
+        day = days[index]
+        now, then = g.starts[day], g.starts[day + 1]
+        arrivals, departures = g.arrivals[now[0] : then[0]], g.departures[now[1] : then[1]]
+        stays = _values(terms, g, day, (arrivals, departures, now[2]), found)
+        for plan in range(streams.shape[1]):
+            stream, place = streams[day, plan], stays
+            reached = pick(found.flows[: len(arrivals)], uniform(stream, 0))
+            for node in range(len(arrivals)):
+                first, end = arrivals[node, FIRST_DEPARTURE], arrivals[node, END_DEPARTURE]
+                place -= end - first
+                if node == reached:
+                    first += pick(found.stay_chances[place : place + end - first], uniform(stream, 2 * node + 1))
+                    trip, last = now[2] + departures[first, FIRST_TRIP], now[2] + departures[first, END_TRIP]
+                    if trip < last:
+                        trip += pick(found.trip_chances[trip:last], uniform(stream, 2 * node + 2))
+                        taken[plan, trip], reached = True, g.targets[trip]
+
+
+@routine
+def pick(weights: Floats, left: float) -> int:
+    """Return where the running sum passes `left`; if rounding keeps it short, the last place that has a weight."""
+    picked = 0
+    for index in range(len(weights)):
+        if weights[index] > 0:
+            picked, left = index, left - weights[index]
+            if left < 0:
+                break
+    return picked
 
 
 @inline
@@ -135,7 +170,7 @@ def _flows(g: Graphs, graph: Graph, stays: int, found: Posterior) -> None:
 def _take_option(
     found: Posterior, mean: Floats, own: Floats, onward: Floats, chance: float, before: float, flow: float
 ) -> None:
-    """Add an option to a running mean, in which earlier ones have the chance `before`, and to the covariance (West, 1979)."""
+    """Add an option to the running mean and covariance (West, 1979). Earlier ones have the chance `before`."""
     share, gap, count = chance / (before + chance) if chance > 0 else 0.0, found.onward[-1], 0
     for column in range(len(mean)):
         gap[column] = own[column] + onward[column] - mean[column]

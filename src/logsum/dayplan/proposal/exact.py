@@ -1,78 +1,59 @@
-"""Day plans for the sampled estimators."""
+"""The proposal that draws under the exact values."""
 
 from typing import Any
 
 import numpy as np
 
 from logsum.core.arrays import Floats, Ints, Members
-from logsum.core.sampling import Drawn, Sampler
-from logsum.dayplan.inputs.columns import SLACK, coefficients
 from logsum.dayplan.kernels.arguments import TRIP_COLUMNS
 from logsum.dayplan.kernels.tempered import TemperedWalks, walk_days
-from logsum.dayplan.scoring.sample import Sample
-from logsum.dayplan.sweep.plans import Plans
-from logsum.dayplan.sweep.solver import Draws, Solved, Solver
-from logsum.io.ids import stream_keys
-
-_PLANS_AT_ONCE = 8192
+from logsum.dayplan.proposal.draws import PLANS_AT_ONCE, DrawnDays, features_of
+from logsum.dayplan.sweep.plans import Plans, most_trips
+from logsum.dayplan.sweep.solver import Draws, Request, Solved, Solver
 
 
-class DayPlanSampler:
-    def __init__(self, sample: Sample, plans: Plans) -> None:
-        self.sample, self.model, self.plans, self.observed = sample, sample.model, plans, sample.features[:, :SLACK]
-        self.weights, self.clusters, self.kinds = sample.weights, sample.clusters, sample.groups
+def draw_exactly(days: DrawnDays) -> None:
+    """Fill in `days`."""
+    members = Members(days.sample.groups, days.model.group_count)
+    (_draw_from_model if days.temperature == 1 else _draw_tempered)(days, members)
 
-    def can_draw(self, theta: Floats) -> bool:
-        return True
 
-    def fitted(self, floor: float, landmarks: int) -> Sampler:
-        from logsum.dayplan.proposal.sampler import FittedSampler
+def _draw_from_model(days: DrawnDays, members: Members) -> None:
+    """At temperature 1, a plan's probability is the model's own."""
+    model, tasks, utility = days.model, days.sample.tasks, np.append(days.utilities.theta, 1)
+    keys = days.keys(np.arange(len(days.numbers))).reshape(-1, days.count)
 
-        return FittedSampler(self.sample, self.plans, floor, landmarks)
+    def finish(solved: Solved) -> tuple[Floats, Floats, Plans | None]:
+        assert solved.plans is not None
+        features = features_of(model, solved.plans, solved.utilities)
+        return solved.logsums, features, None if model.linear else solved.plans
 
-    def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        model, groups, utility = self.model, self.kinds[persons], coefficients(theta)[:SLACK]
-        members = Members(groups, model.group_count)
-        sizes, rows_of = members.counts, members.of
-        drawn = Drawn(
-            np.empty((len(persons), count, len(utility))), np.empty((len(persons), count)), np.empty(len(persons))
-        )
+    draws = Draws(members.counts * days.count, lambda groups: keys[members.of(groups)].ravel(), days.seed)
+    swept = model.sweep(finish, days.utilities, tasks, Request(draws=draws))
+    for task, (logsums, features, plans) in zip(tasks, swept, strict=True):
+        rows, logsums = members.of(task.groups), np.repeat(logsums, members.counts[task.groups])
+        days.add(rows, plans, features @ utility - logsums.repeat(days.count), features)
+        days.given_log_q[rows] = days.given_features[rows] @ utility - logsums[:, None]
 
-        def keys(groups: Ints) -> Any:
-            return stream_keys(((persons[rows_of(groups)] << 32)[:, None] + np.arange(count)).ravel())
 
-        def at_one(solved: Solved) -> tuple[Floats, Floats]:
-            assert solved.plans is not None
-            return solved.logsums, model.features(solved.plans)[:, :SLACK]
+def _draw_tempered(days: DrawnDays, members: Members) -> None:
+    day, count = days.model.engine.day, days.count
 
-        def tempered(arguments: tuple[Any, ...], groups: Ints) -> None:
-            day, rows, lanes = model.engine.day, rows_of(groups), np.repeat(np.arange(len(groups)), sizes[groups])
-            scratch = np.empty(2 * len(day.target) * day.steps * day.zones), np.empty(2 * day.steps)
+    def visit(arguments: tuple[Any, ...], groups: Ints) -> None:
+        rows, lanes = members.of(groups), np.repeat(np.arange(len(groups)), members.counts[groups])
+        scratch = np.empty(len(day.target) * len(day.exits) * day.steps * day.zones), np.empty(2 * day.steps)
 
-            def walk(lanes: Ints, keys: Any, follow: bool, trips: Ints) -> tuple[Ints, Floats]:
-                walks = TemperedWalks(
-                    lanes, keys, np.uint64(seed), float(temperature), follow, trips, np.empty(len(lanes)), *scratch
-                )
-                return trips[: walk_days(*arguments, walks)], walks.log_q
+        def walk(lanes: Ints, keys: Any, follow: bool, trips: Ints) -> tuple[Ints, Floats]:
+            log_q = np.empty(len(lanes))
+            walks = TemperedWalks(lanes, keys, np.uint64(days.seed), days.temperature, follow, trips, log_q, *scratch)
+            return trips[: walk_days(*arguments, walks)].copy(), log_q
 
-            all_keys, own = keys(groups).reshape(len(rows), count), self.plans.take(persons[rows])
-            drawn.observed_log_q[rows] = walk(lanes, all_keys[:, 0].copy(), True, own.trips)[1]
-            for some in np.array_split(np.arange(len(rows)), min(len(rows), -(-len(rows) * count // _PLANS_AT_ONCE))):
-                room = np.empty((len(some) * count * (day.steps // 2), TRIP_COLUMNS), np.int32)
-                trips, log_q = walk(lanes[some].repeat(count), all_keys[some].ravel(), False, room)
-                features = model.features(Plans(own.persons[some].repeat(count), trips))
-                drawn.features[rows[some]] = features[:, :SLACK].reshape(len(some), count, -1)
-                drawn.log_q[rows[some]] = log_q.reshape(len(some), count)
+        own = lanes.repeat(days.given_count)
+        followed = walk(own, np.zeros(len(own), np.uint64), True, days.given_for(rows).trips)[1]
+        days.given_log_q[rows] = followed.reshape(len(rows), -1)
+        for some in np.array_split(np.arange(len(rows)), min(len(rows), -(-len(rows) * count // PLANS_AT_ONCE))):
+            room = np.empty((len(some) * count * most_trips(day), TRIP_COLUMNS), np.int32)
+            trips, log_q = walk(lanes[some].repeat(count), days.keys(rows[some]), False, room)
+            days.add(rows[some], Plans(days.sample.persons[rows[some]].repeat(count), trips), log_q)
 
-        tasks = model.tasks_for(self.plans.persons[persons])
-        if temperature == 1:
-            swept = model.sweep(at_one, theta, tasks, draws=Draws(sizes * count, keys, seed))
-            for task, (logsums, features) in zip(tasks, swept, strict=True):  # a plan's probability is the model's own
-                rows, logsums = rows_of(task.groups), np.repeat(logsums, sizes[task.groups])
-                drawn.features[rows] = features = features.reshape(len(rows), count, -1)
-                drawn.log_q[rows] = features @ utility - logsums[:, None]
-                drawn.observed_log_q[rows] = self.observed[persons[rows]] @ utility - logsums
-        else:
-            solver = Solver(model.engine, model.workspaces, coefficients(theta), visit=tempered)
-            list(solver.map(lambda _: None, tasks))
-        return drawn
+    list(Solver(days.utilities, days.model.workspaces, Request(visit=visit)).map(lambda _: None, days.sample.tasks))

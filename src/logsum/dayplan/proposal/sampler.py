@@ -1,128 +1,97 @@
-"""Day plans for the sampled estimators, without an exact solve."""
+"""Day plans as the sampled estimators see them: the `Sampler` of `core.sampling`."""
 
-import threading
-from functools import partial
+import copy
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints, rows_by
-from logsum.core.errors import BEYOND_RANGE, InputError, RangeError, listing
-from logsum.core.sampling import Drawn, ExcludedError
-from logsum.dayplan.inputs.columns import SLACK, coefficients
-from logsum.dayplan.kernels.arguments import FROM_HOME, PERSONAL, PERSONAL_WEIGHTS, PLAN, TOUR, TRIP_COLUMNS
-from logsum.dayplan.proposal.arguments import Persons, Trips, Walks, empty_values, factors_of
-from logsum.dayplan.proposal.exact import DayPlanSampler
-from logsum.dayplan.proposal.landmarks import place_landmarks
-from logsum.dayplan.proposal.links import stand_ins, weigh_trips
-from logsum.dayplan.proposal.values import fit_day
-from logsum.dayplan.proposal.walk import walk_days
+from logsum.core.arrays import Floats, Ints
+from logsum.core.errors import InputError, RangeError, listing
+from logsum.core.sampling import MEMBERS, Drawn, ExcludedError, Features, Sets
+from logsum.core.streams import open_stream
+from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
+from logsum.dayplan.proposal.draws import DrawnDays, features_of
+from logsum.dayplan.proposal.exact import draw_exactly
+from logsum.dayplan.scoring.diaries import draw_from_diaries
 from logsum.dayplan.scoring.sample import Sample
-from logsum.dayplan.sweep.engine import Engine
-from logsum.dayplan.sweep.plans import Plans
+from logsum.dayplan.sweep.utilities import Utilities
 from logsum.io.ids import stream_keys
-from logsum.run.progress import tracked
-from logsum.run.threads import in_order
 
-_PLANS_AT_ONCE, _PERSONS_AT_ONCE = 8192, 64
+_MEMBER_STREAMS = 1 << 31  # a day's streams from here on draw from its diary, and those below from the proposal
 
 
-def _persons(engine: Engine, chunk: int, shared: Floats, utility: Floats) -> Persons:
-    tables, reach, day = engine.tables(chunk), engine.reach[chunk], engine.day
-    opens_tour = (day.trip_types[:, TOUR, None] == np.arange(day.tours)) & (day.trip_types[:, FROM_HOME, None] > 0)
-    exits = np.zeros_like(reach.permitted)
-    np.logical_or.at(exits, (engine.tabulator.states.after, np.arange(len(day.anchored))), reach.permitted)
-    return Persons(
-        places=np.ascontiguousarray(reach.zones.T, np.int64),
-        longest=np.ascontiguousarray(reach.longest.T, np.int64),
-        permitted=np.ascontiguousarray(np.moveaxis(reach.permitted, -1, 0)),
-        exits=np.ascontiguousarray(np.moveaxis(exits, -1, 0)),
-        window=np.ascontiguousarray(np.stack([reach.first.T, reach.last.T], axis=-1), np.int64),
-        touring=np.ascontiguousarray(reach.running.T @ opens_tour | (np.arange(day.tours) == 0)),
-        shared=shared,
-        utilities=tables.personal_utilities(utility),
-        entries=tables.gather.entries,
-        bases=tables.gather.bases,
-    )
+class DayPlanSampler:
+    """Draws plans for the days of a sample. `proposal` fills in each request."""
 
+    def __init__(self, sample: Sample, proposal: Callable[[DrawnDays], None] = draw_exactly) -> None:
+        if sample.nested:
+            raise InputError(
+                "nests: sa and rl need a plain logit over whole days. Use --method exact, or remove [nests]."
+            )
+        self.sample, self.model, self.proposal = sample, sample.model, proposal
+        self.weights, self.clusters, self.kinds = sample.weights, sample.clusters, sample.groups
 
-class FittedSampler(DayPlanSampler):
-    def __init__(self, sample: Sample, plans: Plans, floor: float, landmarks: int) -> None:
-        super().__init__(sample, plans)
-        self.engine = engine = self.model.engine
-        if floor > (decisions := max(engine.day.steps - 1, 1)):
-            raise InputError(f"the floor counts decisions, and a day has at most {decisions}. It cannot be {floor:g}.")
-        self.floor, self.landmarks = floor / decisions, place_landmarks(engine, landmarks)
+    def can_draw(self, theta: Floats) -> bool:
+        try:
+            return self.model.linear or self.model.at(theta, self.sample.tasks) is not None
+        except RangeError:
+            return False
+
+    def fitted(self, floor: float, landmarks: int) -> "DayPlanSampler":
+        from logsum.dayplan.proposal.fitted import FittedProposal  # it loads SciPy's clustering
+
+        return DayPlanSampler(self.sample, FittedProposal(self.model.engine, floor, landmarks))
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        drawn = self.walk(theta, temperature, count, seed, persons)
-        if len(excluded := persons[drawn.observed_log_q == -np.inf]):
+        drawn, given_log_q = self.draw_unchecked(theta, temperature, count, seed, persons)
+        if len(excluded := persons[(given_log_q == -np.inf).any(axis=1)]):
             raise ExcludedError(
                 f"The proposal gives no chance to {len(excluded):,} of the observed plans, those of person "
-                f"{listing(self.model.region.person_ids[self.plans.persons[excluded]].tolist())}. "
+                f"{listing(self.model.region.person_ids[self.sample.persons[excluded]].tolist())}. "
                 "Use a --floor above 0."
             )
         return drawn
 
-    def walk(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        """As `draw`, but an observed plan may have the probability 0."""
-        engine, groups, utility = self.engine, self.kinds[persons], coefficients(theta)
-        if not np.abs(utility).max() < 1e200:
-            raise RangeError(BEYOND_RANGE)
-        shape = len(persons), count
-        drawn = Drawn(np.empty((*shape, len(utility) + SLACK)), np.empty(shape), np.empty(len(persons)))
-        round_ = _Round(self, drawn, persons, 1 / temperature, seed)
-        shared, size = (
-            factors_of(engine.tabulator.shared_utilities(utility)),
-            min(_PERSONS_AT_ONCE, -(-_PLANS_AT_ONCE // count)),
-        )
-        examples, network = np.unique(stand_ins(engine, utility)[groups], return_inverse=True)
-        for example, rows in zip(examples.tolist(), rows_by(network, len(examples)), strict=True):
-            trips, chunks = weigh_trips(engine, self.landmarks, example, utility), groups[rows] // engine.chunk_size
-            for chunk in np.unique(chunks).tolist():
-                own = rows[chunks == chunk]
-                jobs = _cut(
-                    own[np.argsort(groups[own], kind="stable")], groups, size, max(size, _PLANS_AT_ONCE // count)
-                )
-                work = partial(round_.walk, trips, _persons(engine, chunk, shared, utility))
-                list(tracked(in_order(work, jobs, engine.threads_for(1)), len(jobs)))
-        return drawn
+    def draw_unchecked(
+        self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints
+    ) -> tuple[Drawn, Floats]:
+        """Draw as `draw` does, and also return log q of the observed plans, which may be -inf, as [person, plan]."""
+        everyone = np.array_equal(persons, np.arange(len(self.weights)))
+        sample = self.sample if everyone else self.sample.part(persons, self.weights[persons])
+        model, utility = self.model, np.append(theta, 1)
+        utilities_of = lru_cache(1)(lambda values: model.at(np.array(values), sample.tasks))
 
+        def utilities_at(theta: Floats) -> Utilities:
+            return utilities_of(tuple(theta))
 
-def _cut(rows: Ints, groups: Ints, most_groups: int, most_rows: int) -> list[Ints]:
-    """Rows in the order of their groups, cut into jobs."""
-    number = np.cumsum(np.diff(groups[rows], prepend=-1) != 0) - 1
-    cuts = np.diff(number // most_groups) + np.diff(np.arange(len(rows)) // most_rows)
-    return np.split(rows, np.flatnonzero(cuts) + 1)
+        given = sample.plans
+        if sample.graphs is not None:
+            numbers = (persons << 32)[:, None] + _MEMBER_STREAMS + np.arange(1 + MEMBERS)
+            streams = open_stream(stream_keys(numbers.ravel()), np.uint64(seed)).reshape(numbers.shape)
+            given = draw_from_diaries(model, sample.graphs, utilities_at(theta), streams)
+        days = DrawnDays(sample, persons, given, utilities_at(theta), temperature, count, seed)
+        self.proposal(days)
+        features, log_q, shape = days.drawn_features(utilities_at), days.given_log_q, days.given_features.shape
 
+        def of_given(plans: int | slice) -> Features:
+            if model.linear:
+                return days.given_features[:, plans]
+            return lambda theta: features_of(model, given, utilities_at(theta)).reshape(shape)[:, plans]
 
-class _Round(threading.local):
-    """One call's draws. Each thread has its own values and scratch."""
+        if sample.graphs is None:
+            return Drawn(features, days.log_q, log_q[:, 0], of_given(0)), log_q
 
-    def __init__(self, sampler: FittedSampler, drawn: Drawn, persons: Ints, power: float, seed: int) -> None:
-        self.sampler, self.drawn, self.persons = sampler, drawn, persons
-        day, personal = sampler.engine.day, PERSONAL_WEIGHTS + sampler.engine.tabulator.sizes[PERSONAL]
-        self.values = empty_values(day, personal, len(sampler.landmarks.zones))
-        totals = np.empty((len(day.target) * (power != 1), 2, day.steps, day.zones))
-        scratch = totals, np.empty((day.steps + 1, 4)), np.empty(len(self.values.sums))
-        self.walks = partial(Walks, np.uint64(seed), float(power), sampler.floor, *scratch)
-        self.totals = totals
+        def observed(theta: Floats) -> Floats:
+            found = sample.observed(utilities_at(theta))
+            slopes = found.means[:, :-EXTRA_COLUMNS]
+            return np.column_stack([slopes, found.logsums - slopes @ theta])
 
-    def walk(self, trips: Trips, who: Persons, rows: Ints) -> None:
-        sampler, day, count = self.sampler, self.sampler.engine.day, self.drawn.log_q.shape[1]
-        persons, values = self.persons[rows], self.values
-        keys, observed = stream_keys(((persons << 32)[:, None] + np.arange(count)).ravel()), sampler.plans.take(persons)
-        log_q, observed_log_q = np.empty(len(keys)), np.empty(len(rows))
-        room, used = np.empty((len(keys) * (day.steps // 2), TRIP_COLUMNS), np.int32), 0
-        groups, firsts = np.unique(sampler.kinds[persons] % sampler.engine.chunk_size, return_index=True)
-        for group, first, end in zip(groups.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(rows)], strict=True):
-            fit_day(day, trips, sampler.landmarks, who, values, group)
-            self.totals.fill(np.nan)
-            walk, plans = partial(walk_days, day, trips, who, values, group), slice(first * count, end * count)
-            walk(self.walks(True, keys, observed.between(first, end).trips, observed_log_q[first:end]))
-            written = walk(self.walks(False, keys[plans], room[used:], log_q[plans]))
-            room[used : used + written, PLAN] += plans.start
-            used += written
-        features = sampler.model.features(Plans(observed.persons.repeat(count), room[:used]))
-        self.drawn.features[rows] = features[:, :SLACK].reshape(len(rows), count, -1)
-        self.drawn.log_q[rows] = np.where(log_q > -np.inf, log_q, np.inf).reshape(len(rows), count)
-        self.drawn.observed_log_q[rows] = observed_log_q
+        def covariance(theta: Floats, weights: Floats) -> Floats:
+            weighted = copy.copy(sample)
+            weighted.weights = weights
+            return weighted.observed(utilities_at(theta), covariance=True).covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]
+
+        within = days.given_features[:, 0] @ utility - sample.observed(utilities_at(theta), means=False).logsums
+        sets = Sets(of_given(slice(1, None)), log_q[:, 1:], covariance)
+        return Drawn(features, days.log_q, log_q[:, 0] - within, observed, sets), log_q

@@ -4,11 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.dayplan.diaries.graph import ARRIVALS, DEPARTURES, TRIPS, DiaryGraphs
 from logsum.dayplan.inputs.columns import coefficients
-from logsum.dayplan.kernels.diaries import END_DEPARTURE, FIRST_DEPARTURE, Graphs, Posterior, solve_diaries
+from logsum.dayplan.kernels.arguments import PLAN
+from logsum.dayplan.kernels.diaries import (
+    END_DEPARTURE,
+    FIRST_DEPARTURE,
+    Graphs,
+    Posterior,
+    draw_diaries,
+    solve_diaries,
+)
 from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.plans import Plans
 from logsum.dayplan.sweep.utilities import Utilities
 from logsum.run.threads import in_order, thread_count
 
@@ -50,8 +59,9 @@ def value_diaries(
     weights: Floats | None = None,
     means: bool = True,
     threads: int | None = None,
+    draws: tuple[Array, Bools] | None = None,
 ) -> DiaryValues:
-    """With the days' `weights`, also find the covariance."""
+    """With the days' `weights`, also find the covariance. With `draws`, run `draw_diaries` on them instead."""
     engine, count, size = utilities.engine, len(graphs.persons), utilities.tangent.size
     chunks, groups = np.divmod(engine.group_of[graphs.persons], engine.chunk_size)
     logsums, found, (chances, flows) = (
@@ -72,9 +82,13 @@ def value_diaries(
         )  # fmt: skip
         own = Posterior(
             logsums, found, np.zeros_like(covariance), np.empty(stays[days].max()), chances, flows, np.empty(nodes),
-            np.empty(nodes), np.empty((nodes * means + 2, size)), np.empty(len(stay_terms.columns)), np.empty(size + 1, np.int64),
+            np.empty(nodes), np.empty((nodes * means + 2, size)), np.empty(len(stay_terms.columns)),
+            np.empty(size + 1, np.int64),
         )  # fmt: skip
-        solve_diaries(stay_terms, arrays, np.zeros(count) if weights is None else weights, days, own)
+        if draws:
+            draw_diaries(stay_terms, arrays, days, own, *draws)
+        else:
+            solve_diaries(stay_terms, arrays, np.zeros(count) if weights is None else weights, days, own)
         return own.covariance
 
     order = np.argsort(chunks, kind="stable")
@@ -82,3 +96,14 @@ def value_diaries(
     for part in in_order(solve, np.split(order, np.flatnonzero(cuts) + 1) if count else [], threads or thread_count()):
         covariance += part
     return DiaryValues(logsums, found, covariance + np.triu(covariance, 1).T if len(covariance) else covariance, flows)
+
+
+def draw_from_diaries(model: DayPlanModel, graphs: DiaryGraphs, utilities: Utilities, streams: Array) -> Plans:
+    """Draw plans by their probabilities given the diaries: one for each of streams[day], day by day."""
+    count = streams.shape[1]
+    taken = np.zeros((count, len(graphs.trips)), bool)
+    value_diaries(graphs, utilities, trip_terms(model, graphs, utilities), means=False, draws=(streams, taken))
+    plan, rows = np.nonzero(taken)
+    trips = graphs.trips[rows]
+    trips[:, PLAN] = count * trips[:, PLAN] + plan
+    return Plans(graphs.persons.repeat(count), trips[np.argsort(trips[:, PLAN], kind="stable")])
