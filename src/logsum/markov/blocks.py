@@ -25,6 +25,7 @@ from logsum.markov.variables import Scope
 
 _BLOCK_CHOICES = 40_000  # so that a block's arrays stay in the cache
 _LARGE_GROUP = 4000  # choices
+_MOST_HINT_BYTES = 3e8
 
 
 class Visits(NamedTuple):
@@ -64,11 +65,11 @@ class Layout:
 class Block:
     """A graph, the groups that its states belong to, and their visits."""
 
-    def __init__(
-        self, definition: Definition, layout: Layout, visits: Visits, rows: Ints, here: Ints, chooser: Chooser
-    ) -> None:
+    def __init__(self, definition: Definition, layout: Layout, visits: Visits, rows: Ints, here: Ints) -> None:
         """`here` is the graph's state for each of these `rows` of `visits`."""
-        self.definition, self.layout, self.graph, self.chooser = definition, layout, layout.graph, chooser
+        self.definition, self.layout, self.graph = definition, layout, layout.graph
+        self.siblings = 1  # the model's number of blocks
+        self.tangent: tuple[Floats, Floats, Floats] | None = None  # theta, V and its slopes, as last computed
         self.rows, self.here, self.period = rows, here, visits.period[rows]
         self.by_period: list[Any] = [...] if definition.periods == 1 else rows_by(self.period, definition.periods)
         if visits.choice is not None:
@@ -167,7 +168,12 @@ class Block:
 
     @cached_property
     def hints(self) -> Hints:
-        return Hints(self.chooser, self._sweep_order)
+        largest = None if self.layout.group is None else int(np.bincount(self.layout.process.component).max())
+        return Hints(Chooser(largest, keeps_factors=self.siblings == 1), self._sweep_order)
+
+    def has_room_for(self, array: Floats) -> bool:
+        """Say whether every block could keep an array of this size between solutions."""
+        return self.siblings == 1 or array.nbytes * self.siblings < _MOST_HINT_BYTES
 
     def _sweep_order(self) -> Ints:
         order = self._nearest_first(self.open_choices())
@@ -265,11 +271,11 @@ def slopes_of(tables: Tables) -> Tables:
 
 def make_blocks(definition: Definition, visits: Visits, apart: bool = False) -> list[Block]:
     """Cut the work for these visits into blocks. With `apart`, each group has its own."""
-    process, chooser = definition.process, Chooser()
+    process = definition.process
     whole = Layout(process, process, np.arange(process.size), np.arange(len(process.state)))
     keys = visits.person * (process.size + 1) + visits.goal
     if not len(keys) or (keys == keys[0]).all():
-        return [Block(definition, whole, visits, np.arange(len(keys)), visits.state, chooser)] if len(keys) else []
+        return [Block(definition, whole, visits, np.arange(len(keys)), visits.state)] if len(keys) else []
     distinct, group = np.unique(keys, return_inverse=True)
     components = int(process.component.max()) + 1
     owner, component = np.divmod(np.unique(group * components + process.component[visits.state]), components)
@@ -278,10 +284,9 @@ def make_blocks(definition: Definition, visits: Visits, apart: bool = False) -> 
     rows_of, blocks = Members(group, len(distinct)), []
     for index in np.flatnonzero(alone):
         rows = rows_of.of(np.array([index]))
-        blocks.append(Block(definition, whole, visits, rows, visits.state[rows], chooser))
+        blocks.append(Block(definition, whole, visits, rows, visits.state[rows]))
     batch = np.where(alone, -1, np.cumsum(sizes * ~alone) // _BLOCK_CHOICES)
     states_of = Members(process.component[: process.deciding], components)
-    small = Chooser(always_factorise=np.bincount(process.component).max() <= 3000)
     for index in np.unique(batch[~alone]):
         groups, parts = np.flatnonzero(batch == index), batch[owner] == index
         rows = np.sort(rows_of.of(groups))
@@ -290,7 +295,9 @@ def make_blocks(definition: Definition, visits: Visits, apart: bool = False) -> 
         layout, here = _side_by_side(
             process, deciding, np.searchsorted(groups, group[rows]) * process.size + visits.state[rows]
         )
-        blocks.append(Block(definition, layout, visits, rows, here, small))
+        blocks.append(Block(definition, layout, visits, rows, here))
+    for block in blocks:
+        block.siblings = len(blocks)
     return blocks
 
 

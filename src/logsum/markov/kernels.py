@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from logsum.core.arrays import Floats, Ints
-from logsum.run.compile import inline, kernel
+from logsum.run.compile import inline, kernel, routine
 
 
 @inline
@@ -58,15 +60,6 @@ def substitute(first: Ints, columns: Ints, entries: Floats, upper: bool, rows: F
     for step in range(len(rows)):
         row = len(rows) - 1 - step if upper else step
         own, pivot = rows[row], 1.0
-        if len(own) == 1:  # loops of one turn cost several times their work
-            rest = own[0]
-            for entry in range(first[row], first[row + 1]):
-                if columns[entry] == row:
-                    pivot = entries[entry]
-                else:
-                    rest -= entries[entry] * rows[columns[entry], 0]
-            own[0] = rest / pivot
-            continue
         for entry in range(first[row], first[row + 1]):
             other, factor = rows[columns[entry]], entries[entry]
             if columns[entry] == row:
@@ -76,3 +69,102 @@ def substitute(first: Ints, columns: Ints, entries: Floats, upper: bool, rows: F
                 own[side] -= factor * other[side]
         for side in range(len(own)):
             own[side] /= pivot
+
+
+@kernel
+def split_triangles(
+    first: Ints, columns: Ints, entries: Floats, bounds: Ints, targets: Ints, parts: Floats, pivots: Floats
+) -> None:
+    """Write I - M as diag(pivots) (I - L - U), where M is given in CSR form and may repeat entries.
+
+    Row i of L is entries bounds[0, i] to bounds[0, i + 1] of targets[0] and parts[0]; U has the index 1.
+    """
+    lower = upper = 0
+    bounds[0, 0] = bounds[1, 0] = 0
+    for row in range(len(pivots)):
+        pivot = 1.0
+        for entry in range(first[row], first[row + 1]):
+            if columns[entry] == row:
+                pivot -= entries[entry]
+        for entry in range(first[row], first[row + 1]):
+            column, part = columns[entry], entries[entry] / pivot
+            if part != 0 and column < row:
+                targets[0, lower], parts[0, lower] = column, part
+                lower += 1
+            elif part != 0 and column > row:
+                targets[1, upper], parts[1, upper] = column, part
+                upper += 1
+        pivots[row], bounds[0, row + 1], bounds[1, row + 1] = pivot, lower, upper
+
+
+@inline
+def _substitute(bounds: Ints, targets: Ints, parts: Floats, upper: bool, side: Floats, found: Floats) -> None:
+    """Solve (I - triangle) found = side. The two may be one array."""
+    size = len(side)
+    for step in range(size):
+        row = np.uint64(size - 1 - step if upper else step)
+        total = side[row]
+        for entry in range(bounds[row], bounds[row + np.uint64(1)]):
+            total += parts[entry] * found[targets[entry]]
+        found[row] = total
+
+
+@routine
+def _apply(bounds: Ints, targets: Ints, parts: Floats, vector: Floats, half: Floats, found: Floats) -> None:
+    """Multiply by (I - L)^-1 (I - L - U) (I - U)^-1, which by Eisenstat's (1981) identity takes one pass."""
+    _substitute(bounds[1], targets[1], parts[1], True, vector, half)
+    for row in range(len(vector)):
+        found[row] = vector[row] - half[row]
+    _substitute(bounds[0], targets[0], parts[0], False, found, found)
+    for row in range(len(vector)):
+        found[row] += half[row]
+
+
+@inline
+def _dot(a: Floats, b: Floats) -> float:
+    """Four running sums let the additions overlap."""
+    s0 = s1 = s2 = s3 = 0.0
+    for quarter in range(len(a) // 4):
+        i = 4 * quarter
+        s0, s1, s2, s3 = s0 + a[i] * b[i], s1 + a[i + 1] * b[i + 1], s2 + a[i + 2] * b[i + 2], s3 + a[i + 3] * b[i + 3]
+    for i in range(len(a) // 4 * 4, len(a)):
+        s0 += a[i] * b[i]
+    return s0 + s1 + s2 + s3
+
+
+@kernel
+def bicgstab(
+    bounds: Ints, targets: Ints, parts: Floats, tolerance: float, most: int, work: Floats, side: Floats
+) -> int:
+    """Solve (I - L - U) x = side in place, and return the steps taken. `work` is [7, state].
+
+    This is BiCGSTAB (van der Vorst, 1992), preconditioned by Gauss-Seidel sweeps both ways. SciPy's takes the sweeps as
+    a Python callback, which for a few thousand states costs more than the arithmetic, and holds the GIL.
+    """
+    x, r, shadow, p, v, t, half = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
+    _substitute(bounds[0], targets[0], parts[0], False, side, r)
+    size = left = _dot(r, r)
+    for i in range(len(side)):
+        # Any shadow residual serves. One without zeros does not break down when the side has few entries.
+        x[i], p[i], shadow[i] = 0.0, r[i], r[i] + math.sqrt(size / len(side)) * (i * 40503 % 1024 / 1024 - 0.5)
+    rho, steps = _dot(shadow, r), 0
+    while steps < most and left > tolerance**2 * size:
+        steps += 1
+        _apply(bounds, targets, parts, p, half, v)
+        alpha = rho / _dot(shadow, v)
+        for i in range(len(side)):
+            r[i] -= alpha * v[i]
+        _apply(bounds, targets, parts, r, half, t)
+        length = _dot(t, t)
+        omega = _dot(t, r) / length if length else 0.0
+        for i in range(len(side)):
+            x[i] += alpha * p[i] + omega * r[i]
+            r[i] -= omega * t[i]
+        last, rho, left = rho, _dot(shadow, r), _dot(r, r)
+        beta = rho / last * alpha / omega
+        if not math.isfinite(beta):
+            break
+        for i in range(len(side)):
+            p[i] = r[i] + beta * (p[i] - omega * v[i])
+    _substitute(bounds[1], targets[1], parts[1], True, x, side)
+    return steps

@@ -5,21 +5,28 @@ Its gradient comes from one adjoint solve, and its scores and Hessian from one f
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from logsum.core.arrays import Floats, Ints, cluster_sums, evenly
 from logsum.core.errors import RangeError
-from logsum.core.formula.tree import ONE, ZERO
+from logsum.core.formula.tree import ONE, ZERO, number
 from logsum.core.likelihood import Evaluation, Information, effective_clusters
+from logsum.core.streams import mix
+from logsum.io.ids import stream_keys
 from logsum.markov.blocks import slopes_of
+from logsum.markov.definition import Definition
 from logsum.markov.existence import leave_divergence
 from logsum.markov.identity import plain_features
 from logsum.markov.model import MarkovModel
-from logsum.markov.solved import Solved
+from logsum.markov.solved import Derivatives, Solved
 
+_SECONDS_TO_WARM_UP = 0.2
+_EASY_DISCOUNTS = 0.9, 0.99
 _DISCOUNT_WORTH = 5.0  # units of utility that a change of 1 in the discount typically makes
 
 
@@ -149,17 +156,17 @@ class MarkovLikelihood:
         found = leave_divergence(model.failure_at, neutral, bounds, self.scale, ~self._shapes)
         return [theta for theta in (given, found) if model.is_well_within_range(theta)] or [given, found]
 
-    def _with_derivatives(self, theta: Floats) -> tuple[float, Floats, Floats]:
-        """Return the log-likelihood, each visit's score, and minus the Hessian."""
+    def _with_derivatives(self, theta: Floats) -> tuple[float, Derivatives]:
+        """Return the log-likelihood and its derivatives."""
         weights = self._visit_weights
 
-        def work(solved: Solved) -> tuple[Ints, float, Floats, Floats]:
+        def work(solved: Solved) -> tuple[Any, ...]:
             own = weights[solved.rows]
             return solved.rows, own @ solved.log_probabilities(), *solved.derivatives(own)
 
         rows, values, scores, hessians = map(list, zip(*self.model.map(theta, work), strict=True))
         hessian = np.sum(hessians, axis=0)
-        return float(sum(values)), self.in_order(rows, scores), (hessian + hessian.T) / 2
+        return float(sum(values)), Derivatives(self.in_order(rows, scores), (hessian + hessian.T) / 2)
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
         weights = self._visit_weights
@@ -170,25 +177,41 @@ class MarkovLikelihood:
 
             values, gradients = zip(*self.model.map(theta, work), strict=True)
             return Evaluation(float(sum(values)), np.sum(gradients, axis=0))
-        value, scores, matrix = self._with_derivatives(theta)
+        value, (scores, matrix) = self._with_derivatives(theta)
+        gradient = weights @ scores
         if not self.concave:
             curved = any(formula and formula.curved for formula in self.model.definition.formulas)
             scale, metric = self._sizes(theta) if curved else self._first_sizes
             metric = metric + np.diag(0.02 * scale**2)
-            return Evaluation(value, weights @ scores, matrix, exact=True, scale=scale, metric=metric)
+            return Evaluation(value, gradient, matrix, exact=True, scale=scale, metric=metric)
         if np.linalg.eigvalsh(matrix / np.outer(self.scale, self.scale))[0] < -1e-9:
             matrix = scores.T * weights @ scores  # where the likelihood is not concave, this still leads uphill
-        return Evaluation(value, weights @ scores, matrix)
+        return Evaluation(value, gradient, matrix)
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
-        value, scores, hessian = self._with_derivatives(theta)
+        value, (scores, hessian) = self._with_derivatives(theta)
         weights, cluster = self._visit_weights, self.person if self.clusters is None else self.clusters[self.person]
         sums = cluster_sums(scores * weights[:, None], cluster)
         clusters = effective_clusters(weights, cluster)
         return Information(value, hessian, scores.T * weights @ scores, sums.T @ sums, clusters=clusters)
 
     def warm_ups(self) -> list["MarkovLikelihood"]:
-        return []
+        """Offer a sample of the goals where there are many, or else a lower discount where it is near 1."""
+        model, definition = self.model, self.model.definition
+        if self.seconds < _SECONDS_TO_WARM_UP or model.process.horizon or model.process.acyclic:
+            return []
+        visits = model.visits
+        if len(model.blocks) >= 64:
+            keys = mix(stream_keys(model.process.state_rank[visits.goal])) ^ mix(
+                stream_keys(definition.person_ids)[visits.person]
+            )
+            rows = np.flatnonzero(np.isin(keys, np.unique(keys)[: len(model.blocks) // 10]))
+            return [MarkovLikelihood(MarkovModel(definition, visits.take(rows)), self.person[rows], self.weights)]
+        if self.spec.discount.op != "number" or not 0.999 <= self.spec.discount.value < 1:
+            return []
+        specs = (replace(self.spec, discount=number(discount)) for discount in _EASY_DISCOUNTS)
+        easier = (Definition(spec, model.process, definition.columns, definition.person_ids) for spec in specs)
+        return [MarkovLikelihood(MarkovModel(own, visits), self.person, self.weights) for own in easier]
 
     def fingerprint(self) -> str:
         spec, definition, visits = self.spec, self.model.definition, self.model.visits

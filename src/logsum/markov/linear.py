@@ -1,40 +1,46 @@
-"""Solvers for (I - M) x = b, where M is sparse and not negative, and its powers die out."""
+"""Solvers for (I - M) x = b, where M [state, state] is sparse and not negative, and its powers die out.
 
+Small systems are factorised. Large ones take Krylov steps, for as long as those cost less than factors would.
+"""
+
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph, linalg
 
 from logsum.core.arrays import Floats
 from logsum.core.errors import RangeError
 from logsum.run.threads import in_order, thread_count
 
 _ALWAYS_FACTORISED = 3000  # states
-_KRYLOV_STEPS = 120
-_TOLERANCE = 1e-11
+_FEW_STEPS = 40  # Krylov steps that are always cheaper than factors
+_MOST_STEPS = 3000
+_STEPS_WITH_OLD_FACTORS = 6
+_THREADED = 30_000  # states
+_TOLERANCE = 1e-11  # of the residual, relative to b
 
 
 class Diverges(RangeError):
     """The powers of M do not die out, so the value does not exist."""
 
+    def __str__(self) -> str:
+        return "at these parameter values some episodes all but never end, so the value cannot be computed."
+
 
 class System(Protocol):
-    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
-        """`sides` is [state, side]."""
+    def solve(self, sides: Floats, transposed: bool = False, tolerance: float = _TOLERANCE) -> Floats:
+        """Solve for `sides` [state, side]. Only iterative solvers heed the tolerance."""
 
 
-def _substituted(triangle: sparse.csr_array, upper: bool, sides: Floats) -> Floats:
+def _substituted(triangle: sparse.csr_array, upper: bool, rows: Floats) -> Floats:
+    """Solve in place."""
     from logsum.markov.kernels import substitute
 
-    rows = np.array(sides, order="C")
     substitute(triangle.indptr, triangle.indices, triangle.data, upper, rows)
     return rows
-
-
-def _identity_less(matrix: sparse.csr_array) -> sparse.csr_array:
-    return sparse.eye_array(matrix.shape[0], format="csr") - matrix
 
 
 class Triangular:
@@ -43,26 +49,31 @@ class Triangular:
     def __init__(self, matrix: sparse.csr_array, deciding: int) -> None:
         self.deciding, self.matrix, self.triangle = deciding, matrix, -matrix[:deciding, :deciding]
 
-    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
-        found, inner = sides.copy(), slice(self.deciding)
+    def solve(self, sides: Floats, transposed: bool = False, tolerance: float = 0.0) -> Floats:
+        found, inner = np.array(sides, order="C"), slice(self.deciding)
         if transposed:
-            found[inner] = _substituted(self.triangle.T.tocsr(), True, sides[inner])
+            _substituted(self.triangle.T.tocsr(), True, found[inner])
             return sides + self.matrix.T @ found
         found[inner] = 0
-        found[inner] = _substituted(self.triangle, False, (sides + self.matrix @ found)[inner])
+        found[inner] = (sides + self.matrix @ found)[inner]
+        _substituted(self.triangle, False, found[inner])
         return found
 
 
 class Factorised:
-    """LU without pivoting. Its pivots are all positive exactly if the powers of M die out; it then only ever adds
-    terms of one sign, so even tiny entries of x are accurate."""
+    """LU without pivoting.
+
+    Its pivots are all positive exactly if the powers of M die out. It then only ever adds terms of one sign, so even
+    tiny entries of x are accurate.
+    """
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         # Minimum degree fills in less, but takes quadratic time if many states lead to one, as after a reset.
         has_hub = max(np.bincount(matrix.indices, minlength=1).max(), np.diff(matrix.indptr).max()) > 200
         options = {"diag_pivot_thresh": 0, "relax": 1, "panel_size": 2, "options": {"SymmetricMode": True}}
+        whole = (sparse.eye_array(matrix.shape[0], format="csr") - matrix).tocsc()
         try:
-            self.lu = linalg.splu(_identity_less(matrix).tocsc(), "COLAMD" if has_hub else "MMD_AT_PLUS_A", **options)
+            self.lu = linalg.splu(whole, "COLAMD" if has_hub else "MMD_AT_PLUS_A", **options)
         except RuntimeError:
             raise Diverges from None
         if (self.lu.perm_r != self.lu.perm_c).any() or not self.lu.U.diagonal().min() > 1e-13:
@@ -73,77 +84,153 @@ class Factorised:
         lower, upper = self.lu.L, self.lu.U
         return {False: (lower.tocsr(), upper.tocsr()), True: (upper.T, lower.T)}
 
-    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
-        if sides.size * self.lu.nnz < 1e6 * len(sides):  # too little work to load a kernel for
-            return self.lu.solve(sides, "T" if transposed else "N")
+    @cached_property
+    def _order(self) -> Floats:
+        return np.argsort(self.lu.perm_c)
+
+    def solve(self, sides: Floats, transposed: bool = False, tolerance: float = 0.0) -> Floats:
+        if sides.shape[1] < 16 or sides.shape[1] * self.lu.nnz < 1e6:  # too little work to load a kernel for
+            return np.ascontiguousarray(self.lu.solve(sides, "T" if transposed else "N"))
         lower, upper = self._triangles[transposed]
-        half = _substituted(lower, False, sides[np.argsort(self.lu.perm_c)])
-        return _substituted(upper, True, half)[self.lu.perm_c]
+        half = _substituted(lower, False, sides.take(self._order, axis=0))
+        return _substituted(upper, True, half).take(self.lu.perm_c, axis=0)
 
 
 class Chooser:
-    """Picks the solver for one process, and remembers what failed.
+    """Picks the solver for one process, from what its earlier systems took.
 
-    Where the process mixes fast, factors would fill the memory but Krylov steps are few. Where it mostly runs one
-    way, as with wear, Gauss-Seidel sweeps make them few. Otherwise its moves are local, and so its factors are small.
+    `largest` is the most states that are joined to each other. With `keeps_factors`, the last ones stay in memory
+    to precondition later systems.
     """
 
-    PLAIN, SWEPT, FACTORISED = range(3)
-
-    def __init__(self, always_factorise: bool = False) -> None:
-        self.method, self.always_factorise = self.PLAIN, always_factorise
+    def __init__(self, largest: int | None = None, keeps_factors: bool = False) -> None:
+        self.largest, self.keeps_factors = largest, keeps_factors
+        self.steps = 0.0  # that a Krylov solve to the full tolerance is expected to take
+        self.factor_steps: float | None = None  # the Krylov steps that cost as much as factors
+        self.factors: Factorised | None = None
 
     @property
     def mixes_slowly(self) -> bool:
-        return self.method > self.PLAIN
+        return self.steps > 1.5 * _FEW_STEPS
 
-    def system(self, matrix: sparse.csr_array) -> System:
-        small = self.always_factorise or matrix.shape[0] <= _ALWAYS_FACTORISED
-        return Factorised(matrix) if small else _Large(matrix, self)
+    def system(self, matrix: sparse.csr_array, near: bool = False) -> System:
+        """Prepare to solve with I - matrix. `near` says that it differs little from the last."""
+        small = (self.largest or matrix.shape[0]) <= _ALWAYS_FACTORISED
+        return Factorised(matrix) if small else _Large(matrix, self, near)
+
+    def budget(self, matrix: sparse.csr_array) -> float:
+        """Estimate `factor_steps`. Factors cost the cube of a cut through the graph, such as a search's widest front."""
+        if self.factor_steps is None:
+            source = int(np.diff(matrix.indptr).argmax())
+            pattern = sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+            hops = csgraph.dijkstra(pattern, directed=False, indices=source, unweighted=True)
+            width = float(np.bincount(hops[np.isfinite(hops)].astype(np.int64)).max())
+            self.factor_steps = min(80 + width**3 / (8 * matrix.nnz + 1), _MOST_STEPS)
+        return self.factor_steps
 
 
 class _Large:
-    def __init__(self, matrix: sparse.csr_array, chooser: Chooser) -> None:
-        self.moves, self.chooser = matrix, chooser
+    def __init__(self, matrix: sparse.csr_array, chooser: Chooser, near: bool) -> None:
+        self.matrix, self.chooser, self.near = matrix, chooser, near
+        self.factors: Factorised | None = None
 
-    @cached_property
-    def _factors(self) -> Factorised:
-        return Factorised(self.moves)
+    def solve(self, sides: Floats, transposed: bool = False, tolerance: float = _TOLERANCE) -> Floats:
+        chooser, count = self.chooser, sides.shape[1]
+        if self.factors is None:
+            matrix, columns = self.matrix.T.tocsr() if transposed else self.matrix, list(np.ascontiguousarray(sides.T))
+            if self.near and count == 1 and chooser.factors:
+                found = _refined(
+                    matrix, columns[0], tolerance, partial(_with_factors, matrix, chooser.factors, transposed)
+                )
+                if found is not None:
+                    return found[:, None]
+            elif (found := self._iterated(matrix, columns, tolerance)) is not None:
+                return found
+            chooser.factors = None  # frees their memory first
+            self.factors = Factorised(self.matrix)
+            chooser.factors = self.factors if chooser.keeps_factors else None
+        return self.factors.solve(sides, transposed)
 
-    def solve(self, sides: Floats, transposed: bool = False) -> Floats:
-        while (method := self.chooser.method) < Chooser.FACTORISED:
-            matrix = _identity_less(self.moves.T.tocsr() if transposed else self.moves)
-            sweeps = _gauss_seidel(matrix) if method == Chooser.SWEPT else None
-            iterate, columns = partial(_iterated, matrix, sweeps), []
-            for column in in_order(iterate, list(np.ascontiguousarray(sides.T)), thread_count()):
-                if column is None:
-                    break
-                columns.append(column)
-            else:
-                return np.array(columns).reshape(sides.shape[::-1]).T
-            self.chooser.method = method + 1
-        return self._factors.solve(sides, transposed)
+    def _iterated(self, matrix: sparse.csr_array, columns: list[Floats], tolerance: float) -> Floats | None:
+        """Take Krylov steps, unless they turn out or are expected to be too many."""
+        chooser, sweeps = self.chooser, _Sweeps(matrix)
+        expected = chooser.steps * (1 + len(columns)) / 2  # columns run side by side, and factors do not
+        if expected > 100 and (budget := chooser.budget(self.matrix)) < _MOST_STEPS and budget < expected:
+            chooser.steps *= 0.95 if chooser.steps > budget else 1  # so that they get another try in time
+            return None
+        if chooser.steps > _MOST_STEPS:
+            return None
+
+        def iterate(side: Floats) -> tuple[Floats | None, int]:
+            taken = [0]
+
+            def attempt(left: Floats, wanted: float) -> Floats | None:
+                for most in (_FEW_STEPS, None)[chooser.steps > _FEW_STEPS :]:
+                    most = most or int(chooser.budget(self.matrix))
+                    change, steps = sweeps.solve(left, wanted, most)
+                    if steps < most:
+                        taken[0] += steps
+                        return change
+                taken[0] += 2 * steps
+                return None
+
+            return _refined(matrix, side, tolerance, attempt), taken[0]
+
+        found, most_taken = [], 0
+        for column, steps in in_order(iterate, columns, thread_count() if matrix.shape[0] > _THREADED else 1):
+            most_taken = max(most_taken, steps)
+            chooser.steps = most_taken * (1 if tolerance < 1e-8 else 1.5) or chooser.steps
+            if column is None:
+                return None
+            found.append(column)
+        return np.column_stack(found) if found else np.zeros((matrix.shape[0], 0))
 
 
-def _gauss_seidel(matrix: sparse.csr_array) -> linalg.LinearOperator:
-    lower, upper, diagonal = sparse.tril(matrix, format="csr"), sparse.triu(matrix, format="csr"), matrix.diagonal()
+class _Sweeps:
+    """I - M split into its triangles, for Krylov steps preconditioned by Gauss-Seidel sweeps."""
 
-    def sweep_both_ways(side: Floats) -> Floats:
-        return _substituted(upper, True, diagonal[:, None] * _substituted(lower, False, side[:, None]))[:, 0]
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        from logsum.markov.kernels import split_triangles
 
-    return linalg.LinearOperator(matrix.shape, sweep_both_ways, dtype=float)
+        size, entries = matrix.shape[0], (2, matrix.nnz)
+        self.triangles = np.empty((2, size + 1), np.uint32), np.empty(entries, np.uint32), np.empty(entries)
+        self.pivots = np.empty(size)
+        indices = (np.asarray(own, np.int64) for own in (matrix.indptr, matrix.indices))
+        split_triangles(*indices, matrix.data, *self.triangles, self.pivots)
+        if not self.pivots.min() > 1e-13:
+            raise Diverges
+
+    def solve(self, side: Floats, tolerance: float, most: int) -> tuple[Floats, int]:
+        from logsum.markov.kernels import bicgstab
+
+        found = side / self.pivots
+        return found, bicgstab(*self.triangles, tolerance, most, np.empty((7, len(side))), found)
 
 
-def _iterated(matrix: sparse.csr_array, sweeps: linalg.LinearOperator | None, side: Floats) -> Floats | None:
-    size, found = np.linalg.norm(side), np.zeros_like(side)
-    for _ in range(4):  # a restart mends a breakdown, and a residual that has drifted from the true one
-        left = side - matrix @ found
-        if (rest := np.linalg.norm(left)) <= 10 * _TOLERANCE * size + 1e-15 * np.linalg.norm(found):
+def _with_factors(
+    matrix: sparse.csr_array, factors: Factorised, transposed: bool, side: Floats, tolerance: float
+) -> Floats | None:
+    """Take a few Krylov steps, preconditioned by the factors of a similar matrix."""
+    whole, inverse = (
+        linalg.LinearOperator(matrix.shape, function, dtype=float)
+        for function in (lambda x: x - matrix @ x, lambda x: factors.solve(x[:, None], transposed)[:, 0])
+    )
+    found, status = linalg.bicgstab(whole, side, rtol=tolerance, maxiter=_STEPS_WITH_OLD_FACTORS, M=inverse)
+    return None if status > 0 else found
+
+
+def _refined(
+    matrix: sparse.csr_array, side: Floats, tolerance: float, attempt: Callable[[Floats, float], Floats | None]
+) -> Floats | None:
+    """Restart an iterative solver, which mends a breakdown, and a residual that has drifted from the true one."""
+    size, found, left = np.linalg.norm(side), np.zeros_like(side), side
+    for _ in range(5):
+        if (rest := np.linalg.norm(left)) <= 10 * tolerance * size + 1e-15 * np.linalg.norm(found):
             return found
         with np.errstate(all="ignore"):
-            tolerance = _TOLERANCE * size / rest
-            change, status = linalg.bicgstab(matrix, left / rest, rtol=tolerance, maxiter=_KRYLOV_STEPS, M=sweeps)
-        if status > 0 or not np.isfinite(change).all():
+            change = attempt(left / rest, tolerance * size / rest)
+        if change is None or not np.isfinite(change).all():
             break
         found += rest * change
+        left = side - found + matrix @ found
     return None

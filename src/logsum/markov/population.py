@@ -159,9 +159,7 @@ def units_for(base: Any, scenario: Any, kept: Ints, rows: Ints, by: Sequence[str
     except InputError:
         (own, counts), (other, others) = base._episodes_of(kept), scenario._episodes_of(rows)
         if not np.array_equal(counts, others):
-            raise InputError(
-                "by: that goes by episode, and the two models have different episodes."
-            ) from None
+            raise InputError("by: that goes by episode, and the two models have different episodes.") from None
         table, everyone = base.with_columns([*by, *(base.persons.names if base.listed else ())]), np.arange(len(own))
         return EachEpisode(base, own, table), EachEpisode(scenario, other, scenario.table), everyone, everyone
     return base, scenario, kept, rows

@@ -1,6 +1,7 @@
 """A table model with its observed choices, as the commands see it. See `core.problem.Observed`."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,13 @@ class ObservedChoices(Observations):
         return frame if self.time is None or "period" in frame else frame.assign(period=self.time[self.rows])
 
     def likelihood(self, among: Bools = None) -> MarkovLikelihood:
+        return self._whole_likelihood if among is None else self._likelihood_of(among)
+
+    @cached_property
+    def _whole_likelihood(self) -> MarkovLikelihood:
+        return self._likelihood_of(None)
+
+    def _likelihood_of(self, among: Bools) -> MarkovLikelihood:
         persons, rows, model = np.flatnonzero(~self.causes.infeasible), self.rows, self.model
         if among is not None:
             persons = persons[among]
@@ -115,6 +123,10 @@ class ObservedChoices(Observations):
         return Forecast(self.likelihood().seconds, memory + 400 * self.count, 1)
 
     def identity(self) -> Identity:
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> Identity:
         person, likelihood = self.person[self.rows], self.likelihood()
         weights, has_goals = likelihood.weights[likelihood.person], self.table.heading("goal") is not None
         clustered = self.clusters is not None

@@ -12,7 +12,7 @@ Rust (1987), "Optimal replacement of GMC bus engines".
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from logsum.markov.linear import Chooser, Diverges, System, Triangular
 from logsum.markov.process import Graph
 
 _MOST_NEWTON_STEPS = 300
-_SWEEPS_A_STEP = 60  # a Newton step carries news of a better choice one move further; these cost as much, and go far
+_SWEEPS_A_STEP = 40  # a Newton step carries news of a better choice one move further; these cost as much, and go far
 
 
 class Solution(Protocol):
@@ -71,7 +71,7 @@ class Hints:
 
     chooser: Chooser
     order: Callable[[], Ints]  # lists the states that can get to an end, those nearest an end first
-    values: Floats | None = None  # the last solution
+    values: Floats | None = None  # a guess at the solution, such as the last
 
 
 class FixedPoint:
@@ -89,9 +89,11 @@ class FixedPoint:
     def _backup(self, values: Floats) -> Backup:
         return Backup(self.graph, self.tables, self.openings, values)
 
-    def system(self, matrix: Floats) -> System:
+    def system(self, matrix: Any, near: bool = False) -> System:
         """Prepare to solve with I - matrix, where that is [state, next state]."""
-        return Triangular(matrix, self.graph.deciding) if self.graph.acyclic else self.hints.chooser.system(matrix)
+        if self.graph.acyclic:
+            return Triangular(matrix, self.graph.deciding)
+        return self.hints.chooser.system(matrix, near)
 
     @cached_property
     def _system(self) -> System:
@@ -115,14 +117,25 @@ class FixedPoint:
             self._sweep(values, np.flatnonzero(self.openings.moving))
             return self._backup(values)
         backup = None
-        if hints.values is not None:
+        if (guess := self._guess()) is not None:
             try:
-                backup = self._newton(np.where(self.openings.moving, hints.values, terminal_values(graph, self.tables)))
+                backup = self._newton(guess)
             except RangeError:  # far from the solution, a policy may go round for ever, as far as floats can tell
                 hints.values = None
         backup = backup or self._newton(self._first_values())
         hints.values = backup.values
         return backup
+
+    def _guess(self) -> Floats | None:
+        """Return the hinted values, unless they are much further off than none at all."""
+        if self.hints.values is None:
+            return None
+        moving, plain = self.openings.moving, terminal_values(self.graph, self.tables)
+        guess = np.where(moving, self.hints.values, plain)
+        if self.hints.chooser.factors and moving.any():  # only then are steps dear enough to ask
+            spreads = [np.ptp((self._backup(values).values - values)[moving]) for values in (guess, plain)]
+            return guess if spreads[0] < 100 * spreads[1] else None
+        return guess
 
     def _first_values(self) -> Floats:
         """Without a discount, start from values whose policy surely ends."""
@@ -138,19 +151,29 @@ class FixedPoint:
         return self.system(evenly.jacobian()).solve(np.where(self.openings.moving, gains, values)[:, None])[:, 0]
 
     def _newton(self, values: Floats) -> Backup:
-        discount, moving = np.max(self.tables.discount), self.openings.moving
+        discount, moving, chooser = np.max(self.tables.discount), self.openings.moving, self.hints.chooser
         tolerance = max(1e-9, 1e-14 / (1 - discount)) if discount < 1 else 1e-9
+        loosest = np.clip(0.1 * (1 - discount), 1e-5, 1e-3) if discount < 1 else 1e-4  # of a step's linear solve
+        stretch = 1 / (1 - discount) if discount < 1 else None  # the error in V for each unit of its residual
         for _ in range(_MOST_NEWTON_STEPS):
             backup = self._backup(values)
             gap, size = backup.values - values, 1 + np.abs(values).max()
-            if discount < 1 and np.abs(gap).max() <= 1e-15 * size:
+            residual = np.abs(gap).max()
+            if stretch and residual <= size * max(1e-15, min(1e-12 / stretch, 1e-10 / size)):
                 return backup
-            step = self.system(backup.jacobian()).solve(gap[:, None])[:, 0]
-            values = values + step * moving
+            wanted = min(loosest, max(residual, 1e-16 * size / (residual + 1e-300)))
+            system = self.system(backup.jacobian(), near=residual < 0.3)
+            step = system.solve(gap[:, None], tolerance=wanted)[:, 0] * moving
+            values, length = values + step, np.abs(step).max()
+            if discount == 1:
+                if length > 1e11 * residual:  # episodes would last that many decisions
+                    raise Diverges
+                stretch = 10 * length / residual + 1 if residual else 1
             spread = np.ptp(gap[moving]) if moving.any() else 0.0
-            if self.hints.chooser.mixes_slowly and discount < 1 and spread > 1:
-                self._sweep(values, np.flatnonzero(moving), _SWEEPS_A_STEP)
-            if np.abs(step).max() <= tolerance * size and spread <= 1e-7 + 1e-14 * size:
+            if chooser.mixes_slowly and discount < 1 and spread > 1:
+                states = np.flatnonzero(moving)
+                self._sweep(values, np.append(states, states[::-1]), _SWEEPS_A_STEP // 2)
+            if length <= tolerance * size and spread <= 1e-7 + 1e-14 * size and residual * wanted <= 1e-15 * size:
                 return self._backup(values)
         if discount == 1:
             raise Diverges

@@ -63,6 +63,9 @@ class SolvedBlock:
         if block.definition.process.horizon or graph.static:
             self.solution = BackwardInduction(graph, numbers, block.openings)
         else:
+            if block.tangent and not graph.acyclic:  # the value of the last policy, nearly
+                last, known, slopes = block.tangent
+                block.hints.values, block.tangent = known + slopes @ (theta - last), None
             try:
                 self.solution = FixedPoint(graph, numbers[0], block.openings[0], block.hints, values)
             except Diverges:
@@ -112,8 +115,12 @@ class SolvedBlock:
 
     def derivatives(self, weights: Floats | None) -> Derivatives:
         block, scores, hessian = self.block, [], np.zeros((len(self.theta),) * 2)
-        pulls = [] if weights is None else self._pull(weights)
+        pulls: list[Pulled] = []
         for period, pushed in self.solution.push([slopes_of(tables) for tables in self.tables]):
+            if weights is not None and not pulls:  # after the push, whose many solves may have called for factors
+                pulls = self._pull(weights)
+            if isinstance(self.solution, FixedPoint) and block.has_room_for(pushed.values):
+                block.tangent = self.theta.copy(), self.backups[0].values, pushed.values
             scores.append(self.backups[period].scores(pushed, block.choice[block.by_period[period]]))
             if pulls:
                 hessian -= self.backups[period].curvature(pulls[period], pushed)
