@@ -196,6 +196,8 @@ def test_a_system_in_feet_becomes_one_in_metres(town):
 @pytest.mark.parametrize(
     ("place", "options", "message"),
     [
+        ((0.02, 18, 59), {}, "do not look like metres"),
+        ((2, 674, 6580), {}, "do not look like metres"),
         ((2, 0, 0), {"crs": "EPSG:3006"}, "outside the area that SWEREF99 TM is for"),
         ((1000, 6_580_000, 674_000), {"crs": "EPSG:3006"}, "x is the easting"),
         ((), {"crs": "EPSG:4326"}, "outside the area"),

@@ -19,7 +19,8 @@ def test_results_hold_what_the_contract_names(smallnet):
     assert smallnet.run("estimate", "--method", "exact") == 0
     results = json.loads((smallnet.out / "results.json").read_text())
     facts = {"format": 1, "method": "exact", "converged": True, "persons": 200, "dropped": 0}
-    assert results.items() >= (facts | {"day": {"start": "00:00", "end": "24:00", "step": 30}}).items()
+    assert results.items() >= facts.items()
+    assert results["day"].items() >= {"start": "00:00", "end": "24:00", "step": 30}.items()
     position = results["covariance"]["names"].index("beta")
     variance = results["covariance"]["robust"][position][position]
     assert results["parameters"]["beta"]["robust_std_error"] == pytest.approx(variance**0.5)
@@ -125,3 +126,12 @@ def test_a_closed_pipe_gives_no_traceback(tmp_path, arguments, status):
     done = subprocess.run(command, stdout=writing, stderr=writing if status else subprocess.PIPE)
     os.close(writing)
     assert (done.returncode, done.stderr or b"") == (status, b"")
+
+
+def test_incomplete_days_are_counted_by_column(smallnet):
+    trips = smallnet.table("trips")
+    first = trips.drop_duplicates("person").index
+    trips.loc[first[:2], "mode"] = trips.loc[first[2:3], "activity"] = None
+    score = logsum.score(smallnet, trips=trips)
+    assert score.to_dict()["incomplete"] == score.incomplete == {"mode": 2, "activity": 1}
+    assert "2 lack some mode" in repr(score)

@@ -107,7 +107,7 @@ def test_the_interval_agrees_with_a_parametric_bootstrap(city, scenario):
     from scipy.stats import qmc
 
     from logsum.api.loading import read_model
-    from logsum.dayplan.population import DayPlanPopulation
+    from logsum.dayplan.observed import ObservedDays
 
     model, fit = city
     covariance = fit.covariances["hessian"] / 4  # as from four times the diaries, so that no draw has a cost above 0
@@ -116,13 +116,11 @@ def test_the_interval_agrees_with_a_parametric_bootstrap(city, scenario):
     persons = pd.read_csv(model.parent / "persons.csv")[:40]
     money = "cost * (1 + person.worker)"
     found = logsum.welfare(model, scenario, money=money, params=results, persons=persons)
-    sides = [DayPlanPopulation(read_model(own, model).spec, {"persons": persons}).model for own in ({}, scenario)]
+    trips = logsum.simulate(model, persons=persons).trips
+    sides = [ObservedDays(read_model(own, model).spec, {"persons": persons, "trips": trips}) for own in ({}, scenario)]
 
     def logsums(side, theta):
-        by_group = np.empty(side.group_count)
-        for groups, values in side.sweep(lambda s: (s.task.groups, s.logsums), theta, side.tasks_for(np.arange(40))):
-            by_group[groups] = values
-        return by_group[side.engine.group_of]
+        return side.score(theta).logsums
 
     mean = fit.parameters.loc[covariance.index, "value"]
     draws = qmc.MultivariateNormalQMC(mean, covariance, rng=1).random(512)
@@ -264,3 +262,14 @@ def test_a_table_model_has_its_closed_form():
     slope = (total(cost + 1e-5) - total(cost - 1e-5)) / 2e-5
     assert found.segments.at[0, "std_error"] == pytest.approx(abs(slope) * error, rel=1e-5)
     assert b"The change in welfare" in found.files()["report.html"]
+
+
+def test_pairs_that_open_or_close_are_counted(smallnet):
+    skims = smallnet.table("skims")
+    between = skims.index[skims["origin"] != skims["destination"]]
+    base, scenario = (skims.assign(train_time=20.0 * ~skims.index.isin(cut)) for cut in (between[:2], between[1:5]))
+    own = {"skims": scenario, "zones": smallnet.table("zones")[::-1]}
+    found = logsum.welfare(smallnet, {}, money=-1, skims=base, scenario_tables=own)
+    assert found.pairs[["mode", "opened", "closed"]].to_numpy().tolist() == [["train", 1, 3]]
+    assert "1 opened, 3 closed" in repr(found) and found.to_dict()["pairs"][0]["closed"] == 3
+    assert logsum.welfare(smallnet, {}, money=-1).pairs.empty

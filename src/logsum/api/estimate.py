@@ -143,7 +143,7 @@ def estimate(
             fit,
             parameters,
             robust=observed.leads_with_robust or method != "exact",
-            scales=getattr(command.spec, "scales", list)(),
+            scales=command.spec.scales(),
             log_likelihood=log_likelihood,
             method=method,
             sampling=sampling,

@@ -51,7 +51,7 @@ class Model:
     --------
     >>> model = logsum.load(logsum.example("smallnet", "demo"))
     >>> print(model)
-    A day-plan model: start = 00:00, end = 24:00, step = 30
+    A day-plan model: start = 00:00, end = 24:00, step = 30, travel = rounded
     modes: car, passenger, train, bicycle, walk
     activities: home, work, shop, leisure
     parameters: 8 free, 0 fixed

@@ -85,6 +85,7 @@ class Result(Output):
     infeasible: pd.DataFrame  # person, cause, and the kind of cause
     unit: str  # what `persons` and `dropped` count: "days" or "persons"
     widened: int | None = None  # for rounded diaries, the days whose intervals had to grow to admit a plan
+    incomplete: dict[str, int] = field(default_factory=dict)  # by column, the days kept that leave it unknown
 
     @property
     def dropped(self) -> int:
@@ -107,6 +108,7 @@ class Result(Output):
 
     def _counts(self, kept: int) -> dict[str, Any]:
         counts = {"persons": kept, "dropped": self.dropped, "dropped_by_cause": self.dropped_by_cause}
+        counts |= {"incomplete": self.incomplete} if self.incomplete else {}
         return counts if self.widened is None else counts | {"widened": self.widened}
 
     def _headcount(self, kept: int, causes: bool = True) -> str:
@@ -114,6 +116,8 @@ class Result(Output):
         if self.dropped:
             listed = f":{list_causes(self.infeasible)}" if causes else "."
             line = f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible{listed}"
+        if self.incomplete:
+            line += f"\nIncomplete days: {', '.join(f'{n:,} lack some {name}' for name, n in self.incomplete.items())}."
         return line + f"\nFor {self.widened or 0:,} days, the intervals were widened to admit a plan." * bool(
             self.widened
         )

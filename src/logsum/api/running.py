@@ -68,6 +68,7 @@ class Command:
             "infeasible": people.causes.to_frame(people.person_ids),
             "unit": people.unit,
             "widened": people.widened,
+            "incomplete": dict(getattr(people, "incomplete", None) or {}),  # only diaries have gaps
             "model_files": self.files,
         }
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from logsum.api.welfare_result import Welfare
+    from logsum.dayplan.population import DayPlanPopulation
     from logsum.markov.population import Starters
 
 _FILES = ["welfare.csv", "welfare.json", "segments.csv", "travel.csv", "infeasible.csv", "tables.tex", "report.html"]
@@ -91,7 +92,7 @@ def welfare(
 
         from logsum.api.welfare_result import Welfare
         from logsum.io.segments import segment
-        from logsum.policy.welfare import Appraisal, Side, match_persons
+        from logsum.policy.welfare import Appraisal, Side, changed_pairs, match_persons
 
         with _named("base"):
             before = first.population()
@@ -118,7 +119,9 @@ def welfare(
             appraisal.money(price),
             {name: appraisal.ratio(quantity) for name, quantity in quantities.items()},
         )
-        result = Welfare.of(appraisal, prices, found, money=str(money), **facts | {"model_files": files})
+        day_plans = () if tabular else cast("tuple[DayPlanPopulation, ...]", (before, after))
+        pairs = changed_pairs(*((own.region.zone_ids, own.open_pairs()) for own in day_plans)) if day_plans else None
+        result = Welfare.of(appraisal, prices, found, pairs=pairs, money=str(money), **facts | {"model_files": files})
     if out is not None:
         result.save(Path(out))
     return result

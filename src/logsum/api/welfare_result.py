@@ -36,6 +36,9 @@ class Welfare(Result):
         The same for each `name` of a trip formula.
     ratios : DataFrame
         The `value`, `std_error`, `low` and `high` of each `name`, by segment where it reads the person.
+    pairs : DataFrame or None
+        For each `mode` whose paths differ: the pairs of zones that it joins in the `base` and the `scenario`, and how
+        many of them are `opened` and `closed`. It is None for a table model.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -45,6 +48,7 @@ class Welfare(Result):
     travel: pd.DataFrame
     totals: pd.DataFrame
     ratios: pd.DataFrame
+    pairs: pd.DataFrame | None
     weights: pd.Series
     money: str
     has_covariance: bool
@@ -86,13 +90,15 @@ class Welfare(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         modes = self.travel.groupby(["by", "segment", "mode"], sort=False, as_index=False)[_SIDES].sum()
         tables = {"segments": self.segments, "totals": self.totals, "ratios": self.ratios, "modes": modes}
+        tables |= {} if self.pairs is None else {"pairs": self.pairs}
         return {name: table for name, table in tables.items() if len(table)} | super().tables()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of welfare.json."""
         whole = {key: value for key, value in records(self.segments)[0].items() if key not in ("by", "segment")}
         tables = {
-            name: records(self.tables().get(name, pd.DataFrame())) for name in ("segments", "totals", "ratios", "modes")
+            name: records(self.tables().get(name, pd.DataFrame()))
+            for name in ("segments", "totals", "ratios", "modes", "pairs")
         }
         return {"format": FORMAT, "money": self.money, **whole, **self._counts(len(self.persons)), **tables}
 
@@ -108,6 +114,10 @@ class Welfare(Result):
             "mean change": with_interval("mean", "mean_low", "mean_high"),
             "sum of the weights": shown(whole["weight"]),
             "utility of paying one unit": self.money,
+            **{
+                f"pairs of zones by {row['mode']}": f"{row['opened']:,} opened, {row['closed']:,} closed"
+                for row in ([] if self.pairs is None else records(self.pairs))
+            },
         }
 
     def _note(self) -> str:
@@ -137,7 +147,7 @@ class Welfare(Result):
         )
 
     def __repr__(self) -> str:
-        facts = [f"{name.capitalize()}: {value}" for name, value in self._facts().items()]
+        facts = [f"{name[0].upper()}{name[1:]}: {value}" for name, value in self._facts().items()]
         tables = [self.segments[1:].head(40), self.totals.query("by == @EVERYONE"), self.ratios.head(40)]
         shown_tables = [
             f"\n{render(headed(table.dropna(axis=1, how='all')), 'plain')}" for table in tables if len(table)

@@ -26,12 +26,7 @@ def in_metres(xy: Floats, crs: str | None, to_crs: str | None, unit: str | None)
     if crs is None and to_crs is not None:
         raise InputError("to_crs: needs crs too, the coordinate system that the zones' x and y are in.")
     points = Points(xy * METRES[unit or "m"], None) if crs is None else _projected(xy, crs, to_crs, unit)
-    if (
-        crs
-        and unit is None
-        and points.crs == crs
-        and (gap := np.median(distances_to_nearest(points.xy))) < _NEAREST_ZONES
-    ):
+    if unit is None and points.crs == crs and (gap := np.median(distances_to_nearest(points.xy))) < _NEAREST_ZONES:
         raise InputError(
             f"the zones' x and y do not look like metres: neighbouring zones would lie {gap:.2g} m apart. "
             f"For kilometres, give the unit km. For longitude and latitude, give the crs {_DEGREES}."

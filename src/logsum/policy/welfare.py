@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats, Ints, rows_by
+from logsum.core.arrays import Array, Bools, Floats, Ints, rows_by
 from logsum.core.errors import InputError, listing
 from logsum.core.formula.quantity import Quantity
 from logsum.core.parameters import Parameters
@@ -161,3 +161,24 @@ def match_persons(base: Population, scenario: Population) -> Ints:
     if faults:
         raise InputError(*faults)
     return rows
+
+
+def changed_pairs(*sides: tuple[Array, Mapping[str, Bools]]) -> pd.DataFrame:
+    """Count the pairs of zones that the scenario opens or closes, for each mode where there are any.
+
+    Each side is its zone ids, and for each mode whether it has a path, as [origin, destination]. A mode or a zone
+    that only one side has is closed in the other.
+    """
+    (base_zones, base), (zones, scenario) = sides
+    found = Lookup(zones).find(base_zones)
+    shared, rows = np.flatnonzero(found >= 0), []
+    for mode in dict.fromkeys([*base, *scenario]):
+        both = 0
+        if mode in base and mode in scenario:
+            both = int(
+                (base[mode][np.ix_(shared, shared)] & scenario[mode][np.ix_(found[shared], found[shared])]).sum()
+            )
+        before, after = (int(side[mode].sum()) if mode in side else 0 for side in (base, scenario))
+        if not before == both == after:
+            rows.append((mode, before, after, after - both, before - both))
+    return pd.DataFrame(rows, columns=["mode", "base", "scenario", "opened", "closed"])
