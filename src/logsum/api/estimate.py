@@ -116,11 +116,6 @@ def estimate(
                 raise InputError(f'profile: the model has no free parameter "{name}".{suggestion(name, free)}')
             if method != "exact":
                 raise InputError(f"profile: {method} does not maximise the likelihood. Use --method exact.")
-        if method != "exact" and getattr(command.spec, "depart_resolution", 0):
-            raise InputError(
-                f"{method} needs one observed plan for each day, and depart_resolution above 0 stands for many. "
-                "Use --method exact, or depart_resolution = 0."
-            )
         from logsum.api.estimate_result import Estimate
         from logsum.estimation.fit import maximise
         from logsum.estimation.newton import value_at

@@ -18,6 +18,12 @@ from logsum.policy.intervals import Z
 from logsum.run.progress import describe
 
 _MOST_TEXTS = 20
+_NO_PROFILES = {  # an empty frame is far quicker to copy than to make
+    "profiles": pd.DataFrame(columns=["parameter", "value", "change"]),
+    "profile_intervals": pd.DataFrame(
+        columns=["parameter", "value", "low", "high", "wald_low", "wald_high", "threshold"]
+    ),
+}
 
 
 def at_zero(observed: Observed, parameters: Parameters) -> float:
@@ -53,10 +59,9 @@ def profiles(
         intervals.append(
             (name, value, low, high, value - Z * np.sqrt(variance), value + Z * np.sqrt(variance), root**2 / 2)
         )
-    columns = ["parameter", "value", "low", "high", "wald_low", "wald_high", "threshold"]
     return {
-        "profiles": pd.DataFrame(points, columns=["parameter", "value", "change"]),
-        "profile_intervals": pd.DataFrame(intervals, columns=columns),
+        name: pd.DataFrame(rows, columns=empty.columns) if rows else empty.copy()
+        for (name, empty), rows in zip(_NO_PROFILES.items(), (points, intervals), strict=True)
     }
 
 
