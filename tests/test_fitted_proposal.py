@@ -67,11 +67,11 @@ def shopping(ends="10:00", **changes):
     """Four zones in a row, with a shop in each."""
     pairs = [(o, d, 10 + 5 * abs(o - d)) for o in range(1, 5) for d in range(1, 5)]
     model = {
-        "day": {"start": "07:00", "end": ends, "step": 30},
+        "day": {"start": "07:00", "end": ends, "step": 30, "travel": "rounded"},
         "data": {"depart_resolution": 0},
         "parameters": {"b_time": -0.05, "b_shop": 0.5},
         "modes": {"walk": {"time": "skim.time", "utility": "b_time * time"} | changes},
-        "activities": {"shop": {"on_start": "b_shop"}},
+        "activities": {"home": {"loop": 0}, "shop": {"on_start": "b_shop"}},
     }
     skims = pd.DataFrame(pairs, columns=["origin", "destination", "time"])
     persons = pd.DataFrame({"person": range(1500), "home": 1, "income": np.linspace(0.5, 2, 1500)})

@@ -1,5 +1,6 @@
-"""What the proposal's kernels are given, and how they read a plan's factors. Terms are as in `dayplan.kernels`.
+"""What the fitted proposal's kernels are given, and how they read a plan's factors. Terms are as in `dayplan.kernels`.
 
+A *variant* is a trip type with one of its lengths: with interpolated times it has two, the shorter and the longer.
 Values are exp(V), divided by a scale for each step that keeps them in range.
 """
 
@@ -9,22 +10,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.dayplan.kernels.arguments import BY_ZONE, COMPONENTS_PER_ACTIVITY, PERSONAL, SHARED, Trellis
+from logsum.dayplan.kernels.arguments import BY_ZONE, COMPONENTS_PER_STAY, PERSONAL, SHARED, Trellis
 from logsum.dayplan.kernels.rows import cell
 from logsum.run.compile import inline, routine
 
 # A proposal need only be known, not right. So utilities are cut off here, and a factor is 0 only if it is forbidden.
 LEAST_UTILITY, MOST_UTILITY = -300.0, 120.0
+LEAVE, BEGIN = range(2)
 
 
 class Trips(NamedTuple):
-    """A table is one trip_type's links in one phase of the day."""
+    """The variants and their links. A table holds those of one length in one phase of the day.
 
-    table_at: Ints  # [trip_type, k]
-    steps: Ints  # [table, origin, destination] 0 where there is no link
-    weights: Floats
+    A variant that stays within its zone has its tables in `steps_within` and `weights_within`.
+    """
+
+    types: Ints  # [variant] its trip type
+    within: Bools  # [variant]
+    offered: Bools  # [stay type, tour, variant] it can follow that stay, when that is left into that tour
+    pooled: Bools  # [arrival set] some trip between zones leads to it
+    alike: Ints  # [stay type] for a flexible one, the first flexible one with the same exit; else itself
+    table_at: Ints  # [variant, k]
+    steps: Ints  # [table, origin, destination]
+    weights: Floats  # 0 where there is no link
     steps_to: Ints  # [table, destination, origin]
     weights_to: Floats
+    steps_within: Ints  # [table, zone]
+    weights_within: Floats
     first: Ints  # [table * landmarks + 1] where each landmark's entries begin
     entries: Ints  # [entry] steps and cell, by steps
     means: Floats  # [entry] the weight of the links that take those steps, over the number of zones in the cell
@@ -33,10 +45,10 @@ class Trips(NamedTuple):
 class Persons(NamedTuple):
     """The groups of a chunk, which are the first axis, and their factors."""
 
-    places: Ints  # [activity] for anchored ones
-    longest: Ints  # [activity] steps
-    permitted: Bools  # [state, activity]
-    exits: Bools  # [state, activity] a stay in it can end in that state
+    places: Ints  # [stay type] for anchored ones
+    longest: Ints  # [stay type] steps
+    permitted: Bools  # [state, stay type]
+    exits: Bools  # [state, stay type] a stay in it, or in one alike, can end in that state
     window: Ints  # [state] the first departure and the last arrival
     touring: Bools  # [tour]
     shared: Floats  # factors
@@ -46,28 +58,30 @@ class Persons(NamedTuple):
 
 
 class Values(NamedTuple):
-    """One group's fitted value function. A anchored activity has its value in the place of zone 0."""
+    """One group's fitted value function. An anchored stay has its value in the place of zone 0."""
 
     personal: Floats  # factors
     fades: Floats  # [k] the scale of k + 1 over that of k
-    ahead: Floats  # [k, steps] the scale that many steps ahead over that of k; 0 for no steps, and beyond the day
-    leave: Floats  # [layer, k, zone] of leaving a stay that can be anywhere
-    exits: Floats  # [layer, activity, k] of leaving a anchored stay, into that layer
-    begin: Floats  # [layer, activity, k, zone] of arriving
-    in_use: Bools  # [layer, activity or -1 for `leave`, k] rows that are not in use hold zeros
-    cells: Floats  # [layer, purposes, k, cell] `begin`, summed over a cell and the activities that can be anywhere
-    stay: Floats  # [layer, activity, zone] of being in a stay at the present step
+    ahead: Floats  # [k, steps] the scale that many steps ahead over that of k; 0 beyond the day
+    leave: Floats  # [layer, stay type, k, zone] of leaving a flexible stay into that layer; see `Trips.alike`
+    exits: Floats  # [layer, stay type, k] of leaving an anchored one
+    begin: Floats  # [layer, stay type, k, zone] of arriving
+    in_use: Bools  # [LEAVE or BEGIN, layer, stay type, k] rows that are not in use hold zeros
+    cells: Floats  # [layer, arrival set, k, cell] `begin`, summed over a cell and the flexible activities
+    stay: Floats  # [layer, stay type, zone] of being in a stay at the present step
     at_landmarks: Floats
     arriving: Floats  # [steps] at one anchored place
-    options: Floats  # [pair, zone] of the trips from one origin; pair = trip_type * activities + activity
+    options: Floats  # [pair, zone] of the trips from one origin; pair = variant * stay types + stay type
     sums: Floats  # [pair]
 
 
 class Walks(NamedTuple):
+    """The plans to draw or to follow."""
+
     seed: Any
     power: float  # 1 / temperature
     floor: float  # the chance of a floor decision, for each step since the last decision
-    totals: Floats  # [layer, from home, k, zone] the tempered sum over all trips, or NaN until it is needed
+    totals: Floats  # [layer, exit, k, zone] the tempered sum over all trips, or NaN until it is needed
     onward: Floats  # scratch [k, 4]
     pairs: Floats  # scratch [pair]
     follow: bool  # `trips` holds the plans to take, numbered from 0, and is not filled in
@@ -77,29 +91,34 @@ class Walks(NamedTuple):
 
 
 def empty_values(day: Trellis, personal: int, landmarks: int) -> Values:
-    (layers, activities), times, zones, trip_types = day.target.shape, day.steps + 1, day.zones, len(day.trip_types)
+    """Make room for one group's values. Pages that no kernel touches cost no memory."""
+    (layers, stays), times, zones = day.target.shape, day.steps + 1, day.zones
+    pairs = len(day.trip_types) * (2 - day.shortest) * stays
     return Values(
         personal=np.zeros(personal),
         fades=np.ones(times),
         ahead=np.zeros((times, times)),
-        leave=np.zeros((layers, times, zones)),
-        exits=np.zeros((layers, activities, times)),
-        begin=np.zeros((layers, activities, times, zones)),
-        in_use=np.zeros((layers, activities + 1, times), bool),
+        leave=np.zeros((layers, stays, times, zones)),
+        exits=np.zeros((layers, stays, times)),
+        begin=np.zeros((layers, stays, times, zones)),
+        in_use=np.zeros((2, layers, stays, times), bool),
         cells=np.zeros((layers, len(day.serves), times, landmarks)),
-        stay=np.zeros((layers, activities, zones)),
+        stay=np.zeros((layers, stays, zones)),
         at_landmarks=np.zeros(landmarks),
         arriving=np.zeros(times),
-        options=np.zeros((trip_types * activities, zones)),
-        sums=np.zeros(trip_types * activities),
+        options=np.zeros((pairs, zones)),
+        sums=np.zeros(pairs),
     )
 
 
 def factors_of(utilities: Floats) -> Floats:
+    """Return the exps of utilities, cut off at the limits above."""
     return np.exp(np.clip(utilities, LEAST_UTILITY, MOST_UTILITY)) * (utilities > -np.inf)
 
 
 class Factors(NamedTuple):
+    """The components' tables for one group, as exps."""
+
     components: Ints
     shared: Floats
     personal: Floats
@@ -118,8 +137,8 @@ def gather_factors(who: Persons, group: int, personal: Floats) -> None:
 
 
 @inline
-def component_of(activity: int, kind: int) -> int:
-    return COMPONENTS_PER_ACTIVITY * activity + kind
+def component_of(stay: int, kind: int) -> int:
+    return COMPONENTS_PER_STAY * stay + kind
 
 
 @inline

@@ -19,11 +19,12 @@ class Landmarks(NamedTuple):
 
 
 def _positions(engine: Engine) -> Floats:
-    """[zone, probe] how far a few zones are. Models need not have coordinates, but all have travel times."""
+    """Return how far each zone is from a few others. Models need not have coordinates, but all have travel times."""
     day, zones = engine.region.spec.day, np.arange(engine.day.zones)
     pairs = Scope(engine.region, 0, day.steps // 2, origin=zones[:, None], destination=evenly(zones, _PROBES))
-    positions = np.zeros((len(zones), _PROBES))
-    for time in dict.fromkeys(trip_type.time for trip_type in engine.parts.trip_types):
+    positions, rules = np.zeros((len(zones), _PROBES)), engine.parts.rules
+    trip_types = [rules.trip_types[index] for index in rules.draw_order]
+    for time in dict.fromkeys(trip_type.formulas.time for trip_type in trip_types):
         minutes = np.broadcast_to(pairs.value(time), positions.shape)
         if (usable := (minutes > 0) & (minutes < day.step * day.steps)).any():
             positions += np.sqrt(np.where(usable, minutes, minutes[usable].max()) / minutes[usable].mean())
@@ -31,7 +32,7 @@ def _positions(engine: Engine) -> Floats:
 
 
 def place_landmarks(engine: Engine, count: int) -> Landmarks:
-    """At most `count`, each in the middle of a cluster of zones."""
+    """Place at most `count`, each in the middle of a cluster of zones."""
     if engine.day.zones <= count:
         every = np.arange(engine.day.zones)
         return Landmarks(every, every.astype(np.uint32))

@@ -44,19 +44,6 @@ class DayPlanSampler:
         return DayPlanSampler(self.sample, FittedProposal(self.model.engine, floor, landmarks))
 
     def draw(self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints) -> Drawn:
-        drawn, given_log_q = self.draw_unchecked(theta, temperature, count, seed, persons)
-        if len(excluded := persons[(given_log_q == -np.inf).any(axis=1)]):
-            raise ExcludedError(
-                f"The proposal gives no chance to {len(excluded):,} of the observed plans, those of person "
-                f"{listing(self.model.region.person_ids[self.sample.persons[excluded]].tolist())}. "
-                "Use a --floor above 0."
-            )
-        return drawn
-
-    def draw_unchecked(
-        self, theta: Floats, temperature: float, count: int, seed: int, persons: Ints
-    ) -> tuple[Drawn, Floats]:
-        """Draw as `draw` does, and also return log q of the observed plans, which may be -inf, as [person, plan]."""
         everyone = np.array_equal(persons, np.arange(len(self.weights)))
         sample = self.sample if everyone else self.sample.part(persons, self.weights[persons])
         model, utility = self.model, np.append(theta, 1)
@@ -72,6 +59,11 @@ class DayPlanSampler:
             given = draw_from_diaries(model, sample.graphs, utilities_at(theta), streams)
         days = DrawnDays(sample, persons, given, utilities_at(theta), temperature, count, seed)
         self.proposal(days)
+        if len(excluded := sample.persons[(days.given_log_q == -np.inf).any(axis=1)]):
+            raise ExcludedError(
+                f"The proposal gives no chance to {len(excluded):,} of the observed plans, those of person "
+                f"{listing(model.region.person_ids[excluded].tolist())}. Use a --floor above 0."
+            )
         features, log_q, shape = days.drawn_features(utilities_at), days.given_log_q, days.given_features.shape
 
         def of_given(plans: int | slice) -> Features:
@@ -80,7 +72,7 @@ class DayPlanSampler:
             return lambda theta: features_of(model, given, utilities_at(theta)).reshape(shape)[:, plans]
 
         if sample.graphs is None:
-            return Drawn(features, days.log_q, log_q[:, 0], of_given(0)), log_q
+            return Drawn(features, days.log_q, log_q[:, 0], of_given(0))
 
         def observed(theta: Floats) -> Floats:
             found = sample.observed(utilities_at(theta))
@@ -94,4 +86,4 @@ class DayPlanSampler:
 
         within = days.given_features[:, 0] @ utility - sample.observed(utilities_at(theta), means=False).logsums
         sets = Sets(of_given(slice(1, None)), log_q[:, 1:], covariance)
-        return Drawn(features, days.log_q, log_q[:, 0] - within, observed, sets), log_q
+        return Drawn(features, days.log_q, log_q[:, 0] - within, observed, sets)

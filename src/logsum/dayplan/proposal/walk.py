@@ -4,6 +4,7 @@ After each step of a stay comes one decision. The *guide* stays or leaves in pro
 picks a trip in proportion to its weight times the fitted value of arriving. The *floor* knows nothing of values: it
 tosses a coin between staying and leaving, where the stay's own rules allow both, and picks a mode and an activity, and
 then a zone, evenly. A decision is the floor's with a small chance, or surely where the guide sees no way on.
+Where the day may start away from home, its first stay is one more decision of the same kind.
 
 The same walk, told which decisions to take, gives an observed plan's probability.
 """
@@ -18,6 +19,7 @@ from logsum.dayplan.kernels.arguments import (
     AGE,
     ARRIVE,
     BY_MODE,
+    CLOSE,
     DEPART,
     DESTINATION,
     END,
@@ -25,13 +27,15 @@ from logsum.dayplan.kernels.arguments import (
     MODE,
     ORIGIN,
     PLAN,
+    PREVIOUS,
     PURPOSES,
     RATE,
     START,
     Trellis,
 )
+from logsum.dayplan.kernels.diaries import pick
 from logsum.dayplan.proposal.arguments import Factors, Persons, Trips, Values, Walks, component_of, factor
-from logsum.dayplan.proposal.values import ZERO, layer_after, trip_type_factor, weigh_options
+from logsum.dayplan.proposal.values import ZERO, layer_after, link_of, only_place, variant_factor, weigh_options
 from logsum.run.compile import inline, kernel, routine
 
 _LEAVE, _OPTION, _ZONE, _NUMBERS = range(4)  # the random numbers of one decision
@@ -43,67 +47,87 @@ def _usable(total: float) -> bool:
     return 0 < total < math.inf
 
 
+@inline
+def _closing(day: Trellis, f: Factors, layer: int, stay: int, spot: int) -> float:
+    return factor(f, component_of(stay, CLOSE), layer, ZERO, ZERO, spot) if day.ends_day[stay] else 0.0
+
+
 @routine
 def _weigh_stay(
-    day: Trellis, f: Factors, v: Values, layer: int, activity: int, begun: int, end: int, spot: int, onward: Floats
-) -> None:
+    day: Trellis, f: Factors, v: Values,
+    layer: int, stay: int, alike: int, begun: int, end: int, spot: int, onward: Floats,
+) -> None:  # fmt: skip
     """Fill in `onward` for each step up to `end`, at which the stay is over at the latest."""
-    staying, allowed, timed, target = 0.0, 0.0, day.timed[activity], day.target[layer, activity]
+    staying, allowed, timed, target = 0.0, 0.0, day.timed[stay], day.target[layer, stay]
     for k in range(end, begun, -1):
         age = k - begun - 1
-        may_end = factor(f, component_of(activity, END), layer, k - 1, age, ZERO) if timed else 1.0
-        leaving = may_end * (v.exits[target, activity, k] if day.anchored[activity] else v.leave[target, k, spot])
+        may_end = factor(f, component_of(stay, END), layer, k - 1, age, ZERO) if timed else 1.0
+        leaving = may_end * (v.exits[target, stay, k] if day.anchored[stay] else v.leave[target, alike, k, spot])
+        if k == day.steps:
+            leaving = _closing(day, f, layer, stay, spot)
         onward[k, _STAYING], onward[k, _LEAVING] = staying, leaving
-        onward[k, _MAY_STAY], onward[k, _MAY_LEAVE] = allowed, may_end > 0 and k < day.steps - 1
-        rate = factor(f, component_of(activity, RATE), layer, k - 1, age, spot)
-        aged = factor(f, component_of(activity, AGE), layer, k - 1, age, spot) if timed else 1.0
+        onward[k, _MAY_STAY], onward[k, _MAY_LEAVE] = allowed, may_end > 0 and k < day.steps - day.shortest
+        rate = factor(f, component_of(stay, RATE), layer, k - 1, age, spot)
+        aged = factor(f, component_of(stay, AGE), layer, k - 1, age, spot) if timed else 1.0
         staying, allowed = v.fades[k - 1] * (staying + leaving) * rate * aged, 1.0 if rate > 0 and aged > 0 else 0.0
     onward[begun, _MAY_STAY] = allowed
 
 
 @routine
-def _pick(weights: Floats, left: float) -> int:
-    """Where the running sum passes `left`; if rounding keeps it short, the last that has a weight."""
-    picked = 0
-    for index in range(len(weights)):
-        if weights[index] > 0:
-            picked, left = index, left - weights[index]
-            if left < 0:
-                break
-    return picked
+def _open_pairs(
+    day: Trellis, trips: Trips, f: Factors, places: Ints, layer: int, stay: int, k: int, zone: int, pairs: Floats
+) -> float:
+    """Mark each (variant, activity) that the floor may pick with a 1, and count them."""
+    count, stays = 0.0, len(day.anchored)
+    for variant in range(len(trips.types)):
+        runs = variant_factor(day, trips, f, variant, layer, stay, k) > 0
+        for activity in range(stays):
+            elsewhere = trips.within[variant] and day.anchored[activity] and places[activity] != zone
+            serves = day.serves[day.trip_types[trips.types[variant], PURPOSES], activity]
+            pairs[variant * stays + activity] = runs and serves and not elsewhere
+            count += pairs[variant * stays + activity]
+    return count
 
 
 @routine
-def _open_pairs(day: Trellis, f: Factors, layer: int, from_home: bool, k: int, pairs: Floats) -> float:
-    """Mark each (trip_type, activity) that the floor may pick with a 1, and count them."""
-    count, activities = 0.0, len(day.anchored)
-    for trip_type in range(len(day.trip_types)):
-        runs = trip_type_factor(day, f, trip_type, layer, from_home, k) > 0
-        for activity in range(activities):
-            pairs[trip_type * activities + activity] = (
-                runs and day.serves[day.trip_types[trip_type, PURPOSES], activity]
-            )
-            count += pairs[trip_type * activities + activity]
-    return count
+def _first_stay(day: Trellis, v: Values, w: Walks, stream: Any, stay: int, spot: int) -> tuple[int, int, float]:
+    """Return the day's first stay, its zone if it is flexible, and its chance. If following, those given are taken."""
+    total, kinds = 0.0, 0.0
+    for option in range(len(day.anchored)):
+        w.pairs[option], v.sums[option] = option == 0 or day.starts_day[option], 0.0
+        for place in range(0 if not w.pairs[option] else 1 if day.anchored[option] else day.zones):
+            v.options[option, place] = v.begin[0, option, 0, place] ** w.power
+            v.sums[option] += v.options[option, place]
+        total, kinds = total + v.sums[option], kinds + w.pairs[option]
+    if not (_usable(total) or w.floor):
+        return stay, spot, 0.0
+    share = w.floor if _usable(total) else 1.0
+    by_floor, luck, stays = uniform(stream, _LEAVE) < share, uniform(stream, _OPTION), len(day.anchored)
+    if not w.follow:
+        stay = pick(w.pairs[:stays], luck * kinds) if by_floor else pick(v.sums[:stays], luck * total)
+    width, luck = 1 if day.anchored[stay] else day.zones, uniform(stream, _ZONE)
+    if not w.follow:
+        spot = int(luck * width) if by_floor else pick(v.options[stay, :width], luck * v.sums[stay])
+    return stay, spot, share / kinds / width + ((1 - share) * v.options[stay, spot] / total if share < 1 else 0.0)
 
 
 @routine
 def _stay(
     day: Trellis, trips: Trips, f: Factors, v: Values, w: Walks, places: Ints,
-    layer: int, activity: int, zone: int, begun: int, decided: int, stream: Any, depart: int,
+    layer: int, stay: int, zone: int, begun: int, decided: int, stream: Any, depart: int,
 ) -> tuple[int, float, float, float, bool]:  # fmt: skip
     """Decide until the stay ends; if following, at `depart`. `decided` is when the last decision was.
 
     Returns the step at which it ends, the log of the chance of staying so long, the chances that the guide and the
     floor then leave, and whether it was the floor.
     """
-    onward, home, log_q, chance = w.onward, activity == 0, 0.0, 1.0
+    onward, log_q, chance = w.onward, 0.0, 1.0
     for k in range(begun + 1, day.steps):
         staying, leaving, may_leave = onward[k, _STAYING], onward[k, _LEAVING], onward[k, _MAY_LEAVE]
         if w.power != 1:
-            known = w.totals[layer, int(home), k]
+            known = w.totals[layer, day.exit_of[stay], k]
             if leaving > 0 and math.isnan(known[zone]):
-                known[zone] = weigh_options(day, trips, f, v, places, layer, home, k, zone, w.power)
+                known[zone] = weigh_options(day, trips, f, v, places, layer, stay, k, zone, w.power)
             staying, leaving = staying**w.power, known[zone] if leaving > 0 else 0.0
         share, decided, total = min(w.floor * (k - decided), 1.0), k, staying + leaving
         if not _usable(total):
@@ -123,82 +147,98 @@ def _stay(
 
 
 @routine
-def _given_pair(day: Trellis, pairs: Floats, trip: Ints) -> int:
-    for trip_type in range(len(day.trip_types)):
-        if day.trip_types[trip_type, MODE] == trip[BY_MODE] and pairs[trip_type * len(day.anchored) + trip[ACTIVITY]]:
-            break
-    return trip_type * len(day.anchored) + trip[ACTIVITY]
+def _given_pair(day: Trellis, trips: Trips, pairs: Floats, trip: Ints) -> int:
+    pair = 0
+    for variant in range(len(trips.types)):
+        pair = variant * len(day.anchored) + trip[ACTIVITY]
+        if day.trip_types[trips.types[variant], MODE] == trip[BY_MODE] and pairs[pair]:
+            length, weight = link_of(trips, variant, trip[DEPART], trip[ORIGIN], trip[DESTINATION])
+            if weight > 0 and trip[DEPART] + length == trip[ARRIVE]:
+                break
+    return pair
 
 
 @routine
 def _trip(
-    day: Trellis, trips: Trips, f: Factors, v: Values, w: Walks, places: Ints, layer: int, home: bool, zone: int,
+    day: Trellis, trips: Trips, f: Factors, v: Values, w: Walks, places: Ints, layer: int, stay: int, zone: int,
     k: int, guided: float, floored: float, by_floor: bool, stream: Any, row: int,
 ) -> tuple[int, int, float]:  # fmt: skip
-    """The pair and the destination, with the chance of leaving by that trip."""
-    total = weigh_options(day, trips, f, v, places, layer, home, k, zone, w.power) if guided else 0.0
+    """Return the pair and the destination, with the chance of leaving by that trip."""
+    total = weigh_options(day, trips, f, v, places, layer, stay, k, zone, w.power) if guided else 0.0
     if not _usable(total):  # the fitted value of leaving was wrong
         floored, guided, by_floor = floored + guided if w.floor else 0.0, 0.0, True
-    count, luck = _open_pairs(day, f, layer, home, k, w.pairs), uniform(stream, _NUMBERS * k + _OPTION)
+    count = _open_pairs(day, trips, f, places, layer, stay, k, zone, w.pairs)
     if not (count and guided + floored):
         return 0, 0, 0.0
     if w.follow:
-        pair = _given_pair(day, w.pairs, w.trips[row])
+        pair = _given_pair(day, trips, w.pairs, w.trips[row])
     else:
-        pair = _pick(w.pairs, luck * count) if by_floor else _pick(v.sums, luck * total)
-    luck, anchored = uniform(stream, _NUMBERS * k + _ZONE), day.anchored[pair % len(places)]
-    if anchored:
-        destination = places[pair % len(places)]
-    elif w.follow:
+        luck = uniform(stream, _NUMBERS * k + _OPTION)
+        pair = pick(w.pairs, luck * count) if by_floor else pick(v.sums, luck * total)
+    destination = only = only_place(day, trips, places, pair // len(places), pair % len(places), zone)
+    if only < 0 and w.follow:
         destination = int(w.trips[row, DESTINATION])
-    else:
-        destination = int(luck * day.zones) if by_floor else _pick(v.options[pair], luck * v.sums[pair])
-    chance = guided * (v.options[pair, 0 if anchored else destination] / total) if guided and v.sums[pair] else 0.0
-    return pair, destination, chance + floored / count / (1 if anchored else day.zones)
+    elif only < 0:
+        luck = uniform(stream, _NUMBERS * k + _ZONE)
+        destination = int(luck * day.zones) if by_floor else pick(v.options[pair], luck * v.sums[pair])
+    chance = guided * (v.options[pair, destination if only < 0 else 0] / total) if guided and v.sums[pair] else 0.0
+    return pair, destination, chance + floored / count / (day.zones if only < 0 else 1)
+
+
+@inline
+def _is_given(w: Walks, row: int, plan: int) -> Any:
+    return w.follow and row < len(w.trips) and w.trips[row, PLAN] == plan
 
 
 @kernel
 def walk_days(day: Trellis, trips: Trips, who: Persons, v: Values, group: int, w: Walks) -> int:
-    """Walk each plan of one group, whose values are `v`. Returns the number of trips written."""
+    """Walk each plan of one group, whose values are `v`. Return the number of trips written."""
     f, places, row = Factors(day.components, who.shared, v.personal, day.tours), who.places[group], ZERO
     for plan in range(len(w.log_q)):
         stream, first_row, log_q, complete = open_stream(w.keys[plan], w.seed), row, 0.0, False
-        layer, activity, begun, zone, spot, k = ZERO, ZERO, ZERO, places[0], ZERO, ZERO
-        while True:
-            end, home = min(begun + who.longest[group, activity], day.steps), activity == 0
-            _weigh_stay(day, f, v, layer, activity, begun, end, spot, w.onward)
+        layer, stay, begun, spot, k = ZERO, ZERO, ZERO, ZERO, ZERO
+        if day.starts_day[-1]:
+            if _is_given(w, row, plan):
+                stay = int(w.trips[row, PREVIOUS])
+                spot = ZERO if day.anchored[stay] else int(w.trips[row, ORIGIN])
+            stay, spot, chance = _first_stay(day, v, w, stream, stay, spot)
+            log_q = math.log(chance)
+        zone = places[stay] if day.anchored[stay] else spot
+        while log_q > -math.inf:
+            if (begun > 0 or stay > 0) and not factor(f, component_of(stay, START), layer, begun, ZERO, spot) > 0:
+                break
+            end, within = min(begun + who.longest[group, stay], day.steps), layer
+            _weigh_stay(day, f, v, layer, stay, trips.alike[stay], begun, end, spot, w.onward)
             if not w.onward[begun, _MAY_STAY]:
                 break
-            layer = day.target[layer, activity]
-            depart = w.trips[row, DEPART] if w.follow and row < len(w.trips) and w.trips[row, PLAN] == plan else -1
+            layer, depart = day.target[layer, stay], w.trips[row, DEPART] if _is_given(w, row, plan) else -1
             k, stayed, guided, floored, by_floor = _stay(
-                day, trips, f, v, w, places, layer, activity, zone, begun, k, stream, depart
+                day, trips, f, v, w, places, layer, stay, zone, begun, k, stream, depart
             )
             log_q += stayed
             if k == day.steps:
-                complete = home and factor(f, component_of(len(places), 0), layer, ZERO, ZERO, ZERO) > 0
-                complete &= log_q > -math.inf
+                complete = log_q > -math.inf and _closing(day, f, within, stay, spot) > 0
                 break
             pair, destination, chance = _trip(
-                day, trips, f, v, w, places, layer, home, zone, k, guided, floored, by_floor, stream, row
+                day, trips, f, v, w, places, layer, stay, zone, k, guided, floored, by_floor, stream, row
             )
             if not chance > 0:
                 break
-            trip_type, activity = divmod(pair, len(places))
-            spot, layer = ZERO if day.anchored[activity] else destination, layer_after(day, trip_type, layer)
-            begun = k + trips.steps[trips.table_at[trip_type, k], zone, destination]
-            if not (k < begun < day.steps and factor(f, component_of(activity, START), layer, begun, ZERO, spot) > 0):
+            previous, (variant, stay) = stay, divmod(pair, len(places))
+            trip_type, (length, weight) = trips.types[variant], link_of(trips, variant, k, zone, destination)
+            spot, layer = ZERO if day.anchored[stay] else destination, layer_after(day, trip_type, layer)
+            begun = k + length
+            if not (weight > 0 and begun < day.steps):
                 break
             if not w.follow:
                 trip = w.trips[row]
                 trip[PLAN], trip[DEPART], trip[ARRIVE], trip[ORIGIN] = plan, k, begun, zone
                 trip[DESTINATION], trip[BY_MODE] = destination, day.trip_types[trip_type, MODE]
-                trip[ACTIVITY], trip[IN_TOUR] = activity, layer % day.tours
+                trip[ACTIVITY], trip[IN_TOUR], trip[PREVIOUS] = stay, layer % day.tours, previous
             log_q, row, zone = log_q + math.log(chance), row + 1, destination
         w.log_q[plan] = log_q if complete else -math.inf
-        if w.follow:
-            while row < len(w.trips) and w.trips[row, PLAN] == plan:
-                row += 1
-        elif not complete:
+        while _is_given(w, row, plan):
+            row += 1
+        if not (w.follow or complete):
             row = first_row
     return row
