@@ -25,7 +25,7 @@ def soft(scale, values):
 
 @dataclass
 class Case:
-    """`keys` are those of FORMULAS, "nests" and "horizon" that the model uses. `shape` may say certain, acyclic, exits."""
+    """`keys` are those of FORMULAS, "nests" and "horizon" that the model uses. `shape` may say certain, acyclic, static, exits."""
 
     seed: int
     shape: str
@@ -36,7 +36,7 @@ class Case:
         self.z, self.horizon = [rng.random() for _ in range(7)], 3 if "horizon" in self.keys else None
         for state in range(5):
             for action in rng.sample("abcd", rng.randint(3, 4)):
-                onward = range(state + 1, 7) if "acyclic" in self.shape else range(7)
+                onward = ENDS if "static" in self.shape else range((state + 1) * ("acyclic" in self.shape), 7)
                 count = (
                     0
                     if "exits" in self.shape and rng.random() < 0.2

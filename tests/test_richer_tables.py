@@ -23,6 +23,8 @@ CASES = {
     "acyclic": Case(3, "acyclic exits", EVERY),
     "nested routes": Case(4, "certain", EVERY - {"discount"}),
     "undiscounted": Case(5, "exits", {"utility", "available", "terminal"}),
+    "static": Case(8, "static exits", {"utility", "available"}),
+    "static and nested": Case(9, "static exits", EVERY),
     "linear routes": Case(6, "certain", set()),
     "paths": Case(7, "certain", {"utility", "terminal", "available", "horizon"}),
 }

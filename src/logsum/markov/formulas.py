@@ -118,12 +118,15 @@ class Evaluated:
         self.features, self.known, self.missing, self.theta = bound.features, bound.known, bound.missing, theta.copy()
         coefficients, self._chain, rest, self._rest_slopes = self._parts(theta)
         with np.errstate(all="ignore"):
-            self.values = bound.features @ coefficients + bound.offset + rest
+            self.values = bound.features @ coefficients + bound.offset
+            self.values += rest
         # The rows at which it is out of range, or has no slope. They matter only if the solver needs them.
-        valid: Bools = (self.values > formula.above) & (self.values <= formula.at_most) & np.isfinite(self._chain).all()
+        valid: Bools = (self.values > formula.above) & (self.values <= formula.at_most)
+        if not np.isfinite(self._chain).all():
+            valid[:] = False
         for slope in self._rest_slopes.values():
             valid &= np.isfinite(slope)
-        self.invalid = np.flatnonzero(~valid)
+        self.invalid, self._chain = np.flatnonzero(~valid), np.where(np.isfinite(self._chain), self._chain, 0)
         self.invalid_values = self.values[self.invalid]
         self.values[self.invalid] = 1.0
 
@@ -144,10 +147,14 @@ class Evaluated:
         """[row, parameter]"""
         if not self.formula.curved and len(self._chain) == len(self.theta):
             return self.features
-        slopes = self.features @ np.nan_to_num(self._chain)
+        slopes = self.features @ self._chain
         for index, slope in self._rest_slopes.items():
             slopes[:, index] += self._on_valid_rows(slope)
         return slopes
+
+    def factored_slopes(self) -> tuple[Floats, Floats]:
+        """Return `slopes` as two factors, of which the first is the same at all parameters if the formula allows."""
+        return (self.slopes, np.eye(len(self.theta))) if self._rest_slopes else (self.features, self._chain)
 
     def _pulled(self, adjoints: Floats, by_column: Floats, chain: Floats, rest: Mapping[int, Floats]) -> Floats:
         gradient = by_column @ chain
@@ -157,7 +164,7 @@ class Evaluated:
 
     def pull(self, adjoints: Floats) -> Floats:
         """Return the gradient of sum(adjoints * table)."""
-        return self._pulled(adjoints, adjoints @ self.features, np.nan_to_num(self._chain), self._rest_slopes)
+        return self._pulled(adjoints, adjoints @ self.features, self._chain, self._rest_slopes)
 
     def curvature(self, adjoints: Floats) -> Floats:
         """Return the Hessian of sum(adjoints * table), from differences of its analytic gradient. It solves nothing."""

@@ -19,18 +19,20 @@ from logsum.markov.variables import Scope
 _MOST_PAIRED = 40  # actions of a nest; a larger one is known by its members alone
 
 
-def _features(definition: Definition, choices: Ints, person: Any, goal: Any, period: Any) -> Floats:
+def _features(
+    definition: Definition, choices: Ints, person: Any, goal: Any, period: Any, whole: bool = False
+) -> Floats:
     """Return the linear utility of these choices as [row, free parameter, then the rest]."""
     formula, process = definition.formulas.utility, definition.process
     scope = Scope(definition.columns, process.state[choices], goal, person, choices, period)
-    bound = BoundFormula(formula, scope.lookup, len(choices))
+    bound = definition.bind(formula, scope, None) if whole else BoundFormula(formula, scope.lookup, len(choices))
     return np.column_stack([bound.at(np.zeros(len(formula.names))).slopes + 0.0, bound.offset])
 
 
 def plain_features(definition: Definition, visits: Visits, row: int = 0) -> Floats:
     """Return the linear utility of every choice of the process, for the person, goal and period of one visit."""
     choices = np.arange(len(definition.process.state))
-    return _features(definition, choices, visits.person[row], visits.goal[row], visits.period[row])
+    return _features(definition, choices, visits.person[row], visits.goal[row], int(visits.period[row]), whole=True)
 
 
 def _bits(values: Floats) -> Array:

@@ -119,7 +119,7 @@ class Chooser:
         return Factorised(matrix) if small else _Large(matrix, self, near)
 
     def budget(self, matrix: sparse.csr_array) -> float:
-        """Estimate `factor_steps`. Factors cost the cube of a cut through the graph, such as a search's widest front."""
+        """Estimate `factor_steps`. Factors cost the cube of a cut through the graph: a search's widest front."""
         if self.factor_steps is None:
             source = int(np.diff(matrix.indptr).argmax())
             pattern = sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)

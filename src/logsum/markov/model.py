@@ -13,6 +13,7 @@ from logsum.markov.definition import Definition
 from logsum.markov.existence import DivergesIn
 from logsum.markov.routes import RouteNetwork, RouteSystem, SolvedRoutes
 from logsum.markov.solved import Solved, SolvedBlock
+from logsum.markov.static import PaddedChoices, SolvedLogit
 from logsum.run.memory import memory_size
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order, kept, thread_count
@@ -63,17 +64,25 @@ class MarkovModel:
             for chunk in np.array_split(np.arange(len(network.blocks)), -(-len(network.blocks) // _GOALS_AT_ONCE))
         ]
 
+    @cached_property
+    def _padded(self) -> dict[Block, PaddedChoices]:
+        scored = () if self.visits.choice is None else self.blocks
+        return {block: PaddedChoices(block) for block in scored if PaddedChoices.suits(block)}
+
     def _map(self, theta: Floats, work: Callable[[Solved], Result]) -> Iterator[Result]:
         factorised: Callable[..., RouteSystem | None] = lambda network: network.factorised(theta)  # noqa: E731
         factorised = kept(factorised, 2 * thread_count()) if self.by_routes else factorised
 
         def run(job: tuple[RouteNetwork | None, list[Block]]) -> list[Result]:
             network, blocks = job
+            if padded := self._padded.get(blocks[0]):
+                return [work(SolvedLogit(padded, theta))]
             system = network and factorised(network)
             return list(map(work, system.solve(blocks) if system else (SolvedBlock(block, theta) for block in blocks)))
 
-        if len(self._jobs) == 1:
-            yield from run(self._jobs[0])
+        if len(self._jobs) == 1 or self._padded:  # too little work to hand to threads
+            for job in self._jobs:
+                yield from run(job)
             return
         for results in tracked(in_order(run, self._jobs, thread_count()), len(self._jobs)):
             yield from results
