@@ -131,3 +131,43 @@ def diaries(plans):
     """A trips table from {person: plan}."""
     rows = [(who, f"{t // 60}:{t % 60:02}", *rest) for who, plan in plans.items() for t, *rest, _ in plan]
     return pd.DataFrame(rows, columns=["person", "depart", "origin", "destination", "mode", "activity"])
+
+
+CURVED_TRIP_TERMS = [
+    "c0 * boxcox(time / 30, c1)", "c0 / person.income ** c1 * (skim.km + c2 * skim.fare)", "-exp(c2) * (t / 600)",
+    "c2 * sqrt(skim.km * person.income + c1 ** 2)", "c0 * (previous == 'work')", "c2 * skim.km * (previous == purpose)",
+]  # fmt: skip
+CURVED_STAY_TERMS = [
+    "c0 * log(1 + zone.size + exp(c2) * (zone.opens > 460))", "c0 * c1 * person.income", "max(c2, zone.size - 2) / 3",
+    "c2 * count.shop", "by_length(50 * c1 + zone.size) * 9",
+]  # fmt: skip
+
+
+def richer_case(seed, nested, **sizes):
+    """A random model with loops, memory, open ends and curved utilities, and mostly with interpolated times."""
+    case, rng = random_case(seed, **sizes), random.Random(-seed)
+    model = case.model
+    model["day"]["travel"] = rng.choice(["interpolated", "interpolated", "rounded"])
+    model["data"]["depart_resolution"] = 0
+    model["parameters"] |= {"c0": -0.4, "c1": 0.7, "c2": 0.3}
+    for table in model["modes"].values():
+        table["utility"] = f"{table.get('utility', 0)} + {rng.choice(CURVED_TRIP_TERMS)}".replace("slack", "5")
+        if rng.random() < 0.2:
+            table["available"] = "previous != 'shop' or skim.km < 3"
+    model["activities"]["shop"].setdefault("max_times", 2)
+    for name, table in model["activities"].items():
+        table["on_start"] += f" + {rng.choice(CURVED_STAY_TERMS)}"
+        table["per_minute"] += f" + {rng.choice(CURVED_STAY_TERMS)} / 100"
+        if table.pop("loop", None) is not None and rng.random() < 0.5:
+            table["loop"] = rng.choice([0, -1, "c0 * person.income"])
+        for key in ("starts_day", "ends_day"):
+            if name != "home" and rng.random() < 0.3:
+                table[key] = f"t / 900 + ({rng.choice([*CURVED_STAY_TERMS, *STAY_TERMS])})"
+    if nested:
+        model["parameters"] |= {"top": 0.8, "middle": 0.6, "low": 0.45}
+        lowest = rng.choice(["low", "low * (0.8 if purpose == 'shop' else 1.1)", None])
+        model["nests"] = {"mode": rng.choice(["top", "top ** 2 if purpose == 'work' else top"])}
+        model["nests"] |= {"destination": lowest} if lowest else {}
+        if rng.random() < 0.7:
+            model["nests"]["pair"] = {"modes": rng.sample(list(model["modes"]), 2), "scale": "middle"}
+    return case

@@ -93,7 +93,7 @@ def test_every_way_of_batching_gives_the_same(seed, setting, monkeypatch):
     plain = logsum.score(case.model, **tables)
     monkeypatch.setattr(
         *{
-            "one lane": (schedule, "_WIDE_WORKSPACE_BYTES", 0),
+            "one lane": (engine, "_WORKSPACE_BYTES", 0),
             "chunks": (engine, "_CHUNK_BYTES", 3000),
             "shared tails": (schedule, "_GROUPS_A_TAIL", (0, 0)),
         }[setting]
@@ -106,7 +106,7 @@ def test_every_way_of_batching_gives_the_same(seed, setting, monkeypatch):
 
 def tiny_model(activities, steps=9):
     model = {
-        "day": {"start": "00:00", "end": f"{steps}:00", "step": 60},
+        "day": {"start": "00:00", "end": f"{steps}:00", "step": 60, "travel": "rounded"},
         "parameters": {"b": -1.0},
         "modes": {"walk": {"time": 60, "utility": "b"}},
         "activities": activities,
@@ -133,7 +133,7 @@ def test_underflow_is_told_harmless_from_harmful(activities, needs_logs, monkeyp
     from oracle import Oracle
 
     model, tables = tiny_model(activities | {"home": {"on_start": -800} if needs_logs else {}}, 30 if needs_logs else 9)
-    model["activities"]["shop"]["max_times"] = 1
+    model["activities"]["shop"]["max_times"], model["activities"]["home"]["loop"] = 1, 0
     model["modes"]["walk"]["available"] = "purpose == 'shop' or t > 1500" if needs_logs else True
     plans = Oracle(model, **tables).plans(1)
     attempts, attempt = [], Solver._attempt
