@@ -16,10 +16,10 @@ from sklearn.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
 
 import logsum
 from logsum.api.loading import read_model
-from logsum.fitted import Grid, Gym, Kernel, Neighbours, fit_values, learn_step
+from logsum.fitted import Grid, Gym, Kernel, Neighbours, Neural, fit_values, learn_step
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("only", nargs="*", help="of: neighbours, kernel, grid, mushroom, gymnasium, city, metro")
+parser.add_argument("only", nargs="*", help="of: neighbours, kernel, grid, mushroom, gymnasium, neural, city, metro")
 parser.add_argument("--peers", help="a Python that has mushroom-rl")
 ARGS = parser.parse_args()
 SCRATCH = tempfile.TemporaryDirectory()
@@ -86,6 +86,19 @@ def gymnasium():
     return "; ".join(notes)
 
 
+def neural():
+    notes = []
+    for name in ("MountainCar-v0", "CartPole-v1"):
+        task, seconds, means = Gym(name), [], []
+        for seed in range(3):
+            states, begun = task.sample(5000, seed), time.perf_counter()
+            fit = fit_values(task.step, task.actions, states, Neural(), discount=DISCOUNT, seed=seed)
+            seconds.append(time.perf_counter() - begun)
+            means.append(f"{task.play(fit.policy, 100).mean():.1f}")
+        notes.append(f"{name}: {min(seconds):.2f} s, mean returns over three seeds {', '.join(means)}")
+    return "; ".join(notes)
+
+
 def proposals(name):
     """`sa` with K = 50, from all zeros, through the command."""
     model = logsum.example(name, WORK / name)
@@ -127,6 +140,7 @@ ROWS = {
     "grid": lambda: beside_a_loop(Grid(AXES), interpolator),
     "mushroom": mushroom,
     "gymnasium": gymnasium,
+    "neural": neural,
     "city": partial(proposals, "city"),
     "metro": partial(proposals, "metro"),
 }

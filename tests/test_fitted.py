@@ -50,7 +50,7 @@ def learnt():
 @pytest.mark.parametrize("approximator", SIX, ids=lambda a: type(a).__name__)
 def test_growth_has_its_closed_form_and_survives_a_file(approximator, learnt, tmp_path):
     for step, tolerance in ((learnt, 0.03), (grow, 0.01)):
-        fit = fit_values(step, SAVED, OUTPUTS, approximator, discount=DISCOUNT, draws=40)
+        fit = fit_values(step, SAVED, OUTPUTS, approximator, discount=DISCOUNT, draws=10)
         assert fit.converged and fit.value(PROBES) == pytest.approx(growth_value(PROBES), rel=tolerance)
     assert np.median(fit.policy(PROBES)) == pytest.approx(SHARE * DISCOUNT, abs=0.05)
     fit.save(tmp_path / "fit")
@@ -312,6 +312,13 @@ def test_classic_control(name, nodes, least):
     task = Gym(name)
     fit = fit_values(task.step, task.actions, task.sample(10), Grid(task.axes(nodes)), discount=0.99)
     assert task.play(fit.policy, 10).min() >= least
+
+
+@pytest.mark.parametrize("name, least", [("CartPole-v1", 475), ("MountainCar-v0", -110)])  # Gymnasium's thresholds
+def test_a_network_solves_classic_control_by_default(name, least):
+    task = Gym(name)
+    fit = fit_values(task.step, task.actions, task.sample(5000), Neural(), discount=0.99)
+    assert fit.converged and task.play(fit.policy, 5).mean() >= least
 
 
 def test_a_slippery_lake_has_the_values_of_its_own_table():

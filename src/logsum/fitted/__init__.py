@@ -4,7 +4,8 @@ from logsum.fitted.fit import fit_values
 from logsum.fitted.gym import Gym
 from logsum.fitted.learnt import learn_step
 from logsum.fitted.local import Grid, Kernel, Neighbours
-from logsum.fitted.regression import Linear, Neural, Polynomial
+from logsum.fitted.neural import Neural
+from logsum.fitted.regression import Linear, Polynomial
 from logsum.fitted.result import FittedValues, load
 
 __all__ = [

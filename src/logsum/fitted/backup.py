@@ -7,7 +7,7 @@ U is the fitted value, tau the temperature and pi the policy. q and pi are [acti
 is that of Rust (1987).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from logsum.core.arrays import Floats
 from logsum.core.checks import probabilities
 from logsum.core.errors import InputError
-from logsum.fitted.model import Model, action_array
+from logsum.fitted.model import Model, Outcomes, action_array
 from logsum.fitted.space import Ahead, Space
 
 
@@ -60,11 +60,16 @@ class BellmanOperator:
     discount: float
     temperature: float
     policy: Floats | None  # [action, state]
+    outcomes: list[Outcomes] | None = None  # by action, where they are kept because the space keeps changing
+    clipped: bool = False  # whether next values are held to the range of the backed-up ones
+
+    def keeping_outcomes(self) -> "BellmanOperator":
+        return replace(self, outcomes=list(self.model.outcomes(self.space.states)))
 
     @cached_property
     def ahead(self) -> Ahead:
         states = self.space.states
-        ahead = self.space.ahead(self.model.outcomes(states))
+        ahead = self.space.ahead(self.outcomes or self.model.outcomes(states))
         refuse_stuck(states, ahead.rewards)
         if self.policy is None:
             return ahead
@@ -80,7 +85,15 @@ class BellmanOperator:
         return float(np.abs(rewards).max() + self.temperature * np.log(len(self.model.actions)))
 
     def action_values(self, targets: Floats) -> Floats:
-        return self.ahead.action_values(self.space.fit(targets), self.discount)
+        onward = self.ahead.expected(self.space.fit(targets)).reshape(self.ahead.rewards.shape)
+        if self.clipped:
+            onward = np.clip(onward, self._goes_on * targets.min(), self._goes_on * targets.max())
+        return self.ahead.rewards + self.discount * onward
+
+    @cached_property
+    def _goes_on(self) -> Floats:
+        """The probability that the episode continues, as [action, state]."""
+        return np.array([each.chances.sum(axis=1) for each in self.outcomes or ()])
 
     def state_values(self, q: Floats) -> Floats:
         if self.policy is not None:

@@ -21,7 +21,8 @@ from logsum.fitted.backup import BellmanOperator, policy_shares
 from logsum.fitted.draws import Solver, measured_error, with_enough_draws
 from logsum.fitted.local import Grid, Neighbours
 from logsum.fitted.model import Model, Step, as_actions, as_states, per_state
-from logsum.fitted.regression import NeuralSpace, as_approximator
+from logsum.fitted.neural import NeuralSpace
+from logsum.fitted.regression import as_approximator
 from logsum.fitted.result import FittedValues
 from logsum.fitted.space import LinearSpace
 from logsum.run.progress import log

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from itertools import product
+from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -116,17 +118,20 @@ class Gym:
             ) from None
         for index in range(_TRIAL_STEPS):
             before, action = self._read(game), self.actions[rng.integers(len(self.actions))]
-            game.unwrapped.np_random = np.random.default_rng(index)
+            if checked := index < _CHECKED_STEPS:
+                game.unwrapped.np_random = np.random.default_rng(index)
             observation, reward, ended, cut_off, _ = game.step(self._native(action))
             seen += [before, after := self._read(game)]
-            moves.append((index, before, action, np.r_[after, reward, ended]))
             whole &= np.asarray(self._get(game.unwrapped)).dtype.kind in "iub"
-            shown = np.ravel(observation)
-            observed &= shown.dtype != object and shown.shape == after.shape and np.allclose(shown, after, atol=1e-6)
+            if checked:
+                moves.append((index, before, action, np.r_[after, reward, ended]))
+                shown = np.asarray(observation if not isinstance(observation, tuple) else (), object).ravel()
+                numbers = shown.shape == after.shape and all(isinstance(item, Real) for item in shown)
+                observed &= numbers and np.allclose(shown.astype(float), after, atol=1e-6)
             if ended or cut_off:
                 game.reset()
         self._whole, self._form = whole, partial(_like, example, whole)
-        self._check(moves[_CHECKED_STEPS::-1])
+        self._check(moves[::-1])
         reached = np.min(seen, axis=0), np.max(seen, axis=0)
         stated = _range_of(game.observation_space) if observed else None
         game.close()
@@ -218,7 +223,7 @@ def _accessors(core: Any, read: Any, write: Any) -> tuple[Callable[[Any], Any], 
         return type(core).get_state, type(core).set_state
     for name in ("state", "s"):
         if hasattr(core, name) and not callable(getattr(core, name)):
-            return lambda env: getattr(env, name), lambda env, state: setattr(env, name, state)
+            return attrgetter(name), lambda env, state: setattr(env, name, state)  # noqa: B023
     raise InputError(f"{type(core).__name__} has no attribute state or s, so its state cannot be set. {_ADVICE}")
 
 

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from logsum.core.arrays import Floats
 from logsum.fitted.backup import BellmanOperator
-from logsum.fitted.regression import NeuralSpace
+from logsum.fitted.neural import NeuralSpace
 from logsum.fitted.space import Averager, Space
 from logsum.markov.linear import Chooser, Diverges
 
@@ -25,7 +25,9 @@ CONVERGED, DIVERGED, CYCLING, UNFINISHED = "converged", "diverged", "cycling", "
 FEW_DRAWS = "too few draws"
 _ROUNDING = 2e-15
 _BLOWN_UP = 1e6  # times the most that the rewards could add up to
-_TRAININGS = 8
+_TRAINING_STATES, _TRAINING_STEPS = 20_000, 600
+_TRAININGS = 8, 150  # the fewest and the most
+_STEPS_A_PERIOD = 30
 _SWEEPS = 40  # between looks at the rate
 _SWEEPS_WORTH_A_SOLVE = 400  # for a large problem; a small one is solved at once
 
@@ -103,16 +105,30 @@ def iterate(backup: BellmanOperator, targets: Floats, tolerance: float, most: in
 
 
 def train(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
-    """A network learns its features between runs of rounds, and then keeps them, so that its values can settle."""
-    residuals: list[float] = []
-    length = min(max(2, int(_memory(backup.discount) / 2)), most // (2 * _TRAININGS))
-    for training in range(_TRAININGS):
-        # The first runs are short, since features that have seen little may not be stable.
-        run = iterate(backup, targets, tolerance, min(length, 1 + 2**training * length // 16))
-        targets, residuals = run.periods[0][1], residuals + run.residuals
-        assert isinstance(backup.space, NeuralSpace)
-        backup = replace(backup, space=backup.space.trained(targets))
-    run = iterate(backup, targets, tolerance, most - len(residuals))
+    """Let a network learn its features between short runs of rounds, and then keep them so that values can settle."""
+    backup = replace(backup.keeping_outcomes(), clipped=True)  # a network extrapolates wildly
+    network = backup.space
+    assert isinstance(network, NeuralSpace) and backup.outcomes
+    some = np.random.default_rng(network.seed).permutation(len(targets))[:_TRAINING_STATES]
+    outcomes, policy = [each.at(some) for each in backup.outcomes], backup.policy
+    part = replace(backup, outcomes=outcomes, policy=None if policy is None else policy[:, some])
+    network = network.changed(states=network.states[some], pairs=1, precision=np.dtype(np.float32))
+    # New features must be averaged over all outcomes afresh, so a model with many gets fewer and longer trainings.
+    count = max(sum(len(each.after) for each in outcomes) / len(some), 1)
+    trainings = min(int(np.clip(_TRAININGS[1] * 4 / count, *_TRAININGS)), most // 4)
+    rounds = min(math.ceil(3 * _memory(backup.discount) / max(trainings, 1)), most // max(2 * trainings, 1))
+    values, residuals = targets[some], []
+    for training in range(trainings):
+        part = replace(part, space=network)
+        for _ in range(rounds):
+            new = part(values)
+            residuals.append(_size(new - values))
+            values = new
+        network = network.trained(values, min(_TRAINING_STEPS // trainings, 15), min(1, 2 - 2 * training / trainings))
+    fit, pairs = network.fit(values), math.ceil(16 / max(count, 2))
+    network = network.changed(states=backup.space.states, pairs=pairs, precision=np.dtype(float))
+    backup = replace(backup, space=network)
+    run = iterate(backup, network.values(fit, network.states), tolerance, most - len(residuals))
     return run._replace(residuals=residuals + run.residuals)
 
 
@@ -157,12 +173,14 @@ def _newton_step(backup: BellmanOperator, chooser: Chooser, q: Floats, targets: 
 
 def backward(backup: BellmanOperator, targets: Floats, horizon: int) -> Solution:
     """Back up each period's values from the next one's, starting with those after the last decision."""
+    if isinstance(backup.space, NeuralSpace):
+        backup = backup.keeping_outcomes()
     ceiling = 10 * (_size(targets) + backup.largest_reward * horizon)
     periods: list[tuple[Space, Floats]] = []
     residuals: list[float] = []
     while True:
         if isinstance(backup.space, NeuralSpace):
-            backup = replace(backup, space=backup.space.trained(targets))
+            backup = replace(backup, space=backup.space.trained(targets, _STEPS_A_PERIOD))
         periods.insert(0, (backup.space, targets))
         if len(periods) > horizon:
             status = CONVERGED if _size(targets) <= ceiling else DIVERGED

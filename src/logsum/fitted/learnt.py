@@ -1,5 +1,8 @@
 """Transitions learnt from logged rows.
 
+    outcome j at (s, a) = trend(s, a) + e(j),    e(j) = logged result of row j - trend(s_j, a_j)
+
+A result [row, column] is the next state and the reward, and j runs over the rows nearest to the state s.
 A polynomial gives the trend of the reward and of the next state, and what it leaves unexplained at the nearest rows
 gives the outcomes around that trend. So noise may have any shape, and may differ from place to place.
 """
@@ -27,7 +30,7 @@ _MOST_OUTCOMES = 256
 
 
 class _Trend:
-    """For each column of the targets, the polynomial that best predicts a row from the others."""
+    """This fits each column of the targets with the polynomial that best predicts a row from the others."""
 
     def __init__(self, inputs: Floats, targets: Floats) -> None:
         some = np.random.default_rng(0).permutation(len(inputs))[:_TREND_ROWS]
@@ -76,7 +79,7 @@ class _Rows:
         self.noise = 1 - sure * np.minimum(products.sum(axis=0) / np.where(sure, (others**2).sum(axis=0), 1), 1)
 
     def outcomes(self, inputs: Floats) -> tuple[Floats, Floats, Floats]:
-        """[state, outcome]: chances, next states with rewards, and done."""
+        """Return the chances, the next states with their rewards, and done, each by [state, outcome]."""
         distances, found = nearest(self.tree, self.scaled(inputs), self.count)
         own = self.repeats[found] * (distances == 0)
         # A state that was logged again and again speaks for itself.
@@ -118,7 +121,33 @@ def learn_step(
     *,
     neighbours: int = 12,
 ) -> LearntStep:
-    """Learn a model from logged rows, to pass to `fit_values` as its `step`."""
+    """Learn a model from logged transitions, to pass to `fit_values` as its `step`.
+
+    Parameters
+    ----------
+    states, next_states : array (n, d)
+        The states before and after each transition.
+    actions : array (n,) or (n, k)
+        The actions taken, as numbers, text or vectors.
+    rewards : array (n,)
+        The rewards received.
+    done : bool or array (n,)
+        Whether each transition ended its episode.
+    neighbours : int
+        The number of nearest rows whose residuals are the outcomes at a state.
+
+    Returns
+    -------
+    callable
+        A `step`. Its attribute `actions` lists the logged actions, and is None if they are continuous.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Neighbours, fit_values, learn_step
+    >>> step = learn_step([0, 0, 1, 1], ["go"] * 4, [1, 1, 5, 5], [1, 1, 1, 1], done=[0, 0, 1, 1])
+    >>> fit_values(step, step.actions, [0, 1], Neighbours(1), discount=1).value([0, 1])
+    array([6., 5.])
+    """
     states, taken, neighbours = as_states(states), np.asarray(actions), whole_number("neighbours", neighbours)
     after, count = as_states(next_states, states.shape[1], "next_states"), len(states)
     if len(after) != count or taken.shape[:1] != (count,) or taken.ndim > 2:

@@ -1,4 +1,10 @@
-"""Local approximators. Each value is a weighted mean of those at nearby states."""
+"""Local approximators, whose value at a state is a weighted mean of those at nearby states.
+
+    U(s) = sum_i w(s, i) u(i),    w >= 0,    sum_i w(s, i) = 1
+
+u [state] holds the backed-up values, and the weights w [query, state] are sparse. With such weights the iteration
+contracts at the rate of the discount (Gordon, 1995).
+"""
 
 import math
 from collections.abc import Sequence
@@ -27,16 +33,27 @@ def _rows(weights: Floats, columns: Ints, width: int) -> sparse.csr_array:
 
 
 def nearest(tree: KDTree, points: Floats, count: int) -> tuple[Floats, Ints]:
-    """Distances and positions, [point, neighbour]."""
+    """Return the distances and the positions of the nearest states, as [point, neighbour]."""
     distances, found = tree.query(points, count, workers=thread_count() if len(points) * count > 10_000 else 1)
     return distances.reshape(len(points), count), found.reshape(len(points), count)
 
 
 @dataclass
 class Grid(Approximator):
-    """Multilinear interpolation, flat beyond the edges. Values are backed up at the grid's own nodes.
+    """Multilinear interpolation, which is flat beyond the edges. Values are backed up at the grid's own nodes.
 
-    Each of `axes` is a column's rising coordinates, or their number, to be spread evenly over the states' range.
+    Parameters
+    ----------
+    axes : list
+        For each column, its rising coordinates, or a number of nodes to spread evenly over the states' range.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Grid, fit_values
+    >>> def square(states, action, rng):
+    ...     return states, states**2, True
+    >>> fit_values(square, 1, [0, 1, 2], Grid([3]), discount=1).value([0.75]).round(4)
+    array([0.75])
     """
 
     axes: Sequence[Any]
@@ -89,7 +106,21 @@ class _Interpolation(Averager):
 
 @dataclass
 class Neighbours(Approximator):
-    """The mean over the k nearest states, with each column in standard deviations."""
+    """The mean over the nearest states, with each column measured in standard deviations.
+
+    Parameters
+    ----------
+    k : int
+        The number of states in each mean.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Neighbours, fit_values
+    >>> def square(states, action, rng):
+    ...     return states, states**2, True
+    >>> fit_values(square, 1, [0, 1, 2], Neighbours(2), discount=1).value([0.75]).round(4)
+    array([0.5])
+    """
 
     k: int = 5
 
@@ -114,7 +145,21 @@ class _Nearest(Averager):
 
 @dataclass
 class Kernel(Approximator):
-    """A mean with Gaussian weights. The bandwidth, one or one for each column, is in standard deviations."""
+    """A mean with Gaussian weights.
+
+    Parameters
+    ----------
+    bandwidth : float or list of float
+        The width of the weights in standard deviations, for all columns or for each.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Kernel, fit_values
+    >>> def square(states, action, rng):
+    ...     return states, states**2, True
+    >>> fit_values(square, 1, [0, 1, 2], Kernel(0.05), discount=1).value([0.75]).round(4)
+    array([1.])
+    """
 
     bandwidth: float | Sequence[float] = 0.05
 

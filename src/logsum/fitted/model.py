@@ -20,7 +20,7 @@ _RETURNS = "(next_states, rewards, done), or a list of (probability, next_states
 
 
 def as_states(given: Any, columns: int | None = None, name: str = "states") -> Floats:
-    """Return the states as [state, column]. A flat array is a column, or one state where states have several columns."""
+    """Return [state, column]. A flat array is a column, or one state where states have several columns."""
     states = finite_numbers(name, given)
     if states.ndim < 2:
         states = states.reshape((-1, 1) if columns in (None, 1) else (1, -1))
@@ -52,6 +52,18 @@ class Outcomes(NamedTuple):
     rewards: Floats  # [state] expected; -inf where the action is unavailable
     after: Floats  # [outcome, column]
     chances: sparse.csc_array  # [state, outcome]
+
+    def at(self, states: Ints) -> "Outcomes":
+        """Keep the outcomes of some of the states."""
+        chances = self.chances[states]
+        kept = np.flatnonzero(np.diff(chances.indptr))
+        return Outcomes(self.rewards[states], self.after[kept], chances[:, kept])
+
+    def on_either_side(self, shifts: Floats) -> "Outcomes":
+        """Split each outcome into pairs, moved forward and back by its state's `shifts` [pair, state, column]."""
+        own = np.concatenate([shifts, -shifts])[:, self.chances.indices]
+        chances = sparse.hstack([self.chances / len(own)] * len(own), format="csc")
+        return Outcomes(self.rewards, (self.after + own).reshape(-1, self.after.shape[1]), chances)
 
 
 @dataclass(frozen=True)

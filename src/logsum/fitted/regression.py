@@ -1,7 +1,11 @@
-"""Global approximators: least squares on a basis, a neural network, and scikit-learn's regressors."""
+"""Global approximators: least squares on a basis, and scikit-learn's regressors.
+
+Least squares gives U(s) = phi(s) w with w = pinv(Phi) u, where Phi [state, feature] holds the basis phi at the sampled
+states and u [state] their backed-up values. The iteration may then diverge (Tsitsiklis and Van Roy, 1996).
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -13,16 +17,13 @@ from numpy.polynomial.legendre import legvander
 from logsum.core.arrays import Array, Floats
 from logsum.core.checks import finite_numbers, whole_number
 from logsum.core.errors import InputError
-from logsum.core.quiet import filtered_warnings
 from logsum.fitted.space import Approximator, LinearSpace, Space, Standardiser
 
 _MOST_TERMS = 5000
-_TRAINING_STEPS, _TRAINING_STATES = 150, 4000
+_CUTOFF = 1e-11  # of singular values, relative to the largest
 
 
 class LeastSquares(LinearSpace):
-    cutoff = 1e-11  # of singular values, relative to the largest
-
     def __init__(self, states: Floats, basis: Callable[[Floats], Floats]) -> None:
         self.states, self.basis = states, basis
 
@@ -33,19 +34,35 @@ class LeastSquares(LinearSpace):
     def projection(self) -> Floats:
         design = self.features(self.states)
         lengths = np.where(design.any(axis=0), np.linalg.norm(design, axis=0), 1)
-        return np.linalg.pinv(design / lengths, self.cutoff) / lengths[:, None]
+        return np.linalg.pinv(design / lengths, _CUTOFF) / lengths[:, None]
 
     def fit(self, targets: Floats) -> Floats:
         return self.projection @ targets
 
 
-def _with_ones(columns: Floats) -> Floats:
-    return np.column_stack([np.ones(len(columns)), columns])
+def with_ones(*columns: Floats) -> Floats:
+    return np.column_stack([np.ones(len(columns[0])), *columns])
 
 
 @dataclass
 class Linear(Approximator):
-    """Least squares on the states and an intercept, or on just the columns of `basis(states)`."""
+    """Least squares on the states and an intercept, or on a basis.
+
+    Parameters
+    ----------
+    basis : callable, optional
+        A function from states (n, d) to features (n, m).
+    intercept : bool, optional
+        Whether to add a constant. By default there is one only without a basis.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Linear, fit_values
+    >>> def square(states, action, rng):
+    ...     return states, states**2, True
+    >>> fit_values(square, 1, [0, 1, 2], Linear(lambda states: states**2), discount=1).value([0.75]).round(4)
+    array([0.5625])
+    """
 
     basis: Callable[[Floats], Any] | None = None
     intercept: bool | None = None
@@ -67,7 +84,7 @@ class Linear(Approximator):
         if not self.intercept:
             return LeastSquares(states, self._columns)
         scaled = Standardiser(self._columns(states))
-        return LeastSquares(states, lambda states: _with_ones(scaled(self._columns(states))))
+        return LeastSquares(states, lambda states: with_ones(scaled(self._columns(states))))
 
     def settings(self) -> dict[str, Any] | None:
         return None if self.basis else vars(self)
@@ -75,7 +92,21 @@ class Linear(Approximator):
 
 @dataclass
 class Polynomial(Approximator):
-    """Least squares on all products of the columns up to a total degree."""
+    """Least squares on all products of the columns up to a total degree.
+
+    Parameters
+    ----------
+    degree : int
+        The highest total degree.
+
+    Examples
+    --------
+    >>> from logsum.fitted import Polynomial, fit_values
+    >>> def square(states, action, rng):
+    ...     return states, states**2, True
+    >>> fit_values(square, 1, [0, 1, 2], Polynomial(2), discount=1).value([0.75]).round(4)
+    array([0.5625])
+    """
 
     degree: int = 2
 
@@ -104,60 +135,10 @@ class Polynomial(Approximator):
 
 def _scikit_learn() -> Any:
     try:
-        import sklearn.exceptions
-        import sklearn.neural_network
         import sklearn.pipeline
     except ImportError:
-        raise InputError('Neural and regressors need scikit-learn: pip install ".[fitted]"') from None
+        raise InputError('a regressor needs scikit-learn: pip install ".[fitted]"') from None
     return sklearn
-
-
-@dataclass
-class Neural(Approximator):
-    """A tanh network. Its last layer is refitted every round, and the others in between runs of rounds."""
-
-    hidden: Sequence[int] = (32, 32)
-
-    def __post_init__(self) -> None:
-        sizes = self.hidden if np.iterable(self.hidden) and len(self.hidden) else [self.hidden]
-        self.hidden = [whole_number("the size of a hidden layer", size) for size in sizes]
-
-    def on(self, states: Floats, seed: int = 0, **learnt: Array) -> "NeuralSpace":
-        return NeuralSpace(states, self.hidden, seed, list(learnt.values()))
-
-
-class NeuralSpace(LeastSquares):
-    cutoff = 1e-4  # hidden units are nearly collinear, and their faint combinations extrapolate wildly
-
-    def __init__(self, states: Floats, hidden: Sequence[int], seed: int, layers: list[Floats]) -> None:
-        """Each of `layers` has its biases as the first row. Without any, values are linear in the states."""
-        self.states, self.hidden, self.seed, self.layers = states, hidden, seed, layers
-        self.scaled = Standardiser(states)
-        self.trainer: Any = None
-
-    def features(self, states: Floats) -> Floats:
-        units = inputs = self.scaled(states)
-        for layer in self.layers:
-            units = np.tanh(units @ layer[1:] + layer[0])
-        return _with_ones(np.hstack([inputs, units]) if self.layers else inputs)
-
-    def trained(self, targets: Floats) -> "NeuralSpace":
-        """The next network, whose hidden layers have been trained further on these targets."""
-        sklearn = _scikit_learn()
-        trainer = self.trainer or sklearn.neural_network.MLPRegressor(
-            hidden_layer_sizes=self.hidden, activation="tanh", solver="lbfgs", alpha=1e-5, tol=1e-7,
-            max_iter=_TRAINING_STEPS, warm_start=True, random_state=self.seed % 2**32,
-        )  # fmt: skip
-        some = np.random.default_rng(self.seed).permutation(len(targets))[:_TRAINING_STATES]
-        with filtered_warnings("ignore", sklearn.exceptions.ConvergenceWarning):  # the residuals judge that
-            trainer.fit(self.scaled(self.states[some]), Standardiser(targets)(targets[some]))
-        layers = [np.vstack(layer) for layer in zip(trainer.intercepts_[:-1], trainer.coefs_[:-1], strict=True)]
-        network = NeuralSpace(self.states, self.hidden, self.seed, layers)
-        network.trainer = trainer
-        return network
-
-    def learnt(self) -> dict[str, Array]:
-        return {f"layer_{index}": layer for index, layer in enumerate(self.layers)}
 
 
 def _estimators_in(value: Any) -> Iterator[Any]:

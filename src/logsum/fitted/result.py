@@ -20,7 +20,8 @@ from logsum.fitted.backup import choice_shares, refuse_stuck
 from logsum.fitted.iteration import CONVERGED, DIVERGED, Solution
 from logsum.fitted.local import Grid, Kernel, Neighbours
 from logsum.fitted.model import Model, Step, action_array, as_actions, as_states
-from logsum.fitted.regression import Linear, Neural, Polynomial, as_approximator
+from logsum.fitted.neural import Neural
+from logsum.fitted.regression import Linear, Polynomial, as_approximator
 from logsum.fitted.space import Approximator, Space
 from logsum.io.output import write_files
 

@@ -1,4 +1,4 @@
-"""What the iteration needs of an approximator, once that has seen the states."""
+"""These classes are what the iteration needs of an approximator, once that has seen the states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ _WORTH_THREADS = 3_000_000  # weights
 
 
 class Standardiser:
-    """Puts columns in standard deviations from their means, so that their units do not matter."""
+    """This puts columns in standard deviations from their means, so that their units do not matter."""
 
     def __init__(self, states: Floats) -> None:
         self.mean, spread = states.mean(axis=0), states.std(axis=0)
@@ -27,14 +27,11 @@ class Standardiser:
 
 
 class Ahead(NamedTuple):
-    """One step ahead of some states."""
+    """This holds the rewards at some states, and gives the mean value one step later."""
 
     rewards: Floats  # [action, state]
     expected: Callable[[Any], Floats]  # from a fit to its mean at the next states, [action * state]
     blocks: Sequence[Any] = ()  # the rows of that map, where it is linear
-
-    def action_values(self, fit: Any, discount: float) -> Floats:
-        return self.rewards + discount * self.expected(fit).reshape(self.rewards.shape)
 
 
 class Space(ABC):
@@ -54,7 +51,7 @@ class Space(ABC):
         return Ahead(np.array(rewards), lambda fit: mean @ self.values(fit, after))
 
     def learnt(self) -> dict[str, Array]:
-        """What the approximator and the states do not determine."""
+        """Return the arrays to save, which the approximator and the states do not determine."""
         return {}
 
 
@@ -63,7 +60,7 @@ class LinearSpace(Space):
 
     @abstractmethod
     def features(self, states: Floats) -> Any:
-        """[state, coefficient], dense or sparse."""
+        """Return a dense or sparse array [state, coefficient]."""
 
     def values(self, fit: Floats, states: Floats) -> Floats:
         return np.concatenate([np.zeros(0), *(self.features(states[some]) @ fit for some in _chunks(len(states)))])
@@ -100,7 +97,7 @@ class Approximator(ABC):
     def on(self, states: Floats, seed: int = 0, **learnt: Array) -> Space: ...
 
     def settings(self) -> dict[str, Any] | None:
-        """The arguments that make it again, for JSON; None if they hold code."""
+        """Return the arguments that make it again, for JSON, or None if they hold code."""
         return vars(self)
 
 

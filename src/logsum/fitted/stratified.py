@@ -68,7 +68,7 @@ class Stratified(np.random.Generator):
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         return np.multiply(scale, -np.log(self._spread(size, scale)))
 
-    def integers(  # type: ignore[override]
+    def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
     ) -> Any:
         """Draw whole numbers, for `choice` too."""
