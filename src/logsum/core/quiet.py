@@ -20,11 +20,12 @@ def filtered_warnings(
     """
     pattern = f"{message}(?#logsum {next(_blocks) % 256})"  # the comment tells overlapping blocks' filters apart
     warnings.filterwarnings(action, pattern, category)
-    first: Any = warnings.filters
+    lists: list[Any] = [warnings.filters]
     try:
         yield
     finally:
-        for filters in first, warnings.filters:  # another thread may have swapped the list for a copy
+        lists.append(warnings.filters)  # another thread may have swapped the list for a copy
+        for filters in lists:
             for entry in [entry for entry in filters if getattr(entry[1], "pattern", None) == pattern]:
                 with suppress(ValueError):
                     filters.remove(entry)

@@ -11,14 +11,36 @@ PANEL_SEED, WHOLE_SEED = 0xA5200000, 0xA5277000
 
 @dataclass(frozen=True)
 class Size:
-    training: int = 32  # games, as are the next three
+    """How much work the study does. The defaults are the full size.
+
+    Parameters
+    ----------
+    training, held_out, fresh, whole : int
+        The number of games in each set.
+    most_moves : int
+        The longest game, in any set but the whole games.
+    choose_every : int
+        One in this many training roots chooses the pruning.
+    time_every, deep_every : int
+        One in this many roots is timed, and one in this many is searched to depth 5.
+    strata : int
+        The number of draws after each move.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> drop7.Size(training=8).held_out
+    16
+    """
+
+    training: int = 32
     held_out: int = 16
     fresh: int = 16
     whole: int = 256
-    most_moves: int = MOST_MOVES  # of any but the whole games
-    choose_every: int = 3  # one in so many training roots chooses the pruning
-    time_every: int = 8  # one in so many roots is timed
-    deep_every: int = 16  # and one in so many is searched to depth 5
+    most_moves: int = MOST_MOVES
+    choose_every: int = 3
+    time_every: int = 8
+    deep_every: int = 16
     strata: int = 7
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ _CLIP = -50_000
 
 
 def _flat(figures: pd.DataFrame) -> dict[str, float]:
-    """Each figure, then its bounds."""
+    """Put each figure and its bounds in one row."""
     ends = {"value": "", "lower": "_lower", "upper": "_upper"}
     return {f"{name}{end}": row[column] for name, row in figures.iterrows() for column, end in ends.items()}
 
@@ -55,7 +55,7 @@ class Experiment:
         self.priors = PRIORS | {name: linear_prior(weights + [0.0] * 6) for name, weights in self.weights.items()}
 
     def play(self, name: str, count: int, beside: Sequence[Recipe]) -> Roots:
-        """A set of games, whose seeds follow those of the last."""
+        """Play a set of games, whose seeds follow those of the last."""
         first = design.PANEL_SEED + sum(map(len, self.games.values()))
         describe(f"{name} games")
         others = [recipe.pruning(self.priors) for recipe in beside]
@@ -73,7 +73,7 @@ class Experiment:
         return _judged(roots, roots.full, self._search(roots, 4, recipes))
 
     def choose(self) -> tuple[pd.DataFrame, Recipe, Recipe]:
-        """The candidates' figures; the one of most agreement within the limit of work; and a pruning for depth 5."""
+        """Return the candidates' figures, the best within the limit of work, and a pruning for depth 5."""
         table = self.pruned(self.training[:: self.size.choose_every], design.CANDIDATES)
         cheap = table[table["work_ratio"] <= max(design.MOST_TRAINING_WORK, table["work_ratio"].min())]
         roots = self.training[:: 3 * self.size.deep_every]
@@ -84,7 +84,7 @@ class Experiment:
         return table, design.CANDIDATES[cheap["agreement"].idxmax()], (fitting or design.DEEP_CANDIDATES[-1:])[0]
 
     def confirm(self, roots: Roots, recipe: Recipe) -> pd.DataFrame:
-        """One pruning's figures, with its processor time. It and the full search take turns, sharing nothing."""
+        """Judge one pruning, and time it. It and the full search take turns, sharing nothing."""
         table, timed = self.pruned(roots, [recipe]), roots[:: self.size.time_every]
         describe("timing")
         full, pruned = self._search(timed, 4, [None, recipe], timed=True).values()
@@ -111,7 +111,7 @@ class Experiment:
         )
 
     def deep(self, roots: Roots, recipes: Sequence[Recipe]) -> pd.DataFrame:
-        """Against the full search to depth 5: first the full one to depth 4, then each pruned one."""
+        """Judge the full search to depth 4, and then each pruned one, against the full search to depth 5."""
         describe("depth 5")
         found = self._search(roots, 5, [None, *recipes])
         truth = found.pop(FULL_WIDTH)
@@ -123,7 +123,7 @@ class Experiment:
         return table.join(pd.DataFrame(map(vars, gains)).add_prefix("gain_").rename(columns={"gain_value": "gain"}))
 
     def whole_games(self, recipe: Recipe) -> pd.DataFrame:
-        """Scores on common seeds, each less that of the full search. Depth 5 plays half as many."""
+        """Compare each player's scores with the full search's, on the same seeds. Depth 5 plays half as many."""
         rows, full = [], np.empty(0)
         players = [(4, None), (4, Recipe("d1", (3, 3))), (4, recipe), (5, Recipe("d1", (2, 2, 2)))]
         for depth, each in dict.fromkeys(players):

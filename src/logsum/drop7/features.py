@@ -30,7 +30,7 @@ FEATURES = [*TERMS, "points", "fatal", *SIX, *(f"drops_{drops}" for drops in ran
 
 @inline
 def _damage(board: Board, cells: int) -> int:
-    """Over these cells, 1 for each solid neighbour and 2 for each cracked one."""
+    """Count 1 for each solid neighbour of these cells, and 2 for each cracked one."""
     total = 0
     for beside in (cells >> 8, cells << 8, cells >> 1, cells << 1):
         total += count(beside & board[3]) + count(beside & board[3] & board[0])
@@ -139,24 +139,80 @@ def _compiled_terms() -> Any:
 
 
 def feature_table(states: Array, depth: int, strata: int) -> Floats:
-    """The 32 features by state and column, under the draws of a node with `depth` plies left. NaN if illegal."""
+    """Return [state, column, feature] under the draws of a node with `depth` plies left, with NaN if illegal."""
     table = np.full((len(states), 7, len(FEATURES)), np.nan)
     _compiled_table()(np.ascontiguousarray(states, np.int64), depth, strata, table)
     return table
 
 
 def leaf_terms(position: Position) -> Floats:
-    """The 18 terms, in the order of TERMS."""
+    """Compute the terms by which the search values a position where it stops.
+
+    Parameters
+    ----------
+    position : Position
+        The board, the disc and the drops until the rise.
+
+    Returns
+    -------
+    array (18,)
+        In the order of `TERMS`.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> position = drop7.Position("8888888", disc=3)
+    >>> len(drop7.leaf_terms(position)) == len(drop7.TERMS)
+    True
+    """
     _compiled_terms()(position.state(), terms := np.empty(len(TERMS)))
     return terms
 
 
 def leaf_value(position: Position) -> float:
+    """Value a position as the search does where it stops, by a weighted sum of `leaf_terms`.
+
+    Parameters
+    ----------
+    position : Position
+        The board, the disc and the drops until the rise.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> position = drop7.Position("8888888", disc=3)
+    >>> drop7.leaf_value(position) > drop7.leaf_value(drop7.Position("8888888" * 6, disc=3))
+    True
+    """
     return float(np.cumsum(WEIGHTS * leaf_terms(position))[-1])  # unlike a sum, in order
 
 
 def q_features(position: Position, depth: int = 4, strata: int = 7) -> Floats:
-    """For each column a row of 32, in the order of FEATURES."""
+    """Compute the features of each column's drop, from one simulated move.
+
+    Parameters
+    ----------
+    position : Position
+        The board, the disc and the drops until the rise.
+    depth, strata : int
+        Those of the search whose draws are used.
+
+    Returns
+    -------
+    array (7, 32)
+        In the order of `FEATURES`, with NaN for a full column.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> position = drop7.Position("8888888", disc=3)
+    >>> drop7.q_features(position).shape
+    (7, 32)
+    """
     state, mirrored = position.canonical()
     table = feature_table(
         state[None], whole_number("depth", depth, 1, MOST_DEPTH), whole_number("strata", strata, 1, MOST_STRATA)
@@ -165,17 +221,69 @@ def q_features(position: Position, depth: int = 4, strata: int = 7) -> Floats:
 
 
 def six_features(position: Position) -> Floats:
-    """For each column a row of six, in the order of SIX."""
+    """Compute the six features of Klein and Friedmann for each column's drop.
+
+    Parameters
+    ----------
+    position : Position
+        The board, the disc and the drops until the rise.
+
+    Returns
+    -------
+    array (7, 6)
+        In the order that they have in `FEATURES`, with NaN for a full column.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> position = drop7.Position("8888888", disc=3)
+    >>> drop7.six_features(position).shape
+    (7, 6)
+    """
     return q_features(position, 1, 1)[:, 20:26]
 
 
 def six_feature_policy(position: Position) -> int:
-    """The best column by the six features alone. Ties go to the right."""
+    """Choose a column by the six features alone. Ties go to the right.
+
+    Parameters
+    ----------
+    position : Position
+        The board, the disc and the drops until the rise.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> position = drop7.Position("8888888", disc=3)
+    >>> drop7.six_feature_policy(position) in position.legal
+    True
+    """
     scores = np.cumsum(six_features(position) * list(SIX.values()), axis=1)[:, -1]
     return 6 - int(np.nanargmax(scores[::-1]))
 
 
 def linear_prior(weights: Sequence[float] | Floats) -> Prior:
+    """Make a prior that ranks the columns by a weighted sum of `q_features`.
+
+    Parameters
+    ----------
+    weights : array (32,)
+        In the order of `FEATURES`.
+
+    Returns
+    -------
+    Prior
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> greedy = drop7.linear_prior([float(name == "points") for name in drop7.FEATURES])
+    >>> player = drop7.Player(depth=3, prior=greedy, widths=[2])
+    """
     if np.shape(weights) != (len(FEATURES),):
         raise InputError(f"a linear prior has {len(FEATURES)} weights, one for each feature.")
     return Prior(linear_score, weights)

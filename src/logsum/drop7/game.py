@@ -18,7 +18,7 @@ _MEMORY_BITS = 13  # more would leave the processor's cache, and is no faster
 
 @inline
 def unpack(state: Array) -> tuple[Board, int, int]:
-    """The board, the next disc and the drops until the rise."""
+    """Return the board, the next disc and the drops until the rise."""
     return (state[0], state[1], state[2], state[3]), state[4] & 7, state[4] >> 3
 
 
@@ -38,7 +38,7 @@ def _actions(state: Array, out: Array) -> int:
 
 @routine
 def node_seed(state: Array, depth: int) -> int:
-    """FNV-1a over the cells in reading order."""
+    """Hash the cells in reading order with FNV-1a."""
     board, disc, drops = unpack(state)
     bits = 0x811C9DC5
     for row in range(7):

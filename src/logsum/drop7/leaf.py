@@ -24,8 +24,10 @@ WEIGHTS = np.array(list(TERMS.values()), float)
 
 
 def _runs() -> tuple[Array, Array, Array]:
-    """By a row's occupancy and a column: the run's length; its number within the row; and for each disc, where a
-    longer run of exactly the disc's number could start."""
+    """Tabulate, by a row's occupied cells and a column, the length of the run there and its number within the row.
+
+    For each disc, the tables also say where a longer run of exactly the disc's number could start.
+    """
     lengths, numbers, starts = np.zeros(1024, np.uint8), np.zeros(1024, np.uint8), np.zeros((1024, 8), np.uint8)
     for row in range(128):
         gaps = [x for x in range(-1, 8) if x < 0 or not row >> x & 1]
@@ -64,7 +66,7 @@ def _smaller(one: float, other: float) -> float:
 
 @inline
 def _release(ranked: Any, start: int, excess: int, own: float) -> float:
-    """Nearness to losing `excess` other discs of a line, whose readiness descends from ranked[start]."""
+    """Measure how near a line is to losing `excess` other discs, whose readiness descends from ranked[start]."""
     at = start + (excess - 1 & 7)
     return ranked[at + (ranked[at] <= own)] * _NEARNESS[excess & 255]
 
@@ -169,13 +171,13 @@ def board_terms(board: Board, drops: int, terms: Any) -> None:
 
 @inline
 def disc_term(filled: int, disc: int) -> int:
-    """Term 17: the columns in which the next disc would pop by height."""
+    """Compute term 17, which counts the columns in which the next disc would pop by height."""
     return count(landings(filled) >> 56 - 8 * disc & TOP)
 
 
 @inline
 def board_value(board: Board, drops: int) -> float:
-    """The leaf, short of its last term."""
+    """Value a board by the leaf, without its last term."""
     terms, value = zeros(17), 0.0
     board_terms(board, drops, terms)
     for index in range(17):

@@ -28,7 +28,7 @@ def count(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def first(_: Any, bits: Any) -> Any:
-    """The index of the lowest set bit, of which there must be one."""
+    """Return the index of the lowest set bit, of which there must be one."""
     return _on_word(lambda builder, word: builder.cttz(word, ir.IntType(1)(1)))
 
 
@@ -48,7 +48,7 @@ def least_byte(_: Any, bits: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, size: Any) -> Any:
-    """A pointer to a constant number of floats on the calling function's stack."""
+    """Return a pointer to a constant number of floats on the calling function's stack."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         room = cgutils.alloca_once(builder, ir.DoubleType(), size.literal_value)

@@ -123,7 +123,7 @@ class Store:
         return across_threads(play, seeds)
 
     def previews(self, roots: Roots, depth: int, plies: int) -> Floats:
-        """Values that are quicker to find again than to store."""
+        """Compute a shallow search's values, which are quicker to find again than to store."""
         search = self._search(depth, None)
         return np.array([search.preview(state, plies).values for state in roots.states])
 

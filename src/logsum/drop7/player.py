@@ -26,7 +26,25 @@ if TYPE_CHECKING:
 
 
 class Player:
-    """A policy that searches. `work` adds up over its decisions. Make one per thread."""
+    """A policy that searches. Its attribute `work` adds up over its decisions. Make one for each thread.
+
+    Parameters
+    ----------
+    depth, strata : int
+        The number of moves to look ahead, and of draws after each.
+    prior : str, Prior or Pruning, optional
+        What ranks the columns: "best", a name in `PRIORS`, or one for each ply with commas between.
+    widths, gaps : list, optional
+        The columns to keep at each inner ply, and how far below the best their scores may be.
+    **counting
+        `cache_slots` and `deepening`, as for `logsum.search.Search`.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> drop7.Player(depth=1)(drop7.Position("7777770/" * 6 + "7777778", disc=3))
+    6
+    """
 
     def __init__(
         self,
@@ -40,6 +58,7 @@ class Player:
         self.search, self.work = Search(GAME, depth, strata, named_pruning(depth, prior, widths, gaps), **counting), 0
 
     def decide(self, position: Position) -> Decision:
+        """Find the best column, and each column's value."""
         state, mirrored = position.canonical()
         found = self.search.decide(state)
         self.work += found.work
@@ -51,6 +70,8 @@ class Player:
 
 @dataclass(frozen=True, eq=False)
 class Advice(Decision):
+    """The `Decision` that `advise` returns, which prints as a table."""
+
     def __str__(self) -> str:
         lines = [
             f"{column:6}  {'full' if np.isnan(value) else f'{value:,.4f}':>16}{'  best' * (column == self.action)}"
@@ -60,7 +81,32 @@ class Advice(Decision):
 
 
 def advise(board: str, disc: int, drops: int = 5, *, depth: int = 4, strata: int = 7, **pruning: Any) -> Advice:
-    """Each column's value, with `drops` left until the rise. It takes `prior`, `widths` and `gaps` as `play` does."""
+    """Value each column of a position.
+
+    Parameters
+    ----------
+    board : str
+        Rows of seven digits, top first, joined by "/". 0 is empty, 1 to 7 a disc, 8 a solid cover and 9 a cracked one.
+        Empty top rows may be left out.
+    disc : int
+        The disc to drop.
+    drops : int
+        The drops until the rise, with this one.
+    depth, strata : int
+        The number of moves to look ahead, and of draws after each.
+    **pruning
+        `prior`, `widths` and `gaps`, as for `play`.
+
+    Returns
+    -------
+    Advice
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> drop7.advise("0000900/3588488", disc=6, drops=3).action
+    4
+    """
     position = Position(board, disc, drops)
     if not position.legal:
         raise InputError("every column is full, so the game is over.")
@@ -80,7 +126,38 @@ def play(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> "pd.DataFrame":
-    """Play games with seeds from `seed` upward. With `out`, write the table there as games.csv."""
+    """Play seeded games with a searching player.
+
+    Parameters
+    ----------
+    depth, strata : int
+        The number of moves to look ahead, and of draws after each.
+    seed : int or str
+        The first seed. The others follow it.
+    games : int
+        The number of games.
+    prior : str, Prior or Pruning, optional
+        What ranks the columns: "best", a name in `PRIORS`, or one for each ply with commas between.
+    widths, gaps : list, optional
+        The columns to keep at each inner ply, and how far below the best their scores may be.
+    out : path, optional
+        A folder in which to write the table as games.csv.
+    threads : int, optional
+        By default every core is used.
+    progress : bool, optional
+        Whether to show a progress bar. By default there is one on a terminal.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Each game's seed, score, moves, work and processor seconds.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> drop7.play(depth=1, seed=7, games=2)["seed"].tolist()
+    [7, 8]
+    """
     import pandas as pd
 
     first, pruning = read_seed(seed, games), named_pruning(depth, prior, widths, gaps)

@@ -45,7 +45,24 @@ def _pack(board: str, disc: int, drops: int) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """All that a policy may see. The board is kept as 49 digits, top row first; empty top rows may be left out."""
+    """All that a policy may see. The board is kept as 49 digits.
+
+    Parameters
+    ----------
+    board : str
+        Rows of seven digits, top first, joined by "/". 0 is empty, 1 to 7 a disc, 8 a solid cover and 9 a cracked one.
+        Empty top rows may be left out.
+    disc : int
+        The disc to drop.
+    drops : int
+        The drops until the rise, with this one.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> drop7.Position("3800000", disc=3).drop(2, reveals=[7]).points
+    14
+    """
 
     board: str
     disc: int
@@ -61,12 +78,12 @@ class Position:
         return [column for column in range(7) if self.board[column] == "0"]
 
     def canonical(self) -> tuple[Array, bool]:
-        """The state that the search takes, and whether its columns are mirrored."""
+        """Return the state that the search takes, and whether its columns are mirrored."""
         mirror = "".join(self.board[at : at + 7][::-1] for at in range(0, 49, 7))
         return _pack(min(mirror, self.board), self.disc, self.drops), mirror < self.board
 
     def state(self) -> Array:
-        """The same five integers, never mirrored."""
+        """Return the same five integers as `canonical`, but never mirrored."""
         return _pack(self.board, self.disc, self.drops)
 
     def drop(self, column: int, reveals: Sequence[int] | Array = ()) -> "Outcome":
@@ -78,7 +95,7 @@ class Position:
         return outcome
 
     def resolve(self, column: int, reveals: Array) -> "Outcome":
-        """`drop`, for a caller that holds as many reveals as any move can need."""
+        """Do what `drop` does, for a caller that holds as many reveals as any move can need."""
         if self.board[whole_number("the column", column, 0, 6)] != "0":
             raise InputError(f"column {column} is full.")
         if reveals.shape != (MOST_REVEALS,) or reveals.dtype != np.int64 or not reveals.flags.c_contiguous:
@@ -90,11 +107,25 @@ class Position:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The result of a move, as `Position.drop` returns it.
+
+    Attributes
+    ----------
+    board : str
+        The board after it, as 49 digits.
+    drops : int
+        The drops until the rise, or 0 after a rise that was blocked.
+    points, opened : int
+        The points that it earned, and the covers that it opened.
+    over : bool
+        Whether it ended the game.
+    """
+
     board: str
-    drops: int  # until the rise; 0 after one that was blocked
+    drops: int
     points: int
     over: bool
-    opened: int  # covers
+    opened: int
 
 
 @routine

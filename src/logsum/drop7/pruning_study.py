@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from logsum.core.errors import InputError
 from logsum.drop7 import design
 from logsum.drop7.features import FEATURES
 from logsum.drop7.panel import Store
@@ -20,7 +21,19 @@ FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class PruningStudy:
+    """The findings of `study`. It prints the verdict on each clause.
+
+    Attributes
+    ----------
+    size : Size
+        How much work was done.
+    tables : dict of pandas.DataFrame
+        All that study.json holds, by name.
+    clauses : pandas.DataFrame
+        Each claim, what was measured, and the verdict.
+    """
+
     size: design.Size
     tables: "dict[str, pd.DataFrame]"
     shown_game: dict[str, Any]
@@ -45,10 +58,11 @@ class Study:
             for name, table in self.tables.items()
         }
         document = {"format": FORMAT, "size": asdict(self.size), **tables}
-        write_files(folder, {"study.json": document, "report.html": study_page(self)})
+        page = study_page(self.tables, self.size.strata, self.shown_game, self.caution)
+        write_files(folder, {"study.json": document, "report.html": page})
 
 
-def _run(store: Store, size: design.Size, whole_games: bool) -> Study:
+def _run(store: Store, size: design.Size, whole_games: bool) -> PruningStudy:
     import pandas as pd
 
     from logsum.drop7 import clauses
@@ -84,7 +98,7 @@ def _run(store: Store, size: design.Size, whole_games: bool) -> Study:
     }
     if whole_games:
         tables["whole_games"] = experiment.whole_games(chosen)
-    return Study(size, tables, experiment.games["held-out"][0])
+    return PruningStudy(size, tables, experiment.games["held-out"][0])
 
 
 def study(
@@ -95,9 +109,38 @@ def study(
     size: design.Size | None = None,
     threads: int | None = None,
     progress: bool | None = None,
-) -> Study:
-    """Run the study, or what is left of it, and write study.json and report.html. A `size` overrides `quick`."""
+) -> PruningStudy:
+    """Run the study of pruning, or what is left of it, and write study.json and report.html.
+
+    Parameters
+    ----------
+    out : path
+        The folder for the results, and for the searches from which it resumes.
+    quick : bool
+        Whether to play only a few short games.
+    whole_games : bool
+        Whether to compare the scores of whole games too.
+    size : Size, optional
+        Any other amount of work. It overrides `quick`.
+    threads : int, optional
+        By default every core is used.
+    progress : bool, optional
+        Whether to show a progress bar. By default there is one on a terminal.
+
+    Returns
+    -------
+    PruningStudy
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> size = drop7.Size(training=2, held_out=2, fresh=2, most_moves=4, strata=1)
+    >>> drop7.study("study", size=size).clauses["clause"].tolist()[:4]
+    ['a', 'b', 'c', 'd']
+    """
     folder, size = Path(out), size or (design.QUICK if quick else design.FULL)
+    if (folder / "replications.csv").exists():
+        raise InputError(f"{folder} holds a study of the estimators, which this would replace. Choose another folder.")
     prepare_folder(folder, (), ())
     with using_threads(threads), showing_progress("study", progress):
         result = _run(Store(folder / "searches", size.strata), size, whole_games)

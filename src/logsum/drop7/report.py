@@ -2,20 +2,17 @@
 
 import json
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from logsum.drop7 import clauses
+from logsum.drop7.clauses import AGREEMENT, REGRET, WORK
 from logsum.drop7.panel import Results
 from logsum.drop7.seeded import replay
 from logsum.report.charts import COLOURS, chart
 from logsum.report.page import Page
-
-if TYPE_CHECKING:
-    from logsum.drop7.pruning_study import Study
 
 _FIGURES = ["agreement", "regret", "raw_regret", "work_ratio"]
 _DECIMALS = {"regret": 4, "gain": 4, "raw_regret": 0, "difference": 0}
@@ -40,7 +37,7 @@ def _against_work(title: str, figure_name: str, claim: float, pruned: pd.DataFra
         axes.plot(rows["work_ratio"], rows[figure_name], marker=marker, markersize=4, color=colour, label=name)
     axes.plot(better["work_ratio"], better[figure_name], "*", markersize=10, color=COLOURS[6], label="better")
     axes.axhline(claim, color="grey", linestyle=":", label="the claim")
-    axes.axvline(clauses.WORK, color="grey", linestyle=":")
+    axes.axvline(WORK, color="grey", linestyle=":")
     axes.set_xlabel("share of the full search's work", fontsize=9)
     figure.legend(loc="lower center", ncols=3, frameon=False, borderaxespad=0, fontsize=9)
     return figure
@@ -71,24 +68,24 @@ def _viewer(game: dict[str, Any]) -> str:
     return files("logsum.drop7").joinpath("viewer.html").read_text("utf-8").replace("STEPS", json.dumps(steps))
 
 
-def study_page(study: "Study") -> bytes:
-    page, tables = Page("Can a prior prune expectimax in Drop7?"), study.tables
+def study_page(tables: dict[str, pd.DataFrame], strata: int, shown_game: dict[str, Any], caution: str) -> bytes:
+    page = Page("Can a prior prune expectimax in Drop7?")
     page.text(
         "Clauses (a) to (d) are the claims of the study in keshavsaharia/drop7-bench, judged by its own criteria. "
-        f"The better prior was chosen on the training games alone. {study.caution}"
+        f"The better prior was chosen on the training games alone. {caution}"
     )
     page.table(tables["clauses"][["clause", "verdict", "needed", "measured"]])
     held_out = tables["better"].iloc[:1]
     page.charts(
         [
-            _against_work("Agreement with the full search", "agreement", clauses.AGREEMENT, tables["pruned"], held_out),
-            _against_work("Normalised regret", "regret", clauses.REGRET, tables["pruned"], held_out),
+            _against_work("Agreement with the full search", "agreement", AGREEMENT, tables["pruned"], held_out),
+            _against_work("Normalised regret", "regret", REGRET, tables["pruned"], held_out),
             _recall(tables["rankers"]),
         ]
     )
     page.heading("The games")
     page.text(
-        f"A full search to depth 4 with {study.size.strata} strata played them, and each position is a root. "
+        f"A full search to depth 4 with {strata} strata played them, and each position is a root. "
         "Agreement and top-1 are the share of roots at which a best column is chosen. Raw regret is the points lost, "
         "and regret is that over the range of the root's values. Work counts simulated moves and leaves, the prior's "
         "included. In brackets are one-sided 95% bounds, from resampling whole games."
@@ -117,6 +114,6 @@ def study_page(study: "Study") -> bytes:
         page.text("Differences are from the first row, on the same seeds. One within its floor is inconclusive.")
         shown = _with_bounds(whole, ["search", "games", "score", "moves", "work"], ["difference"])
         page.table(shown.join(whole[["floor", "won", "lost"]]))
-    page.heading(f"A held-out game, seed {study.shown_game['seed']:#x}")
-    page.parts.append(_viewer(study.shown_game))
+    page.heading(f"A held-out game, seed {shown_game['seed']:#x}")
+    page.parts.append(_viewer(shown_game))
     return page.render()

@@ -35,7 +35,7 @@ def occupied(board: Board) -> int:
 
 @inline
 def landings(filled: int) -> int:
-    """The cell where a disc would come to rest, in each column that has room."""
+    """Mark the cell where a disc would come to rest, in each column that has room."""
     return (filled >> 8 | BOTTOM) & ~filled
 
 
@@ -48,7 +48,7 @@ def code_at(board: Board, cell: int) -> int:
 
 @inline
 def showing(board: Board, ones: int, twos: int, fours: int) -> int:
-    """The discs whose number is the one that three bitboards spell at their cell."""
+    """Mark the discs whose number is the one that three bitboards spell at their cell."""
     return (board[0] | board[1] | board[2]) & ~(board[3] | board[0] ^ ones | board[1] ^ twos | board[2] ^ fours)
 
 
@@ -60,7 +60,7 @@ def _with_disc(board: Board, cell_bit: int, disc: int) -> Board:
 
 @inline
 def _poppers(board: Board) -> int:
-    """Heights and run lengths are counted in binary, for all cells at once."""
+    """Mark the discs that pop. Heights and run lengths are counted in binary, for all cells at once."""
     filled = occupied(board)
     odd = filled ^ filled >> 32
     odd ^= odd >> 16  # byte 0: the parity of the odd elevations; byte 1: that of the even ones
@@ -102,7 +102,7 @@ def _settled(board: Board) -> Board:
 def drop(
     board: Board, disc: int, drops: int, column: int, seed: int, stratum: int, strata: int, reveals: Array
 ) -> tuple[Board, int, int, bool, int]:
-    """One move: the board, the drops until the rise, the points, whether the game is over, and the covers opened.
+    """Play a move. Return the board, the drops until the rise, the points, whether it is over, and the covers opened.
 
     Opened covers take their numbers from a stratum of the search or, if there are no strata, from `reveals`.
     """
@@ -136,7 +136,7 @@ def drop(
 
 @inline
 def canonical(board: Board) -> Board:
-    """The board or its mirror image, whichever has the smaller digits in reading order."""
+    """Return the board or its mirror image, whichever has the smaller digits in reading order."""
     a, b, c, d = board
     e, f = reverse_each_byte(a) >> 1, reverse_each_byte(b) >> 1
     g, h = reverse_each_byte(c) >> 1, reverse_each_byte(d) >> 1

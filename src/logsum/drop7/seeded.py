@@ -25,11 +25,25 @@ Policy = Callable[[Position], int]
 
 @dataclass(frozen=True)
 class Record:
+    """A game that `play_game` has played.
+
+    Attributes
+    ----------
+    seed, score, moves : int
+        The game's seed, its points and its length.
+    columns : str
+        A digit for each move.
+    censored : bool
+        Whether it was stopped at the limit of moves.
+    seconds : float
+        The processor time of its thread.
+    """
+
     seed: int
     score: int
-    columns: str  # a digit for each move
-    censored: bool  # stopped at the limit of moves
-    seconds: float  # of the thread's processor time
+    columns: str
+    censored: bool
+    seconds: float
 
     @property
     def moves(self) -> int:
@@ -43,7 +57,7 @@ def _die(bits: int) -> int:
 
 @routine
 def _deal(seed: int, move: int, reveals: Array) -> int:
-    """A move's disc. Its reveals come from a Mulberry32 generator."""
+    """Return a move's disc, and fill its reveals from a Mulberry32 generator."""
     state = mix(seed ^ (move + 1) * STRIDE ^ REVEAL_TAG)
     for index in range(len(reveals)):
         state = state + 0x6D2B79F5 & LOW_32
@@ -59,7 +73,7 @@ def _compiled_deal() -> Any:
 
 
 def read_seed(seed: int | str, games: int = 1) -> int:
-    """The first of `games` seeds, given as a number or as decimal or hexadecimal text."""
+    """Read the first of `games` seeds, given as a number or as decimal or hexadecimal text."""
     if isinstance(seed, str):
         try:
             seed = int(seed, 16 if seed.lower().startswith("0x") else 10)
@@ -69,7 +83,28 @@ def read_seed(seed: int | str, games: int = 1) -> int:
 
 
 def turns(policy: Policy, seed: int | str, most_moves: int = MOST_MOVES) -> Iterator[tuple[Position, int, Outcome]]:
-    """Each position of a game, the column played there, and what came of it."""
+    """Play one seeded game, move by move.
+
+    Parameters
+    ----------
+    policy : callable
+        A function from a `Position` to a column.
+    seed : int or str
+        The game, as a number or as decimal or hexadecimal text.
+    most_moves : int
+        The game is stopped after this many.
+
+    Returns
+    -------
+    iterator of (Position, int, Outcome)
+        Each position, the column played there, and what came of it.
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> [column for _, column, _ in drop7.turns(lambda position: 3, seed=1, most_moves=2)]
+    [3, 3]
+    """
     seed, board, drops, reveals = read_seed(seed), START, DROPS_PER_RISE, np.empty(MOST_REVEALS, np.int64)
     for move in range(whole_number("most_moves", most_moves)):
         position = Position(board, _compiled_deal()(seed, move, reveals), drops)
@@ -82,7 +117,27 @@ def turns(policy: Policy, seed: int | str, most_moves: int = MOST_MOVES) -> Iter
 
 
 def play_game(policy: Policy, seed: int | str, most_moves: int = MOST_MOVES) -> Record:
-    """Play one seeded game with any function from a `Position` to a column."""
+    """Play one seeded game with any policy.
+
+    Parameters
+    ----------
+    policy : callable
+        A function from a `Position` to a column.
+    seed : int or str
+        The game, as a number or as decimal or hexadecimal text.
+    most_moves : int
+        The game is stopped after this many.
+
+    Returns
+    -------
+    Record
+
+    Examples
+    --------
+    >>> from logsum import drop7
+    >>> drop7.play_game(lambda position: position.legal[0], seed=1, most_moves=3).columns
+    '000'
+    """
     _compiled_deal(), Position(START, 1).drop(0)  # so that loading them is not timed
     begun, played = time.thread_time(), list(turns(policy, seed, most_moves))
     score, columns = sum(turn[2].points for turn in played), "".join(str(turn[1]) for turn in played)

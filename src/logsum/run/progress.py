@@ -32,7 +32,7 @@ def showing_progress(label: str, wanted: bool | None) -> Iterator[None]:
 
 @contextmanager
 def without_progress() -> Iterator[None]:
-    """For work that is one step of something with a bar of its own."""
+    """Hide the progress of work that is one step of something with a bar of its own."""
     token = _bar.set(None)
     try:
         yield

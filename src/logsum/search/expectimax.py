@@ -1,4 +1,11 @@
-"""Searches as users make them: settings, room to work in, and the answer."""
+"""Expectimax search (Michie, 1966), with chance sampled in strata.
+
+    Q(s, a, d) = mean over strata i of [points(s, a, i) + V(next(s, a, i), d - 1)]
+    V(s, d) = max over the kept actions a of Q(s, a, d),    V(s, 0) = leaf(s)
+
+A state s is an array of integers, d is the number of plies left, and Q is [action]. After a move that ends the game,
+V is the game's `end_value`. This module holds the settings and the memory, and `kernels` does the search.
+"""
 
 import math
 import threading
@@ -25,9 +32,29 @@ _FIRST_ROWS = 2**18
 
 @dataclass(frozen=True)
 class Pruning:
-    """Which actions to search below the root. Lists run from depth - 1 plies left down to 2.
+    """A rule for which actions to search below the root. Its lists run from depth - 1 plies left down to 2.
 
-    A node keeps its best `width` actions by the prior, and of those only the ones within `gap` of the best score.
+    Parameters
+    ----------
+    prior : Prior or list of Prior
+        What ranks the actions.
+    widths : list of int
+        A node keeps this many of its best actions by the prior.
+    gaps : list of float, optional
+        Of those, it keeps only the ones whose score is within this of the best.
+
+    Examples
+    --------
+    >>> from logsum import search
+    >>> def actions(state, out):
+    ...     out[0], out[1] = 0, 1
+    ...     return 2
+    >>> def step(state, action, seed, stratum, strata):  # take 3 points, or roll a die for them
+    ...     return search.roll(6, seed, 0, stratum, strata) if action else 3, False
+    >>> game = search.Game(state_size=1, action_count=2, actions=actions, step=step, leaf=lambda state: 0)
+    >>> first_only = search.Pruning(search.Prior(), widths=[1])
+    >>> search.Search(game, 3, 6, first_only).decide([0]).values
+    array([ 9.5, 10. ])
     """
 
     prior: Prior | Sequence[Prior]
@@ -53,6 +80,20 @@ class Pruning:
 
 @dataclass(frozen=True, eq=False)
 class Decision:
+    """The answer of a search, as `Search.decide` returns it.
+
+    Attributes
+    ----------
+    action : int
+        The best action.
+    values : array
+        Each action's value, or NaN if it is illegal.
+    work : int
+        The number of simulated moves and leaves, the prior's included.
+    prior_work : int
+        The prior's part of that.
+    """
+
     action: int
     values: Floats  # by action; NaN for an illegal one
     work: int  # simulated moves and leaves, the prior's included
@@ -65,10 +106,34 @@ def _expand() -> Native:
 
 
 class Search:
-    """Expectimax to `depth` of the player's moves, with `strata` draws of chance after each.
+    """An expectimax search of one game. Threads that share one take turns.
 
-    `cache_slots` and `deepening` change the count of work, never a value: the first counts as a direct-mapped cache
-    of that size would, and the second adds the searches to depths 1, 2 and so on.
+    Parameters
+    ----------
+    game : Game
+        The game.
+    depth : int
+        The number of the player's moves to look ahead.
+    strata : int
+        The number of draws of chance after each move.
+    pruning : Pruning, optional
+        Which actions to skip. By default none are.
+    cache_slots : int, optional
+        Count the work as a direct-mapped cache of this size would. It changes no value.
+    deepening : bool
+        Add the work of the searches to depths 1, 2 and so on. It changes no value.
+
+    Examples
+    --------
+    >>> from logsum import search
+    >>> def actions(state, out):
+    ...     out[0], out[1] = 0, 1
+    ...     return 2
+    >>> def step(state, action, seed, stratum, strata):  # take 3 points, or roll a die for them
+    ...     return search.roll(6, seed, 0, stratum, strata) if action else 3, False
+    >>> game = search.Game(state_size=1, action_count=2, actions=actions, step=step, leaf=lambda state: 0)
+    >>> search.Search(game, depth=2, strata=6).decide([0]).values
+    array([6.5, 7. ])
     """
 
     def __init__(
@@ -104,16 +169,16 @@ class Search:
         self._make_table(min(4 << most_nodes.bit_length(), _FIRST_ROWS))
 
     def decide(self, state: Sequence[int] | Array) -> Decision:
-        """The best action in a state, and the value of each."""
+        """Find the best action in a state, and the value of each."""
         return self._searches(state, [self._cuts])[0]
 
     def compare(self, state: Sequence[int] | Array, prunings: Iterable[Pruning | None]) -> list[Decision]:
-        """What `decide` would give under each pruning, None being full width. They share the last ply's values."""
+        """Decide under each pruning, where None is full width. The searches share the last ply's values."""
         kept = list(prunings)  # their compiled priors must outlive the searches
         return self._searches(state, [self._plan(pruning) for pruning in kept])
 
     def preview(self, state: Sequence[int] | Array, plies: int) -> Decision:
-        """How a prior of `plies` sees a state: a shallower search, whose first ply has this search's draws."""
+        """Decide as a prior of `plies` would: by a shallower search, whose first ply has this search's draws."""
         return self._searches(state, [self._cuts], whole_number("plies", plies, 1, self.depth))[0]
 
     def _searches(self, state: Sequence[int] | Array, plans: list[Any], plies: int | None = None) -> list[Decision]:

@@ -1,4 +1,10 @@
-"""Weights for a linear prior, from features by root, action and feature, and the true values by root and action."""
+"""Weights w for a linear prior, whose score of an action is x w.
+
+    ridge:    minimise mean (x w - v)^2 + penalty |w|^2                          (Hoerl and Kennard, 1970)
+    ranking:  minimise -mean log softmax(x w)[best action] + penalty |w|^2 / 2   (the logit of McFadden, 1974)
+
+The features x are [root, action, feature], standardised, and the true values v are [root, action].
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,16 +21,27 @@ _FOLDS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class LinearScore:
+    """The weights that `fit_ridge` or `fit_ranking` found.
+
+    Attributes
+    ----------
+    weights : array (features,)
+        In the features' own units. A constant feature gets 0.
+    penalty : float
+        The penalty that was used.
+    """
+
     weights: Floats  # in the features' own units; 0 for a constant feature
     penalty: float
 
     def scores(self, features: Any) -> Floats:
+        """Weigh the features, which are on the last axis."""
         return (np.asarray(features, float) * self.weights).sum(axis=-1)  # BLAS might round equal rows differently
 
 
 def _standardised(features: Any, values: Any) -> tuple[Floats, Floats, Array, Floats]:
-    """Features of mean 0 and deviation 1, the values, which actions are legal, and each feature's scale."""
+    """Return features of mean 0 and deviation 1, the values, which actions are legal, and each feature's scale."""
     values, features = checked_values(values), np.asarray(features, float)
     legal = ~np.isnan(values)
     if features.ndim != 3 or features.shape[:2] != values.shape or not np.isfinite(features[legal]).all():
@@ -41,10 +58,32 @@ def _positive(penalties: Sequence[float]) -> None:
 
 def fit_ridge(
     features: Any, values: Any, games: Any, *, centred: bool = True, penalties: Sequence[float] = PENALTIES
-) -> Fit:
-    """Least squares, with the penalty that does best over four folds of games.
+) -> LinearScore:
+    """Fit the values by least squares, with the penalty that does best over four folds of games.
 
-    A centred fit explains only the differences among each root's actions.
+    Parameters
+    ----------
+    features : array (roots, actions, features)
+        What the prior knows of each action.
+    values : array (roots, actions)
+        The true values, with NaN for an illegal action.
+    games : array (roots,)
+        The game that each root came from.
+    centred : bool
+        Whether to explain only the differences among each root's actions.
+    penalties : list of float
+        The penalties to try.
+
+    Returns
+    -------
+    LinearScore
+
+    Examples
+    --------
+    >>> from logsum import search
+    >>> fit = search.fit_ridge([[[0], [1]], [[2], [0]]], [[0, 3], [6, 0]], games=[0, 1])
+    >>> fit.weights.round(1)
+    array([3.])
     """
     _positive(penalties)
     x, y, legal, scale = _standardised(features, values)
@@ -63,13 +102,33 @@ def fit_ridge(
         return sum(np.sum((x[fold == k] @ solve(fold != k, penalty) - y[fold == k]) ** 2) for k in np.unique(fold))
 
     penalty = min(penalties, key=error) if len(penalties) > 1 else penalties[0]
-    return Fit(solve(slice(None), penalty) * scale, penalty)
+    return LinearScore(solve(slice(None), penalty) * scale, penalty)
 
 
-def fit_ranking(features: Any, values: Any, *, penalty: float = 1e-5) -> Fit:
-    """A logit for which action is best, tied ones sharing equally. Scores are then log-odds of being the best.
+def fit_ranking(features: Any, values: Any, *, penalty: float = 1e-5) -> LinearScore:
+    """Fit a logit for which action is best. Scores are then log-odds of being the best, and tied actions share.
 
-    Unlike least squares, it gives no more heed to a root whose values are far apart.
+    Unlike least squares, it gives no more weight to a root whose values are far apart.
+
+    Parameters
+    ----------
+    features : array (roots, actions, features)
+        What the prior knows of each action.
+    values : array (roots, actions)
+        The true values, with NaN for an illegal action.
+    penalty : float
+        The penalty on the standardised weights.
+
+    Returns
+    -------
+    LinearScore
+
+    Examples
+    --------
+    >>> from logsum import search
+    >>> fit = search.fit_ranking([[[0], [1]]] * 3, [[0, 5], [0, 9], [1, 0]])
+    >>> fit.weights.round(2)  # the log of 2 to 1
+    array([0.69])
     """
     from scipy.optimize import minimize
     from scipy.special import log_softmax
@@ -95,4 +154,4 @@ def fit_ranking(features: Any, values: Any, *, penalty: float = 1e-5) -> Fit:
     found = minimize(loss, np.zeros(len(scale)), jac=True, hess=curvature, method="trust-exact", options={"gtol": 1e-7})
     if np.abs(found.jac).max() > 1e-6:
         raise NoEstimateError("not converged", ["weights"], "Try a larger penalty.")
-    return Fit(found.x * scale, penalty)
+    return LinearScore(found.x * scale, penalty)

@@ -1,4 +1,4 @@
-"""What a user supplies: a game, and a prior that ranks its actions."""
+"""A user supplies a game, and may supply a prior that ranks its actions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,15 +30,43 @@ SCORE = types.Tuple((FLOAT, INT))(INTS, INT, INT, INT, FLOATS)
 
 @dataclass(frozen=True, kw_only=True)
 class Game:
-    """A game of one player against chance, as functions that Numba can compile. A state is `state_size` integers.
+    """A game of one player against chance, given as functions that Numba can compile.
 
-    actions(state, out) -> count: write the legal actions, each from 0 to `action_count` - 1. Ties go to the first.
-    step(state, action, seed, stratum, strata) -> (points, over): change `state`, a copy, into its successor.
-    move(state, action, seed, after, points, over): in place of `step`, fill in every stratum at once.
-    leaf(state) -> value: what a state is worth where the search stops.
-    leaves(states, over, values, memory): in place of `leaf`, value all strata that are not over. `memory` is
-    `memory_size` integers, zero at first, that the game may use to remember values.
-    seed(state, depth) -> seed: the source of a node's draws. By default a hash of both.
+    Parameters
+    ----------
+    state_size : int
+        The number of 64-bit integers in a state.
+    action_count : int
+        Actions are numbers from 0 to `action_count` - 1.
+    actions : callable
+        `actions(state, out)` writes the legal actions and returns their number. Ties go to the first.
+    step : callable
+        `step(state, action, seed, stratum, strata)` changes `state`, a copy, into its successor. It returns the points
+        and whether the game is over.
+    move : callable
+        In place of `step`, `move(state, action, seed, after, points, over)` fills in every stratum at once.
+    leaf : callable
+        `leaf(state)` returns what a state is worth where the search stops.
+    leaves : callable
+        In place of `leaf`, `leaves(states, over, values, memory)` values all the strata that are not over.
+    seed : callable, optional
+        `seed(state, depth)` returns the source of a node's draws. By default it is a hash of both.
+    end_value : float
+        Added to the points of a move that ends the game.
+    memory_size : int
+        The number of integers in `memory`, zero at first, in which `leaves` may remember values.
+
+    Examples
+    --------
+    >>> from logsum import search
+    >>> def actions(state, out):
+    ...     out[0], out[1] = 0, 1
+    ...     return 2
+    >>> def step(state, action, seed, stratum, strata):  # take 3 points, or roll a die for them
+    ...     return search.roll(6, seed, 0, stratum, strata) if action else 3, False
+    >>> game = search.Game(state_size=1, action_count=2, actions=actions, step=step, leaf=lambda state: 0)
+    >>> search.Search(game, depth=1, strata=6).decide([0]).action
+    1
     """
 
     state_size: int
@@ -72,9 +100,22 @@ class Game:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A cheap ranking of a node's actions: by a search of `plies`, by a function, or else in the game's own order.
+    """A cheap ranking of a node's actions. Without arguments, it keeps the game's own order.
 
-    score(state, action, seed, strata, weights) -> (score, work): higher is better, and `work` is added to the count.
+    Parameters
+    ----------
+    score : callable, optional
+        `score(state, action, seed, strata, weights)` returns a score, of which higher is better, and the work to count.
+    weights : list of float
+        Passed to `score`.
+    plies : int
+        In place of `score`, rank by a search of this depth.
+
+    Examples
+    --------
+    >>> from logsum import search
+    >>> search.Prior(plies=1).plies
+    1
     """
 
     score: Callable[..., Any] | None = None

@@ -1,4 +1,7 @@
-"""The search itself. A level is a node's distance from the root, and its depth is the number of plies left."""
+"""These kernels compute the equations in `expectimax`.
+
+A level is a node's distance from the root, and its depth is the number of plies left.
+"""
 
 from typing import Any, NamedTuple
 
@@ -59,7 +62,7 @@ def _hash(state: Array, depth: int) -> Any:
 
 @inline
 def _find(state: Array, depth: int, bits: int, table: Array, control: Any) -> int:
-    """The row of a node, made if it is new; -1 if there is no room for it."""
+    """Return the row of a node, which is made if it is new, or -1 if there is no room for it."""
     size, last, tag = len(state), len(table) - 1, control.generation << DEPTH_BITS | depth
     row = bits & last
     while table[row, size + TAG] >> DEPTH_BITS == control.generation:
@@ -112,7 +115,7 @@ def _state_value(state: Array, depth: int, level: int, tree: Tree) -> float:
 
 @routine
 def _evaluate(state: Array, count: int, seed: int, plies: int, level: int, tree: Tree) -> None:
-    """The values of a node's first `count` actions, looking `plies` ahead."""
+    """Compute the values of a node's first `count` actions, looking `plies` ahead."""
     control, after, points, over = tree.control, tree.after[level], tree.points[level], tree.over[level]
     onward, strata = tree.onward[level], len(points)
     for index in range(count):

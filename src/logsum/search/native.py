@@ -1,4 +1,4 @@
-"""Compiling a game's functions, once per version of their code, and calling them by address.
+"""A game's functions are compiled once for each version of their code, and called by address.
 
 Numba's own cache watches one file, so it misses an edit to a helper or a constant elsewhere. Here each function is
 copied under a name that holds a digest of everything it refers to. The search calls the copies by address, so it is
@@ -15,9 +15,8 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit, types
+from numba import NumbaError, njit, types
 from numba.core import cgutils
-from numba.core.errors import NumbaError
 from numba.extending import intrinsic, is_jitted
 
 from logsum.core.errors import InputError
@@ -48,7 +47,7 @@ def _digest(*parts: object) -> str:
 
 
 def _freeze(value: Any, names: list[str], path: tuple[Any, ...]) -> _Frozen:
-    """A global, as a function that uses `names` sees it. `path` holds the functions and modules that led here."""
+    """Copy a global as a function that uses `names` sees it. `path` holds the functions and modules that led here."""
     if isinstance(value, CONSTANTS):
         return _Frozen(value, repr(value))
     if isinstance(value, np.ndarray):
@@ -91,7 +90,7 @@ def _options(function: Any) -> dict[str, Any]:
 
 
 def _copy(given: Any, path: tuple[Any, ...]) -> _Frozen:
-    """A Python function that refers to fresh copies of the jitted functions that `given` calls."""
+    """Return a Python function that refers to fresh copies of the jitted functions that `given` calls."""
     function, path = getattr(given, "py_func", given), (*path, given)
     codes, scope = list(nested_code(function.__code__)), function.__globals__
     names = sorted({name for code in codes for name in code.co_names})
@@ -139,7 +138,7 @@ def native(function: Any, signature: Any) -> Native:
 
 
 def caller(signature: Any) -> Any:
-    """For kernels: `call(address, arguments)` runs a native function of this signature, and passes on its errors."""
+    """Make `call(address, arguments)`, with which a kernel runs a native function and passes on its errors."""
 
     @intrinsic
     def call(_: Any, address: Any, arguments: Any) -> Any:
