@@ -10,7 +10,8 @@ ENDS = [5, 6]
 PERSONS = {"p": 1.0, "q": 2.0, "r": 1.0}  # their incomes
 TRUTH = {"b": -1.0, "c": 0.3, "power": 0.7, "last": 0.4, "patience": 0.5, "spread": 0.2, "within": 0.6}
 FORMULAS = {
-    "utility": "b * choice.x ** power / sqrt(person.income) + c * choice.y * (state.z + (0 if missing(goal) else goal.z))",
+    "utility": "b * choice.x ** power / sqrt(person.income)"
+    " + c * choice.y * (state.z + (0 if missing(goal) else goal.z))",
     "available": "action != 'c' or state.z < 0.5 * person.income",
     "discount": "0.8 / (1 + exp(-patience * person.income))",
     "terminal": "last * last * state.z * person.income",
@@ -25,7 +26,7 @@ def soft(scale, values):
 
 @dataclass
 class Case:
-    """`keys` are those of FORMULAS, "nests" and "horizon" that the model uses. `shape` may say certain, acyclic, static, exits."""
+    """`shape` may say certain, acyclic, static and exits. `keys` are among FORMULAS, "nests" and "horizon"."""
 
     seed: int
     shape: str

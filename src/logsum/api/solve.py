@@ -1,4 +1,4 @@
-"""The function behind `logsum solve`."""
+"""The functions that only table models have: `solve`, and `turns` for route choice."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from logsum.core.errors import InputError
 from logsum.markov.spec import MarkovSpec
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from logsum.api.solve_result import SolvedModel
     from logsum.markov.population import Starters
 
@@ -79,3 +81,41 @@ def solve(
     if out is not None:
         result.save(out)
     return result
+
+
+def turns(links: Any, nodes: Any = None, *, zones: Any = (), degrees: bool = False) -> dict[str, pd.DataFrame]:
+    """Make the tables of a route choice model from a road network. A state is the link just travelled.
+
+    Parameters
+    ----------
+    links : DataFrame or path
+        In the GMNS layout, with `link_id`, `from_node_id` and `to_node_id`; a link whose `directed` is false also runs
+        the other way, as "ID back". Or in OSMnx's, with `u`, `v` and perhaps `key`; its id is then "U-V-KEY".
+    nodes : DataFrame or path, optional
+        With `node_id`, `x_coord` and `y_coord`, or with `osmid`, `x` and `y`. Without it there are no angles.
+    zones : list of node ids, optional
+        Where routes may start and stop. Each gives a state "from ID" to start in, and an end "to ID" to have as a goal.
+    degrees : bool
+        Whether x and y are longitude and latitude, and not a plane's.
+
+    Returns
+    -------
+    dict
+        `choices` has a row for each turn: `state`, `action`, `next`, the columns of the link turned onto, `link` (1,
+        but 0 for stopping) and `u_turn`. With nodes it also has the `angle` in degrees anticlockwise, and `left` and
+        `right` for turns of 40 to 177 degrees. `states` has each link's own columns, and `end`.
+
+    Examples
+    --------
+    >>> links = pd.DataFrame({"link_id": [1, 2], "from_node_id": [7, 8], "to_node_id": [8, 9], "length": [0.4, 0.9]})
+    >>> logsum.turns(links, zones=[7, 9])["choices"]
+        state action  next  link  u_turn  length
+    0       1      2     2     1       0     0.9
+    1  from 7      1     1     1       0     0.4
+    2       2   stop  to 9     0       0     0.0
+    """
+    import pandas as pd
+
+    from logsum.markov.turns import make_turns
+
+    return make_turns(links, nodes, list(zones) if pd.api.types.is_list_like(zones) else [zones], degrees)

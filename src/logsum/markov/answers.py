@@ -103,10 +103,9 @@ class Question:
     def _named(self, parts: Sequence[dict[str, Any]]) -> pd.DataFrame:
         """Join the blocks' rows, sort them, and put ids in place of numbers."""
         process, definition = self.tables.process, self.definition
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        person, goal, period, state, choice = (
-            columns.pop(n, None) for n in ("person", "goal", "period", "state", "choice")
-        )
+        columns: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        person, goal, period, state = map(columns.pop, ("person", "goal", "period", "state"))
+        choice = columns.pop("choice", None)
         keys = [process.state_rank[state], period, np.append(process.state_rank, -1)[goal], person]
         order = np.lexsort(keys if choice is None else [process.action_rank[choice], *keys])
         ids: dict[str, Any] = {}

@@ -207,7 +207,7 @@ class Backup:
 
     def curvature(self, pulled: Pulled, pushed: Pushed) -> Floats:
         """Return what this backup adds to the Hessian of the sum that was pulled, apart from the tables' curvature."""
-        parts = zip(self.levels, pulled.levels, pushed.levels, self._scales(pushed.tables), strict=True)
+        parts: Any = zip(self.levels, pulled.levels, pushed.levels, self._scales(pushed.tables), strict=True)
         matrix: Any = sum(level.curvature(*rest) for level, *rest in parts)
         if pushed.tables.discount is not None and pushed.ahead is not None:
             across = pushed.tables.discount[self.graph.state].T * pulled.tables.utility @ pushed.ahead

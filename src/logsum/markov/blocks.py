@@ -38,7 +38,7 @@ class Visits(NamedTuple):
     choice: Any = None  # what they chose, if that is known
 
     def take(self, rows: Any) -> "Visits":
-        return Visits(*(None if values is None else values[rows] for values in self))
+        return Visits._make(None if values is None else values[rows] for values in self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +220,8 @@ class Block:
 
     def tables(self, theta: Floats, checked: bool = True) -> list[Tables]:
         """Evaluate the formulas for each period. Raise RangeError if the solution needs a value that is not valid."""
-        formulas, found = self.definition.formulas, []
+        formulas = self.definition.formulas
+        found: list[Tables] = []
         for period in range(self.definition.periods):
             if not found:
                 found.append(Tables(*(f and self.bound(key, f).at(theta) for key, f in formulas._asdict().items())))

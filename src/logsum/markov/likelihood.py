@@ -22,6 +22,7 @@ from logsum.markov.blocks import slopes_of
 from logsum.markov.definition import Definition
 from logsum.markov.existence import leave_divergence
 from logsum.markov.identity import plain_features
+from logsum.markov.linear import widest_front
 from logsum.markov.model import MarkovModel
 from logsum.markov.solved import Derivatives, Solved
 
@@ -172,7 +173,7 @@ class MarkovLikelihood:
         weights = self._visit_weights
         if not hessian:
 
-            def work(solved: Solved) -> tuple[float, Floats]:
+            def work(solved: Solved) -> tuple[Any, Floats]:
                 return weights[solved.rows] @ solved.log_probabilities(), solved.gradient(weights[solved.rows])
 
             values, gradients = zip(*self.model.map(theta, work), strict=True)
@@ -209,6 +210,8 @@ class MarkovLikelihood:
             return [MarkovLikelihood(MarkovModel(definition, visits.take(rows)), self.person[rows], self.weights)]
         if self.spec.discount.op != "number" or not 0.999 <= self.spec.discount.value < 1:
             return []
+        if widest_front(model.process.transitions(np.ones(len(model.process.state)))) > model.process.size / 8:
+            return []  # it mixes so fast that the discount hardly matters to the solver
         specs = (replace(self.spec, discount=number(discount)) for discount in _EASY_DISCOUNTS)
         easier = (Definition(spec, model.process, definition.columns, definition.person_ids) for spec in specs)
         return [MarkovLikelihood(MarkovModel(own, visits), self.person, self.weights) for own in easier]

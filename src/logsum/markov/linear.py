@@ -119,14 +119,17 @@ class Chooser:
         return Factorised(matrix) if small else _Large(matrix, self, near)
 
     def budget(self, matrix: sparse.csr_array) -> float:
-        """Estimate `factor_steps`. Factors cost the cube of a cut through the graph: a search's widest front."""
+        """Estimate `factor_steps`. Factors cost the cube of a cut through the graph."""
         if self.factor_steps is None:
-            source = int(np.diff(matrix.indptr).argmax())
-            pattern = sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-            hops = csgraph.dijkstra(pattern, directed=False, indices=source, unweighted=True)
-            width = float(np.bincount(hops[np.isfinite(hops)].astype(np.int64)).max())
-            self.factor_steps = min(80 + width**3 / (8 * matrix.nnz + 1), _MOST_STEPS)
+            self.factor_steps = min(80 + widest_front(matrix) ** 3 / (8 * matrix.nnz + 1), _MOST_STEPS)
         return self.factor_steps
+
+
+def widest_front(matrix: sparse.csr_array) -> float:
+    """Return the most states that lie equally many moves from one state. It is small where moves are local."""
+    pattern = sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    hops = csgraph.dijkstra(pattern, directed=False, indices=int(np.diff(matrix.indptr).argmax()), unweighted=True)
+    return float(np.bincount(hops[np.isfinite(hops)].astype(np.int64)).max())
 
 
 class _Large:

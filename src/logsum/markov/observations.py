@@ -253,6 +253,6 @@ class Observations:
         read = [] if self.listed else variables(*(node for _, node in spec.formulas()))
         names = [name.removeprefix("person.") for name in read if name.startswith("person.")]
         names += [name for name in (spec.weight, spec.cluster) if name and self._holder(name) is self._own_rows]
-        for name in reversed(derived):
+        for name in reversed(list(derived)):
             names += variables(derived[name]) if name in names else []
         return [name for name in dict.fromkeys(names) if self.table.heading(name)]

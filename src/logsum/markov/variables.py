@@ -92,7 +92,7 @@ class _Reading:
 
     def _column(self, name: str) -> Floats:
         tables, (prefix, _, column) = self.tables, name.partition(".")
-        sources = {"choice": (tables.choices, tables.process.row), "person": (self.persons, slice(-1))}
+        sources: dict[str, Any] = {"choice": (tables.choices, tables.process.row), "person": (self.persons, slice(-1))}
         table, rows = sources.get(prefix, (tables.states, tables.state_rows))
         if table is None:
             needed = "persons" if prefix == "person" else "states"
