@@ -21,7 +21,14 @@ _FILES = (
     "observations",
     "states",
     "file",
+    "targets",
+    "nodes",
+    "links",
+    "shapes",
 )
+_WITH_PATHS = ("data", "network", "map")
+_FORECAST_KEYS = ("targets", "network", "map")
+FORECAST_TABLES = ("targets", "nodes", "links")
 
 
 def anchored(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -34,11 +41,28 @@ def anchored(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return [moved(key, item) for item in value]
         if key == "skims" and isinstance(value, Mapping):
             return {name: moved("file", item) for name, item in value.items()}
-        if key in ("data", "households") and isinstance(value, Mapping):
+        if key in (*_WITH_PATHS, "households") and isinstance(value, Mapping):
             return {inner: moved(inner, item) for inner, item in value.items()}
         return value
 
-    return {key: moved(key, value) if key == "data" else value for key, value in document.items()}
+    return {key: moved(key, value) if key in _WITH_PATHS else value for key, value in document.items()}
+
+
+def without_forecast(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Set aside what only calibration, equilibrium and maps read. None of it changes the model itself."""
+    kept = {key: value for key, value in document.items() if key not in _FORECAST_KEYS}
+    if isinstance(data := document.get("data"), Mapping):
+        kept["data"] = {key: value for key, value in data.items() if key != "targets"}
+        for key in ("columns", "missing", "decimal"):
+            if isinstance(data.get(key), Mapping):
+                kept["data"][key] = {name: own for name, own in data[key].items() if name not in FORECAST_TABLES}
+    return kept
+
+
+def forecast_files(document: Mapping[str, Any]) -> list[Path]:
+    """List the files that those parts name."""
+    tables = (table for key in _WITH_PATHS if isinstance(table := document.get(key), Mapping))
+    return [Path(own) for t in tables for key in (*FORECAST_TABLES, "shapes") if isinstance(own := t.get(key), str)]
 
 
 def extended(base: Mapping[str, Any], changes: Mapping[str, Any], path: str = "") -> dict[str, Any]:
@@ -50,7 +74,7 @@ def extended(base: Mapping[str, Any], changes: Mapping[str, Any], path: str = ""
             old, value = (entry if isinstance(entry, Mapping) else {"value": entry} for entry in (old, value))
         if isinstance(value, Mapping):
             value = extended(old if isinstance(old, Mapping) else {}, value, f"{path}{key}.")
-        elif isinstance(value, str) and (not path.startswith("data.") or path.startswith("data.derive.")):
+        elif isinstance(value, str) and (path.partition(".")[0] not in _WITH_PATHS or path.startswith("data.derive.")):
             value = _with_inherited(value, old, f"{path}{key}")
         merged[key] = value
     return merged
