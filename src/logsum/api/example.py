@@ -1,4 +1,4 @@
-"""Writes the built-in models."""
+"""This is the function behind `logsum example`."""
 
 import tempfile
 from dataclasses import replace
@@ -10,6 +10,7 @@ from logsum import examples
 from logsum.api.commands import simulate
 from logsum.core.errors import InputError, suggestion
 from logsum.io.output import write_files
+from logsum.run.progress import log
 
 _STUDIES = {  # the model, and the study files
     "study": ("smallnet", {name: name for name in ("study.toml", "laws.toml", "coverage.toml")}),
@@ -30,7 +31,8 @@ def example(
 ) -> Path:
     """Write a ready model folder. Files that differ are never overwritten.
 
-    Synthetic examples come in any size, with observations simulated at the model file's values.
+    Synthetic examples come in any size, with observations simulated at the model file's values. "region" and "large"
+    have none at their full size, where that would take hours.
 
     Parameters
     ----------
@@ -41,7 +43,7 @@ def example(
     persons : int, optional
         The number of persons, for a synthetic example.
     zones, step : int, optional
-        The number of zones and the minutes in a step, for a synthetic city.
+        The number of zones and the minutes in a step, for a synthetic city or region.
     seed : int, default 1
         The seed of a synthetic example's data.
 
@@ -73,12 +75,22 @@ def example(
 
 def _synthetic(name: str, sizes: dict[str, Any], seed: int) -> dict[str, Any]:
     from logsum.examples.city import PRESETS, city_files
+    from logsum.examples.regions import REGIONS, region_files, takes_long
     from logsum.examples.tables import GENERATORS
 
     if seed < 0 or min(sizes.values(), default=1) < 1:
         raise InputError("persons, zones and step must be 1 or more, and the seed 0 or more.")
     if name in PRESETS:
         files = city_files(replace(PRESETS[name], **sizes), seed)
+    elif name in REGIONS:
+        region = replace(REGIONS[name], **sizes)
+        files = region_files(region, seed)
+        if takes_long(region):
+            log.warning(
+                "It has no trips.csv, because simulating this many persons and zones can take hours. Forecasts need "
+                "none. To make it, run `logsum simulate DIR --out DIR`, or ask for fewer --persons or --zones."
+            )
+            return files
     elif sizes.keys() <= {"persons"}:
         generate, persons = GENERATORS[name]
         files = generate(sizes.get("persons", persons), seed)

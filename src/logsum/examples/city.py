@@ -57,7 +57,12 @@ _MODES = {  # its parameters, and its table
 
 
 def city_files(city: City, seed: int) -> dict[str, Any]:
-    """A model folder without its diaries, by file name."""
+    """Return a model folder without its diaries, by file name."""
+    return {"model.toml": _model(city).encode(), **geography(city, seed)}
+
+
+def geography(city: City, seed: int) -> dict[str, Any]:
+    """Return the zones, skims and persons, by file name. Coordinates are in metres."""
     rng, size = np.random.default_rng(seed), city.zones
     ids, xy = np.arange(1, size + 1), rng.normal(0, city.km, (size, 2))
     central = np.exp(-np.hypot(*xy.T) / city.km)
@@ -72,7 +77,6 @@ def city_files(city: City, seed: int) -> dict[str, Any]:
         "closes": rng.choice([1140, 1200, 1290], size),
     }
     return {
-        "model.toml": _model(city).encode(),
         "zones.csv": pd.DataFrame(zones),
         "skims.omx": omx_bytes(ids, {name: matrix.round(2) for name, matrix in _skims(rng, xy).items()}),
         "persons.csv": _persons(rng, city, ids, central),
