@@ -16,7 +16,7 @@ from logsum.core.errors import Faults, InputError
 from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Outlook
 from logsum.core.sampling import Sampler
-from logsum.dayplan.demand.travel import expect
+from logsum.dayplan.demand.travel import expect, expect_features
 from logsum.dayplan.diaries.feasibility import note_impossible
 from logsum.dayplan.diaries.matching import graphs_of_plans
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
@@ -58,7 +58,10 @@ class DayPlanPopulation:
         return found
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
-        spec, travel = self.region.spec, expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
+        """Without a tally, it counts no trips."""
+        if (spec := self.region.spec).tally is None:
+            return Outlook(*expect_features(self.model, theta, persons, masses), pd.Series(dtype=float))
+        travel = expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
         hours, starts = np.unique(spec.day.time_at(np.arange(spec.day.steps)) // 60, return_index=True)
         names = [("trips", mode.name, format_clock(60 * hour)) for mode in spec.modes for hour in hours]
         names += [("total", name, "") for name in self.totals]

@@ -25,6 +25,18 @@ class Travel(NamedTuple):
     on_links: Floats  # what `of_links` made of the links' flows
 
 
+def expect_features(model: DayPlanModel, theta: Floats, persons: Ints, masses: Floats) -> tuple[Floats, Floats]:
+    """Return the persons' logsums, and the slopes of their sum times the masses. This one needs no tally."""
+    tasks, logsums, features = model.tasks_for(persons), np.empty(model.group_count), np.zeros(model.columns)
+    groups = model.engine.group_of[persons]
+    request = Request(np.bincount(groups, masses, model.group_count))
+    swept = model.sweep(lambda solved: (solved.logsums, solved.features), model.at(theta, tasks), tasks, request)
+    for task, (own, part) in zip(tasks, swept, strict=True):
+        logsums[task.groups] = own
+        features += part
+    return logsums[groups], features[: len(theta)]
+
+
 def expect(
     model: DayPlanModel,
     theta: Floats,
