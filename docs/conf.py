@@ -3,8 +3,9 @@
 import logsum
 
 project, release = "logsum", logsum.__version__
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 myst_heading_anchors = 3
 autodoc_default_options = {"members": True, "imported-members": True}
 autodoc_typehints = "none"
+napoleon_use_ivar = True

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Unpack
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
-from logsum.api.running import Folder, Options, as_list, check_seed, running
+from logsum.api.running import Folder, Options, as_list, check_seed, resumed_as_before, running
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, suggestion
 
@@ -95,6 +95,7 @@ def estimate(
     >>> fit.converged, round(float(fit.parameters.at["delta", "value"]), 2)
     (True, 0.03)
     """
+    asked = {name: value for name, value in locals().items() if name not in ("model", "options")} | options
     choices = {
         "method": ["exact", "sa", "rl"],
         "proposal": ["adaptive", "fixed", "fitted"],
@@ -110,6 +111,15 @@ def estimate(
             raise InputError(f"starts: {method} has one start. Use --method exact.")
     if not (isinstance(draws, Integral) and draws >= 1 and 0 < temperature < math.inf):
         raise InputError(f"draws must be 1 or more and the temperature above 0, not {draws} and {temperature}.")
+    file = "checkpoint.json" if method == "exact" else "sampling-checkpoint.json"
+    checkpoint = None if out is None else Path(out) / file
+    resumes = method == "exact" or proposal != "fixed"
+    if (
+        checkpoint
+        and resumes
+        and (done := resumed_as_before(model, checkpoint, lambda older: estimate(older, **asked)))
+    ):
+        return done
     with running("estimate", model, params, out, _FILES, options, start_values=True) as command:
         for name in as_list(profile):
             if name not in (free := command.spec.parameters.names):
@@ -125,8 +135,7 @@ def estimate(
         how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
         observed, parameters = command.observed(), command.spec.parameters
         command.stop_if_infeasible(observed, "`logsum check`")
-        file = "checkpoint.json" if method == "exact" else "sampling-checkpoint.json"
-        checkpoint, likelihood = None if out is None else Path(out) / file, observed.likelihood()
+        likelihood = observed.likelihood()
         if method == "exact":
             fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint, starts), None
             log_likelihood = fit.information.log_likelihood

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
 
+from logsum.api.meaning import Meaning, with_meaning
 from logsum.api.scenario import anchored, extended
 from logsum.core.errors import InputError
 from logsum.core.limits import MOST_FILE_BYTES
@@ -25,6 +26,7 @@ class ModelFile:
     spec: Spec | MarkovSpec
     files: tuple[Path, ...]  # the model's own, which no command may overwrite
     extends: bool  # it says only how it differs from another
+    adopted: bool  # its `travel` and loops are those of some results
 
 
 def read_toml(given: ModelInput, usual_name: str) -> tuple[Mapping[str, Any], Path, list[Path]]:
@@ -60,9 +62,10 @@ def read_document(
     return extended(inherited, document), files + others, True
 
 
-def read_model(model: ModelInput, base: ModelInput | None = None) -> ModelFile:
+def read_model(model: ModelInput, base: ModelInput | None = None, meaning: Meaning | None = None) -> ModelFile:
     """Read and check a model file, without touching its data. A file that is not a whole model extends `base`."""
-    document, files, extends = read_document(model, base)
+    written, files, extends = read_document(model, base)
+    document = with_meaning(written, meaning)
     spec = spec_of(document, {})
     files += [path for source in spec.sources.values() for path in source.paths]
     for path in files:
@@ -70,7 +73,7 @@ def read_model(model: ModelInput, base: ModelInput | None = None) -> ModelFile:
             path.exists()
         except OSError as error:  # such as a name too long, or a folder that may not be read
             raise InputError(f"{path}: {error.strerror}.") from None
-    return ModelFile(document, spec, tuple(path.absolute() for path in files), extends)
+    return ModelFile(document, spec, tuple(path.absolute() for path in files), extends, document is not written)
 
 
 def spec_of(document: Mapping[str, Any], values: Mapping[str, object]) -> Spec | MarkovSpec:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from logsum.api.loading import ModelFile, ModelInput, read_model, spec_of
+from logsum.api.meaning import Meaning, with_meaning
 from logsum.core.errors import Faults, suggestion
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.inputs import CachedInputs
@@ -160,6 +161,16 @@ class Model:
             model._built.extend(entry for entry in self._built.copy() if not entry.observed)
         return model
 
+    def _with_meaning(self, meaning: Meaning | None) -> Model:
+        """Return a view of this model that shares all that is built, which is kept apart by its meaning."""
+        if (document := with_meaning(self._file.document, meaning)) is self._file.document:
+            return self
+        view = Model(
+            dataclasses.replace(self._file, document=document, spec=spec_of(document, {}), adopted=True), self._inputs
+        )
+        view._built, view._lock = self._built, self._lock
+        return view
+
     def _with_values(self, values: Mapping[str, object]) -> Spec | MarkovSpec:
         """Fixed values are written into the formulas, so only a change in one of those needs them read again."""
         spec, faults = self._file.spec, Faults()
@@ -289,22 +300,26 @@ def load(model: AnyModel, **tables: Any) -> Model:
     return loaded
 
 
-def model_of(model: AnyModel, tables: Mapping[str, Any], caller: str) -> Model:
+def model_of(model: AnyModel, tables: Mapping[str, Any], caller: str, meaning: Meaning | None = None) -> Model:
     """Return the model for one call. Unless it was loaded, it copies and caches no table."""
-    return (model if isinstance(model, Model) else Model(read_model(model), {}))._with_tables(tables, caller)
+    return (
+        model._with_meaning(meaning) if isinstance(model, Model) else Model(read_model(model, None, meaning), {})
+    )._with_tables(tables, caller)
 
 
-def scenario_of(base: Model, scenario: AnyModel, shared: Mapping[str, Any], own: Mapping[str, Any]) -> Model:
+def scenario_of(
+    base: Model, scenario: AnyModel, shared: Mapping[str, Any], own: Mapping[str, Any], meaning: Meaning | None
+) -> Model:
     """Return the scenario's model. It has the tables `shared` unless it brings its own, and `own` in any case."""
     if not isinstance(scenario, Model):
-        return base._with_tables(own, "welfare", read_model(scenario, base._file.document))
+        return base._with_tables(own, "welfare", read_model(scenario, base._file.document, meaning))
     sources, before = scenario._file.spec.sources, base._file.spec.sources
     kept = {
         name: table
         for name, table in shared.items()
         if name in sources and sources[name].paths == before[name].paths and name not in scenario._inputs
     }
-    return scenario._with_tables(kept | dict(own), "welfare")
+    return scenario._with_meaning(meaning)._with_tables(kept | dict(own), "welfare")
 
 
 def _copied(content: Any) -> Any:

@@ -18,7 +18,7 @@ from logsum.dayplan.inputs.spec import Spec
 from logsum.markov.spec import MarkovSpec
 from logsum.run.progress import log
 
-_SETTING = {"day": ("start", "end", "step"), "markov": ("discount", "horizon")}  # what estimates depend on
+_SETTING = {"day": ("start", "end", "step", "travel"), "markov": ("discount", "horizon")}  # what estimates depend on
 _KINDS = {"day": "a day-plan model", "markov": "a table model"}
 
 
@@ -63,6 +63,7 @@ def read_params(params: Any) -> Params:
 def setting_of(described: Mapping[str, Any]) -> dict[str, Any]:
     """Pick what estimates depend on, from results or from a model's `describe()`."""
     tables = {kind: described[kind] for kind in _SETTING if isinstance(described.get(kind), Mapping)}
+    tables |= {"day": {"travel": "rounded", **tables["day"]}} if "day" in tables else {}  # as results once left unsaid
     return {key: table[key] for kind, table in tables.items() for key in _SETTING[kind] if key in table}
 
 

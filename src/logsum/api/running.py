@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
+from logsum.api.loading import read_document
+from logsum.api.meaning import Meaning, is_silent, meaning_of
 from logsum.api.model import AnyModel, Model, model_of
 from logsum.api.params import ParamsInput, read_params, supplied_values
 from logsum.core.errors import InfeasibleError, InputError
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.output import prepare_folder
 from logsum.markov.spec import MarkovSpec
+from logsum.run.checkpoint import only_resuming
 from logsum.run.cluster import using_cluster
-from logsum.run.progress import showing_progress
+from logsum.run.progress import log, showing_progress
 from logsum.run.threads import using_threads
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
     from logsum.core.problem import Observed, People, Population
 
+Result = TypeVar("Result")
 Folder: TypeAlias = str | PathLike[str]
 TableInput: TypeAlias = "pd.DataFrame | str | PathLike[str]"
 _HOW_TO_RUN = ("threads", "scheduler", "device", "progress")
@@ -75,7 +79,8 @@ class Command:
     def stop_if_infeasible(self, people: People, listed_by: object = None) -> None:
         from logsum.api.results import list_causes
 
-        dropped, everyone = len(people.causes.found), len(people.person_ids)
+        dropped = len(people.causes.found)
+        everyone = dropped + people.causes.kept
         if not dropped or (self.spec.drop_infeasible and dropped < everyone):
             return
         infeasible = people.causes.to_frame(people.person_ids)
@@ -96,11 +101,31 @@ def running(
     start_values: bool = False,
 ) -> Iterator[Command]:
     """Prepare a command on one model. `start_values` says that `params` only start a search."""
-    own, given = model_of(model, tables_in(options), name), read_params(params)
+    given = read_params(params)
+    own = model_of(model, tables_in(options), name, meaning := None if start_values else meaning_of(given.results))
+    say_adopted([own], meaning)
     spec = own._with_values(supplied_values(given, own._file.spec, start_values))
     command = Command(own, spec, own._files + given.files)
     with working(name, [command], out, writes, options):
         yield command
+
+
+def say_adopted(models: Sequence[Model], meaning: Meaning | None, source: str = "results") -> None:
+    """Tell the user where a model's `travel` and loops came from, if not from its file."""
+    if meaning and any(model._file.adopted for model in models):
+        log.warning("The model file has neither travel nor any loop, so it takes those of the %s: %s.", source, meaning)
+
+
+def resumed_as_before(model: AnyModel, checkpoint: Path, run: Callable[[Model], Result]) -> Result | None:
+    """Finish a run that began with rounded times and loops, if the model file is silent and the checkpoint says so."""
+    if not checkpoint.is_file() or not is_silent(
+        model._file.document if isinstance(model, Model) else read_document(model)[0]
+    ):
+        return None
+    with only_resuming(lambda: say_adopted([older], Meaning(), "checkpoint")):
+        older = model_of(model, {}, "", Meaning())
+        return run(older)
+    return None
 
 
 def tables_in(options: Options) -> dict[str, Any]:

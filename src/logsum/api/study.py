@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from logsum.api.loading import ModelInput, read_toml
 from logsum.api.model import Model
-from logsum.api.running import Command, Folder, running
+from logsum.api.running import Command, Folder, resumed_as_before, running
 from logsum.core.errors import InputError
 from logsum.core.parameters import Parameters
 from logsum.experiments.design import Design, read_design
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from logsum.core.problem import Population
 
 _SAVE_EVERY = 2.0  # seconds
+_CHECKPOINT = "study-checkpoint.json"
 _WRITES = ["study.json", "replications.csv", "report.html"]
 # Stored checkpoints depend on these lists, so a new field never joins them.
 _FINGERPRINTED = {
@@ -84,6 +85,13 @@ def study(
     if out is not None and (Path(out) / "searches").is_dir():
         raise InputError(f"{out} holds a study of Drop7, whose study.json this would replace. Choose another folder.")
     model = (folder / plan.model).absolute() if loaded is None else loaded
+    conduct = partial(_conduct, plan, out, threads, scheduler, progress)
+    return (out is not None and resumed_as_before(model, Path(out) / _CHECKPOINT, conduct)) or conduct(model)
+
+
+def _conduct(
+    plan: Design, out: Folder | None, threads: int | None, scheduler: Any, progress: bool | None, model: Model | Path
+) -> Study:
     with running("study", model, None, out, _WRITES, {"threads": threads, "progress": progress}) as run:
         from logsum.api.study_result import Study
 
@@ -97,7 +105,7 @@ def study(
         checkpoint = None
         if out is not None:
             fingerprint, *earlier = _fingerprints(likelihood.fingerprint(), run.spec.parameters, plan)
-            checkpoint = Checkpoint(Path(out) / "study-checkpoint.json", fingerprint, tuple(earlier))
+            checkpoint = Checkpoint(Path(out) / _CHECKPOINT, fingerprint, tuple(earlier))
         saved = checkpoint.load() if checkpoint else None
         done: list[Any] = saved["replications"] if saved else []
         if done:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from logsum.api.docstrings import documented
+from logsum.api.meaning import meaning_of
 from logsum.api.model import AnyModel, model_of, scenario_of
 from logsum.api.params import Params, ParamsInput, read_params, setting_of, supplied_values
-from logsum.api.running import Command, Folder, Options, as_list, tables_in, working
+from logsum.api.running import Command, Folder, Options, as_list, say_adopted, tables_in, working
 from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.quantity import Quantity
 from logsum.core.parameters import Parameters
@@ -143,11 +144,12 @@ def _read_both(
     options: Options,
     own_tables: Mapping[str, Any],
 ) -> tuple[Command, Command]:
-    tables = tables_in(options)
+    tables, meaning = tables_in(options), meaning_of(given.results)
     with _named("base"):
-        before = model_of(base, tables, "welfare")
+        before = model_of(base, tables, "welfare", meaning)
     with _named("scenario"):
-        after = scenario_of(before, scenario, tables, own_tables)
+        after = scenario_of(before, scenario, tables, own_tables, meaning)
+    say_adopted([before, after], meaning)
     first, second = before._file.spec, after._file.spec
     if setting_of(first.describe()) != setting_of(second.describe()):
         raise InputError(

@@ -2,15 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from logsum.core.errors import InputError
 from logsum.io.output import write_files
 from logsum.run.progress import log
 
 FORMAT = 1
+_announce: ContextVar[Callable[[], None] | None] = ContextVar("announce", default=None)
 
 
 def _digest(state: object) -> str:
@@ -35,8 +39,23 @@ def spell_out(value: Any, always: Mapping[str, str]) -> str:
     return f"{kind}({', '.join(f'{name}={spell_out(getattr(value, name), always)}' for name in names)})"
 
 
+@contextmanager
+def only_resuming(announce: Callable[[], None]) -> Iterator[None]:
+    """Give up the block quietly unless it gets as far as resuming from a checkpoint. If it does, call `announce`."""
+    token = _announce.set(announce)
+    try:
+        yield
+    except InputError:
+        if _announce.get() is None:
+            raise
+    finally:
+        _announce.reset(token)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
+    """A file that holds a run's state, and is used only by the same run."""
+
     path: Path
     fingerprint: str  # of the model, its data and the start values
     earlier: tuple[str, ...] = ()  # what earlier releases wrote for the same
@@ -47,6 +66,9 @@ class Checkpoint:
             if saved.get("digest", _digest(saved["state"])) != _digest(saved["state"]):
                 raise ValueError
             if saved["format"] == FORMAT and saved["fingerprint"] in (self.fingerprint, *self.earlier):
+                if announce := _announce.get():
+                    _announce.set(None)
+                    announce()
                 return dict(saved["state"])
         except FileNotFoundError:
             return None
@@ -57,6 +79,8 @@ class Checkpoint:
         return None
 
     def reject(self, why: str) -> None:
+        if _announce.get():
+            raise InputError(why)
         log.warning("The checkpoint %s is not used: %s.", self.path, why)
 
     def save(self, state: dict[str, Any]) -> None:
