@@ -58,7 +58,7 @@ class AveragedScore:
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
         objective, weights, sizes = self.objective, self.objective.weights, np.outer(self.scale, self.scale)
-        found, (remainders, jacobian) = objective.information(theta, guide, exact), self._remainder(theta)
+        found, (remainders, jacobian) = objective.information(theta, guide, exact), self._remainder(theta, True)
         scores = objective.scores(theta) + remainders
         for column, slopes in objective.differences(lambda at: weights @ self._remainder(at)[0], theta).items():
             jacobian[:, column] = slopes
@@ -74,8 +74,11 @@ class AveragedScore:
     def warm_ups(self) -> Sequence[Likelihood]:
         return []
 
-    def _remainder(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Return what psi adds to each person's score, and the Jacobian of the weighted sum, for a linear U."""
+    def _remainder(self, theta: Floats, whole: bool = False) -> tuple[Floats, Floats]:
+        """Return what psi adds to each person's score, and the Jacobian of the weighted sum, for a linear U.
+
+        Unless `whole`, the Jacobian lacks one small term that is dear.
+        """
         objective, sets, utility = self.objective, self.sets, np.append(theta, 1)
         slopes, log_r, reference = objective.plans_at(theta)
         members = features_at(sets.features, theta) - reference[:, None]
@@ -84,7 +87,7 @@ class AveragedScore:
         totals = np.maximum(among.sum(axis=1, keepdims=True), 1)  # 1 where every draw is a dead end
         among, log_total = among / totals, best + np.log(totals)
         mean = among[:, None] @ slopes[:, :-1]
-        away, set_away, drawn_away = members[..., :-1] - mean, slopes[:, -1:] - mean, slopes[:, :-1] - mean
+        away, set_away = members[..., :-1] - mean, slopes[:, -1:] - mean
 
         worth, set_worth = members @ utility, log_r[:, -1:]  # log r is U - log q + the set's log q
         shares, set_share = (
@@ -93,9 +96,9 @@ class AveragedScore:
         )
         importance = np.exp(worth - set_worth - self._log_shares) / worth.shape[1]
         excess, weights = importance * (shares - set_share), objective.weights[:, None]
-        jacobian = (
-            weighted_products(drawn_away, weights * excess.sum(axis=1, keepdims=True) * among, drawn_away)
-            - weighted_products(away, weights * (excess + importance * shares * (1 - shares)), away)
-            + weighted_products(away, weights * (excess + importance * set_share * (1 - set_share)), set_away)
-        )
+        jacobian = weighted_products(away, weights * (excess + importance * set_share * (1 - set_share)), set_away)
+        jacobian -= weighted_products(away, weights * (excess + importance * shares * (1 - shares)), away)
+        if whole:
+            centred = slopes[:, :-1] - mean
+            jacobian += weighted_products(centred, weights * excess.sum(axis=1, keepdims=True) * among, centred)
         return -(excess[:, None] @ away)[:, 0], jacobian
