@@ -60,6 +60,7 @@ def fits(drawn, weights, method):
     sampler = SimpleNamespace(weights=weights, clusters=None, draw=lambda *_: drawn, can_draw=lambda _: True)
     parameters = Parameters({name: Parameter(name, value) for name, value in zip("ab", ORIGIN, strict=True)}, {})
     fitting = SampledFitting(SimpleNamespace(scale=np.ones(2), metric=np.eye(2)), sampler, parameters)
+    fitting._confirm = lambda *_: None  # there is no exact likelihood to ask
     return [fit for fit, _ in fitting.fits(Sampling(method, drawn.log_q.shape[1], proposal="fixed"))]
 
 

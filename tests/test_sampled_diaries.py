@@ -17,7 +17,7 @@ from logsum.core.sampling import features_at
 def blurred(trips, seed, **shares):
     """The diaries with times rounded to the half hour, and some cells blank."""
     rng, clock = np.random.default_rng(seed), trips["depart"].str.split(":", expand=True).astype(int)
-    halves = np.floor((60 * clock[0] + clock[1]) / 30 + rng.random(len(trips)) * 1e-9 + 0.5).astype(int)
+    halves = np.floor((60 * clock[0] + clock[1]) / 30 + rng.uniform(0.4999, 0.5001, len(trips))).astype(int)
     trips = trips.drop(columns="arrive").assign(depart=[f"{half // 2}:{30 * (half % 2):02}" for half in halves])
     return trips.assign(**{name: trips[name].mask(rng.random(len(trips)) < share) for name, share in shares.items()})
 
@@ -98,3 +98,18 @@ def test_sa_and_rl_find_the_exact_estimate_of_a_curved_utility_on_rounded_diarie
         fit = logsum.estimate(model, params=start, draws=30, **tables, **options).parameters
         assert ((fit["value"] - exact["value"]).abs() < 0.7 * exact["std_error"]).all()
         assert (fit["std_error"] / exact["std_error"]).between(0.8, 1.3).all()
+
+
+def test_the_noise_of_the_draws_does_not_pass_for_information():
+    # No diary has a mode, and the two modes are alike, so only the sum of their weights shows.
+    model = {
+        "day": {"start": "07:00", "end": "10:00", "step": 30, "travel": "rounded"},
+        "data": {"depart_resolution": 0},
+        "parameters": {"b_walk": -0.7, "b_bus": -0.5},
+        "modes": {name: {"time": 30, "utility": f"b_{name}"} for name in ("walk", "bus")},
+        "activities": {"shop": {}},
+    }
+    tables = random_case(3, persons=100).tables
+    tables["trips"] = blurred(logsum.simulate(model, **tables).table, 0, mode=1)
+    with pytest.raises(logsum.NoEstimateError):  # on these draws the averaged score has a root
+        logsum.estimate(model, method="sa", draws=5, proposal="fixed", seed=1, **tables)

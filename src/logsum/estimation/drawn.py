@@ -39,7 +39,7 @@ class _Sums(NamedTuple):
     squares: Floats  # [person] the sum of the draws' squared shares among themselves
     drawn_shares: Floats  # [person] of the normaliser; the rest is y's
     hessian: Floats  # without the second derivatives of U
-    sampling: Floats  # the variance that the draws add to the gradient of `rl`
+    sampling: Floats  # the variance that the draws add to the gradient
 
 
 class Unbounded(Exception):
@@ -124,7 +124,7 @@ class DrawnLikelihood:
                     pull = shares + second + third
                     bend = shares * (2 - pull.sum(axis=1, keepdims=True)) + 2 * second + 3 * third
                 hessian = weighted_products(centred, weights * bend, centred)
-                if noise and self.method == "rl":
+                if noise and (self.method == "rl" or self.sets):
                     sampling = weighted_products(centred, (weights * pull) ** 2, centred)
             else:
                 hessian = weighted_products(features, weights * shares, features) - means.T @ (weights * means)
@@ -170,6 +170,10 @@ class DrawnLikelihood:
         sampling = sums.sampling if self.method == "rl" else None
         value, clusters = float(self.weights @ sums.values), effective_clusters(self.weights, self.clusters)
         return Information(value, hessian, *self.products(sums.scores), sampling=sampling, clusters=clusters)
+
+    def noise(self, theta: Floats) -> Floats:
+        """Return the variance that the draws add to the gradient, for `rl` and for sets."""
+        return self._sums(theta, noise=True).sampling
 
     def scores(self, theta: Floats) -> Floats:
         """Return each person's gradient, as [person, parameter]."""

@@ -105,6 +105,20 @@ class SampledFitting:
             }
             yield replace(corrected, evaluations=self.evaluations), facts | {"jensen_bias": bias}
 
+    def _confirm(self, fit: Fit, noise: Floats) -> None:
+        """Where the draws add more variance than the data do, have the exact likelihood say whether it has a maximum.
+
+        Diaries with gaps may leave a ridge on which plans still differ. The draws then make up a slope and a curvature.
+        """
+        sizes, inside = np.outer(self.likelihood.scale, self.likelihood.scale), ~fit.at_bound
+        if np.linalg.eigvalsh(((fit.information.hessian - noise) / sizes)[inside][:, inside]).min(initial=1) > 0:
+            return
+        try:
+            maximise(self.likelihood, self.parameters, most_steps=self.most_steps)
+        except NoEstimateError as error:
+            if error.reason != "not converged":
+                raise
+
     def _rough_value(self, theta: Floats) -> float:
         """Estimate some persons' log-likelihood from draws alone."""
         sampler, utility = self.sampler, np.append(theta, 1)
@@ -148,11 +162,9 @@ class SampledFitting:
             found = f"At the proposal, the effective sample size is {size:.1f} of {how.draws:,} draws."
             return f"{found} Try {', '.join(changes)}."
 
+        target = AveragedScore(objective) if how.method == "sa" and objective.sets else objective
         try:
-            averaged = how.method == "sa" and objective.sets
-            fit = maximise(
-                AveragedScore(objective) if averaged else objective, self.parameters, most_steps=self.most_steps
-            )
+            fit = maximise(target, self.parameters, most_steps=self.most_steps)
         except Unbounded as error:
             names = np.array(self.parameters.names)[error.loadings >= 0.1 * error.loadings.max()].tolist()
             detail = "The observed plans lie beyond all mixes of the drawn ones, so the objective has no maximum. "
@@ -161,6 +173,8 @@ class SampledFitting:
             detail = f"{error.detail} Or the draws may be at fault. {advice()}"
             raise NoEstimateError(error.reason, error.parameters, detail) from None
         self.evaluations += fit.evaluations
+        if final and objective.sets and how.proposal != "fitted" and not objective.jackknife:
+            self._confirm(fit, target.noise(fit.theta))
         if final and not self.sampler.can_draw(fit.theta) and value_at(self.likelihood, fit.theta) == -np.inf:
             detail = "The model's value does not exist at the maximum on these draws."
             raise NoEstimateError(

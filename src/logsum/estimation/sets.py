@@ -71,6 +71,11 @@ class AveragedScore:
         sandwich = {"hessian": hessian, "outer": outer, "clustered": clustered, "sampling": outer - hessian}
         return replace(found, log_likelihood=value, **sandwich)
 
+    def noise(self, theta: Floats) -> Floats:
+        """Return the variance that the draws and the members add to psi."""
+        remainders = self.objective.weights[:, None] * self._remainder(theta)[0]
+        return self.objective.noise(theta) + remainders.T @ remainders
+
     def warm_ups(self) -> Sequence[Likelihood]:
         return []
 
