@@ -94,7 +94,7 @@ class Gym:
         self.actions = _listed(self._space, levels)
         self._get, self._set = _accessors(core, get_state, set_state)
         known = get_state is None and type(core).__module__.startswith("gymnasium.") and _KNOWN.get(type(core).__name__)
-        self._form: Callable[[Floats], Any] = lambda state: state
+        self._form: Callable[[Floats], Any] | None = None  # the known classes take a row as it is
         self._whole = False
         least, most, self._angles = known or (*self._explore(), 0)
         self.low = finite_numbers("low", least if low is None else low).ravel()
@@ -144,8 +144,8 @@ class Gym:
         """Repeat logged moves in another order. One that ends otherwise depends on more than the state."""
 
         def repeated(index: int, before: Floats, action: Any) -> Floats:
-            self._simulator.unwrapped.np_random = np.random.default_rng(index)
-            return np.hstack(self._move(before.copy(), self._native(action)))
+            parts = self._moves(before[None], action, np.random.default_rng(index))
+            return np.concatenate([np.ravel(part) for part in parts])
 
         same = partial(np.allclose, rtol=1e-4, atol=1e-6)
         for *move, result in moves:
@@ -177,19 +177,22 @@ class Gym:
     def _native(self, action: Any) -> Any:
         return np.array(action, self._space.dtype).reshape(self._space.shape) if self._space.shape else int(action)
 
-    def _move(self, state: Floats, action: Any) -> tuple[Any, float, bool]:
-        core = self._simulator.unwrapped
-        self._set(core, self._form(state))
-        core.steps_beyond_terminated = None  # CartPole pays nothing once any episode has ended
-        _, reward, ended, *_ = self._simulator.step(action)
-        return np.array(self._get(core), float).ravel(), reward, ended
+    def _moves(self, states: Floats, action: Any, rng: np.random.Generator) -> tuple[list[Any], list[Any], list[Any]]:
+        core, native, after, rewards, done = self._simulator.unwrapped, self._native(action), [], [], []
+        core.np_random, read, write, step = rng, self._get, self._set, self._simulator.step
+        for state in map(self._form, states.copy()) if self._form else states.copy():
+            write(core, state)
+            core.steps_beyond_terminated = None  # CartPole pays nothing once any episode has ended
+            _, reward, ended, _, _ = step(native)
+            after.append(np.array(read(core), float) if self._form else read(core))  # others may reuse their array
+            rewards.append(reward)
+            done.append(ended)
+        return after, rewards, done
 
     def step(self, states: ArrayLike, action: Any, rng: np.random.Generator) -> tuple[Floats, Floats, Bools]:
         """Run the environment's own code from each state. A time limit is not part of the state, so it ends nothing."""
-        self._simulator.unwrapped.np_random, native = rng, self._native(action)
-        moves = [self._move(state, native) for state in as_states(states, len(self.low)).copy()]
-        after, rewards, done = zip(*moves, strict=True) if moves else ((), (), ())
-        return self._wrapped(list(after)), np.array(rewards, float), np.array(done, bool)
+        after, rewards, done = self._moves(as_states(states, len(self.low)), action, rng)
+        return self._wrapped(after), np.array(rewards, float), np.array(done, bool)
 
     def play(
         self, policy: Callable[[Floats], Array], episodes: int = 100, seed: int = 0, most_steps: int = 10_000

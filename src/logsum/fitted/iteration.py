@@ -27,7 +27,7 @@ _ROUNDING = 2e-15
 _BLOWN_UP = 1e6  # times the most that the rewards could add up to
 _TRAINING_STATES, _TRAINING_STEPS = 20_000, 600
 _TRAININGS = 8, 150  # the fewest and the most
-_STEPS_A_PERIOD = 30
+_STEPS_A_PERIOD = 15
 _SWEEPS = 40  # between looks at the rate
 _SWEEPS_WORTH_A_SOLVE = 400  # for a large problem; a small one is solved at once
 
@@ -119,7 +119,8 @@ def train(backup: BellmanOperator, targets: Floats, tolerance: float, most: int)
     rounds = min(math.ceil(3 * _memory(backup.discount) / max(trainings, 1)), most // max(2 * trainings, 1))
     values, residuals = targets[some], []
     for training in range(trainings):
-        part = replace(part, space=network)
+        if network is not part.space:
+            part = replace(part, space=network)
         for _ in range(rounds):
             new = part(values)
             residuals.append(_size(new - values))

@@ -25,7 +25,8 @@ from logsum.fitted.regression import with_ones
 from logsum.fitted.space import Ahead, Approximator, LinearSpace, Standardiser
 
 _BATCH = 700
-_LEAST_DAMPING, _DAMPING_BY_ERROR = 3e-4, 30.0  # relative to the mean of J J' on its diagonal
+_GOOD_FIT = 0.002  # a root mean square residual, in standard deviations, below which training pauses
+_LEAST_DAMPING, _DAMPING_BY_ERROR = 3e-4, 15.0  # relative to the mean of J J' on its diagonal
 _CUTOFF = 1e-8  # hidden units are nearly collinear, and their faint combinations extrapolate wildly
 _BLUR_BY_ERROR, _MOST_BLUR = 25, 0.12  # in standard deviations; the first multiplies the mean square error
 
@@ -111,10 +112,15 @@ class NeuralSpace(LinearSpace):
         """Return the network after more steps on these targets, each shortened to the share `rate`."""
         weights = [layer.astype(np.float32) for layer in (*self.layers, self.output)]
         states, wanted = self.scaled(self.states).astype(np.float32), Standardiser(targets)(targets).astype(np.float32)
+        if self.steps and _mean_square(weights, states, wanted) ** 0.5 < _GOOD_FIT:
+            return self
         for step in range(self.steps, self.steps + steps):
             batch = np.random.default_rng([self.seed, 1, step]).permutation(len(states))[:_BATCH]
+            if _mean_square(weights, states[batch], wanted[batch]) ** 0.5 < _GOOD_FIT:
+                break
             _step(weights, states[batch], wanted[batch], rate)
-        error = 0.8 * self.error + 0.2 * _mean_square(weights, states[:2000], wanted[:2000]) ** 0.5
+        found = _mean_square(weights, states[:2000], wanted[:2000]) ** 0.5
+        error = min(0.8 * self.error + 0.2 * found, 2 * found)
         layers = [layer.astype(float) for layer in weights]
         return self.changed(layers=layers[:-1], output=layers[-1], steps=self.steps + steps, error=error)
 
