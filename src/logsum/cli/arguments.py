@@ -51,6 +51,8 @@ def make_parser() -> argparse.ArgumentParser:
     _add_seed(_on_model(commands, "simulate", "draw a day, or a path, for each person"))
     _add_solve(_on_model(commands, "solve", "find a table model's values, policy, flows and long run"))
     _add_validate(_on_model(commands, "validate", "set the diaries beside what the model expects", "validation"))
+    about = "find how travel responds to times and costs, and to closing a mode"
+    _add_elasticities(_on_model(commands, "elasticities", about, "elasticities"))
     compare = _command(commands, "compare", "set estimates side by side, and test one against another", "comparison")
     compare.add_argument("estimates", nargs="+", metavar="RESULTS", help="results.json files, or their folders")
     compare.add_argument("--names", nargs="+", metavar="NAME", help="default: from their paths")
@@ -140,6 +142,16 @@ def _add_validate(command: argparse.ArgumentParser) -> None:
     add("--length", default="time", metavar="FORMULA", help="a trip's length, such as skim.km (default: time)")
     add("--holdout", type=float, default=0.2, metavar="SHARE", help="to score at a fit without them (default: 0.2)")
     _add_seed(command)
+
+
+def _add_elasticities(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    about = "what to vary, such as skim.fare, modes.bus.time or a name under [define]. May be repeated"
+    add("--to", action="append", metavar="NAME", help=f"{about} (default: each mode's time, and the utilities' skims)")
+    about = "a mode to close. May be repeated (default: each, without --to)"
+    add("--close", action="append", metavar="MODE", help=about)
+    add("--length", metavar="FORMULA", help="a trip's distance (default: the skim named like one, or else time)")
+    add("--change", type=float, default=0.1, metavar="SHARE", help="of each variable, up and down (default: 0.1)")
 
 
 def _add_welfare(command: argparse.ArgumentParser) -> None:
