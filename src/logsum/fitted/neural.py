@@ -25,7 +25,7 @@ from logsum.fitted.regression import with_ones
 from logsum.fitted.space import Ahead, Approximator, LinearSpace, Standardiser
 
 _BATCH = 700
-_GOOD_FIT = 0.002  # a root mean square residual, in standard deviations, below which training pauses
+_GOOD_FIT = 0.0015  # a root mean square residual, in standard deviations, below which training pauses
 _LEAST_DAMPING, _DAMPING_BY_ERROR = 3e-4, 15.0  # relative to the mean of J J' on its diagonal
 _CUTOFF = 1e-8  # hidden units are nearly collinear, and their faint combinations extrapolate wildly
 _BLUR_BY_ERROR, _MOST_BLUR = 25, 0.12  # in standard deviations; the first multiplies the mean square error

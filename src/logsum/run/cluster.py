@@ -69,8 +69,6 @@ class Cluster:
         for plugin in _plugins(name, self.client.id, pickle.dumps(item)):
             self.client.register_plugin(plugin, name=name)
 
-    settle = share
-
     def _release(self, name: str) -> None:
         with suppress(Exception):  # the cluster may be gone, which is not what the user needs to hear first
             self.client.unregister_worker_plugin(name)

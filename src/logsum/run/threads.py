@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from logsum.core.errors import InputError
 from logsum.run.blas import one_blas_thread
-from logsum.run.memory import memory_size, require_memory  # noqa: F401
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
