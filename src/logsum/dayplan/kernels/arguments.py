@@ -105,18 +105,18 @@ class Layout(NamedTuple):
 class Links(NamedTuple):
     """Trips between zones.
 
-    Most tables are tiles: a row holds one destination and one number of marks, for a tile of origins. A table of trips
+    Most tables are tiles: a row holds one destination and one length, for a tile of origins. A table of trips
     to an anchor is dense instead, as [destination, origin, lower or upper mark], and SEGMENTS points into `lengths`.
     """
 
     table_at: Ints  # [trip type, k]
     tables: Ints  # [table] where its origins, segments and rows begin, and its shortest and longest trip
     origins: Ints  # [tile, its origins]
-    segments: Ints  # the first row of each (marks, tile)
-    destinations: Ints  # [row]
+    segments: Ints  # the first row of each (whole steps, tile)
+    destinations: Ints  # [row] the zone, plus `Layout.row` for each mark beyond the whole steps
     places: Ints  # [table, zone] the zone's place in `origins`
-    lengths: Ints  # the lower mark of each pair of a dense table
-    longest: int
+    lengths: Ints  # the lower mark of each pair of a dense table, or -1
+    longest: int  # in whole steps, as are those in `tables`
 
 
 class Weights(NamedTuple):

@@ -12,7 +12,7 @@ age, from each of its starts. In a nested model the first line is that of `nests
 import math
 from typing import Any
 
-from logsum.core.arrays import Array, Bools, Floats, Ints
+from logsum.core.arrays import Array, Floats, Ints
 from logsum.dayplan.kernels.arguments import (
     AGE,
     ANCHOR,
@@ -74,6 +74,7 @@ from logsum.dayplan.kernels.rows import (
     scatter_add,
     settle,
     side_of,
+    tile_count,
     trip_component,
     weight,
     where_equal,
@@ -250,9 +251,22 @@ def _sum_links(
         zones = batch.zones[fields[ANCHOR]]
         pull_to_anchor(space, links, weights, table, zones, fields[SPAN], factor, row, marked + day.marks * k)
     else:
-        least, most = reachable(day, batch, layer, fields[PURPOSES], k)
+        (least, most), stride = reachable(day, batch, layer, fields[PURPOSES], k), day.marks * at.row
         among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
-        pull(space, links, weights, table, among, factor, row, marked + day.marks * k * at.row, at.row, least, most)
+        pull(
+            space,
+            links,
+            weights,
+            table,
+            among,
+            factor,
+            row,
+            marked + k * stride,
+            stride,
+            tile_count(space, day),
+            least,
+            most,
+        )
 
 
 @routine

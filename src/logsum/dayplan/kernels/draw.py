@@ -66,6 +66,7 @@ from logsum.dayplan.kernels.rows import (
     locate,
     reachable,
     side_of,
+    tile_count,
     times,
     trip_component,
 )
@@ -223,24 +224,28 @@ def _draw_end(
 @inline
 def _draw_link(
     space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, batch: Batch,
-    lane: int, state: int, trip_type: int, k: int, marks: int, origin: int, scale: float, left: float,
+    lane: int, state: int, trip_type: int, k: int, steps: int, origin: int, scale: float, left: float,
 ) -> tuple[int, float]:  # fmt: skip
-    """Take the shares of one trip type's trips of one length off `left`. Also returns the last destination, or -1."""
+    """Take the shares of a trip type's trips of so many whole steps off `left`.
+
+    Also returns the last of them, as `Links.destinations` would hold it, or -1.
+    """
     fields, table = day.trip_types[trip_type], links.table_at[trip_type, k]
     layer, found = state * day.tours + fields[TOUR], -1
     marked, source = at.marked[layer, fields[PURPOSES]], batch.lanes[side_of(batch, layer), lane]
     if fields[ANCHOR] >= 0:
         zone = batch.zones[fields[ANCHOR], lane]
         pair = zone * fields[SPAN] + (origin if fields[SPAN] > 1 else 0)
-        side = marks - links.lengths[links.tables[table, SEGMENTS] + pair]
-        if not 0 <= side <= 1:
-            return found, left
-        link = weights[links.tables[table, ROWS] * tile_of(space) + 2 * pair + side]
-        share = _share(space, times(space, link, peek(space, marked + day.marks * k + marks, source)), scale)
-        return zone if share > 0 else found, left - share
+        lower = links.lengths[links.tables[table, SEGMENTS] + pair]
+        for marks in range(max(lower, day.marks * steps), min(lower + 2, day.marks * (steps + 1))):
+            link = weights[links.tables[table, ROWS] * tile_of(space) + 2 * pair + marks - lower]
+            share = _share(space, times(space, link, peek(space, marked + day.marks * k + marks, source)), scale)
+            if share > 0 and left >= 0:
+                found, left = marks % day.marks * at.row + zone, left - share
+        return found, left
     tile, place = divmod(links.places[table, origin], tile_of(space))
-    first, last = segment(links, links.tables[table], -(-day.zones // tile_of(space)), marks, tile)
-    marked += (day.marks * k + marks) * at.row
+    first, last = segment(links, links.tables[table], tile_count(space, day), steps, tile)
+    marked += day.marks * (k + steps) * at.row
     for row in range(first, last):
         value = peek(space, marked + links.destinations[max(row, 0)], source)
         share = _share(space, times(space, weights[max(tile_of(space) * row + place, 0)], value), scale)
@@ -252,7 +257,7 @@ def _draw_link(
 
 @inline
 def _lengths(day: Trellis, links: Links, batch: Batch, state: int, trip_type: int, k: int) -> tuple[int, int]:
-    """The shortest and the longest trip of a type that can be made at k, in marks."""
+    """The shortest and the longest trip of a type that can be made at k, in whole steps."""
     fields, table = day.trip_types[trip_type], links.table_at[trip_type, k]
     least, most = reachable(day, batch, state * day.tours + fields[TOUR], fields[PURPOSES], k)
     return max(least, links.tables[table, SHORTEST]), min(most, links.tables[table, LONGEST])
@@ -334,17 +339,17 @@ def _draw_nested_trip(
     scale = ((outer if in_logs(space) else math.log(outer)) - above) / tree.scales[fields[SCALE]]
     scale = scale if in_logs(space) else math.exp(scale)
     least, most = _lengths(day, links, batch, state, node, k)
-    length, destination = least, origin
-    for marks in range(least, most + 1):
+    arrive, cell = k + least, origin
+    for steps in range(least, most + 1):
         found, for_link = _draw_link(
-            space, day, at, links, w.links, batch, lane, state, node, k, marks, origin, scale, for_link
+            space, day, at, links, w.links, batch, lane, state, node, k, steps, origin, scale, for_link
         )
         if found >= 0:
-            length, destination = marks, found
+            arrive, cell = k + steps, found
         if for_link < 0:
             break
 
-    arrive, late = k + length // day.marks, length % day.marks / day.marks
+    late, destination = cell // at.row / day.marks, cell % at.row
     now, then = arrive_rows(day, at, batch, state * day.tours + fields[TOUR], fields[PURPOSES], arrive)
     place = 0 if fields[ANCHOR] >= 0 else destination
     odds = _share(space, peek(space, then + place, lane), _inverse(space, peek(space, now + place, lane)))

@@ -91,6 +91,7 @@ from logsum.dayplan.kernels.rows import (
     ring_of,
     scatter_add,
     side_of,
+    tile_count,
     trip_component,
     weight,
     where_equal,
@@ -291,10 +292,10 @@ def _send(
             space, links, weights, flows, table, zones, span, factor, row, marking + mark, marked + mark
         )
     least, most = reachable(day, batch, layer, fields[PURPOSES], k)
-    among, ring = batch.origins[origins_of(day, batch, trip_type, layer, k)], day.marks * ring_of(day, links, False)
+    among, ring = batch.origins[origins_of(day, batch, trip_type, layer, k)], ring_of(day, links, False)
     return push(
-        space, links, weights, flows, table, among, factor, row, marking, marked + mark * at.row, at.row,
-        mark, ring, least, most, by_lane,
+        space, links, weights, flows, table, among, factor, row, marking, marked + mark * at.row, day.marks * at.row,
+        tile_count(space, day), k, ring, least, most, by_lane,
     )  # fmt: skip
 
 

@@ -37,6 +37,7 @@ from logsum.dayplan.kernels.lanes import (
     store,
     width_of,
 )
+from logsum.dayplan.kernels.tiles import tile_of
 from logsum.run.compile import inline, routine
 
 Cursor = tuple[int, int, int, int]  # a component's shared index and its stride by zone, then the personal ones
@@ -91,6 +92,11 @@ def extent(day: Trellis, at: Layout, anchored: bool) -> tuple[int, int]:
 
 
 @inline
+def tile_count(space: Array, day: Trellis) -> int:
+    return -(-day.zones // tile_of(space))
+
+
+@inline
 def trip_component(day: Trellis, trip_type: int) -> int:
     return COMPONENTS_PER_STAY * len(day.anchored) + trip_type
 
@@ -115,14 +121,14 @@ def leaving_row(at: Layout, layer: int, exit_: int, k: int) -> int:
 @inline
 def ring_of(day: Trellis, links: Links, anchored: bool) -> int:
     """The steps in a ring of arriving masses. An anchored one is so small that it need not wrap."""
-    return 2 * (day.steps + 1) if anchored else links.longest // day.marks + 2
+    return 2 * (day.steps + 1) if anchored else links.longest + 2
 
 
 @inline
 def reachable(day: Trellis, batch: Batch, layer: int, arrival_set: int, k: int) -> tuple[int, int]:
-    """The shortest and the longest trip from step k, in marks, that can lead to an arrival."""
+    """The shortest and the longest trip from step k, in whole steps, that can lead to an arrival."""
     first, last = batch.arrivals[layer, arrival_set, 0], batch.arrivals[layer, arrival_set, 1]
-    return day.marks * (first - k - 1) + 1, day.marks * (last - k + 1) - 1
+    return first - k - (day.marks > 1), last - k
 
 
 @routine

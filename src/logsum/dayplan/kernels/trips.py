@@ -1,6 +1,6 @@
 """The products over links, which are nearly all of the work.
 
-Both run through trips by their number of marks, so the one row that they read at a time stays in the cache. With many
+Both run through trips by their number of whole steps, so the one row that they read at a time stays in the cache. With many
 zones the links do not, and the processor does not see their stream among the other loads, so both ask ahead for it.
 """
 
@@ -28,9 +28,9 @@ _FLOATS_AHEAD = 512
 
 
 @inline
-def segment(links: Links, table: Ints, tiles: int, marks: int, tile: int) -> tuple[int, int]:
+def segment(links: Links, table: Ints, tiles: int, steps: int, tile: int) -> tuple[int, int]:
     """The rows of one tile's trips of one length."""
-    at = table[SEGMENTS] + marks * tiles + tile
+    at = table[SEGMENTS] + steps * tiles + tile
     return table[ROWS] + links.segments[at], table[ROWS] + links.segments[at + 1]
 
 
@@ -60,16 +60,17 @@ def pull(
     leave: int,
     arrive: int,
     stride: int,
+    tiles: int,
     least: int,
     most: int,
 ) -> None:
-    """leave[o] += factor * sum of w[o, d, s] * arrive[s, d], over trips of `least` to `most` marks."""
-    tiles, width = -((1 - stride) // tile_of(space)), width_of(space)
-    for marks in range(max(table[SHORTEST], least), min(table[LONGEST], most) + 1):
-        source = arrive + marks * stride
+    """leave[o] += factor * sum of w[o, d, s] * arrive[s, d], over trips of `least` to `most` whole steps."""
+    width = width_of(space)
+    for steps in range(max(table[SHORTEST], least), min(table[LONGEST], most) + 1):
+        source = arrive + steps * stride
         ahead, end = (source + stride) * width, (source + 2 * stride) * width
         for tile in range(tiles):
-            first, last = segment(links, table, tiles, marks, tile)
+            first, last = segment(links, table, tiles, steps, tile)
             origins = links.origins[table[ORIGINS] + tile]
             if first == last or not _is_left(space, origins, among):
                 continue
@@ -114,7 +115,8 @@ def push(
     arriving: int,
     arrive: int,
     stride: int,
-    mark: int,
+    tiles: int,
+    k: int,
     ring: int,
     least: int,
     most: int,
@@ -122,14 +124,13 @@ def push(
 ) -> Any:
     """Send the mass in `leaving` along every link, and add up the links' flows.
 
-    The trips leave at `mark`, and `arriving` is a ring of rows. Returns each lane's whole flow, if `by_lane`.
+    The trips leave at step k, and `arriving` is a ring over steps. Returns each lane's whole flow, if `by_lane`.
     """
-    tiles = -((1 - stride) // tile_of(space))
     carried = no_flow(space)
-    for marks in range(max(table[SHORTEST], least), min(table[LONGEST], most) + 1):
-        source, target = arrive + marks * stride, arriving + (mark + marks) % ring * stride
+    for steps in range(max(table[SHORTEST], least), min(table[LONGEST], most) + 1):
+        source, target = arrive + steps * stride, arriving + (k + steps) % ring * stride
         for tile in range(tiles):
-            first, last = segment(links, table, tiles, marks, tile)
+            first, last = segment(links, table, tiles, steps, tile)
             origins = links.origins[table[ORIGINS] + tile]
             if first == last or not _is_left(space, origins, among):
                 continue
@@ -173,12 +174,15 @@ def pull_to_anchor(
     """As `pull`, for trips from `span` origins to each lane's own one of `zones`."""
     store(space, SPARE, factor)
     for lane in range(width_of(space)):
-        first, own = zones[lane] * span, peek(space, SPARE, lane)
+        lengths, own = links.lengths[table[SEGMENTS] + zones[lane] * span :], peek(space, SPARE, lane)
+        pairs = weights[table[ROWS] * tile_of(space) + 2 * zones[lane] * span :]
         for origin in range(span):
-            link = max(table[ROWS] * tile_of(space) + 2 * (first + origin), 0)
-            source = arrive + links.lengths[max(table[SEGMENTS] + first + origin, 0)]
-            early = times(space, weights[link], peek(space, source, lane))
-            both = plus(space, early, times(space, weights[link + 1], peek(space, source + 1, lane)))
+            if lengths[origin] < 0:
+                continue
+            early = times(space, pairs[2 * origin], peek(space, arrive + lengths[origin], lane))
+            both = plus(
+                space, early, times(space, pairs[2 * origin + 1], peek(space, arrive + lengths[origin] + 1, lane))
+            )
             poke(space, leave + origin, lane, plus(space, peek(space, leave + origin, lane), times(space, own, both)))
 
 
@@ -190,16 +194,21 @@ def push_to_anchor(
     """As `push`, for the same trips as `pull_to_anchor`."""
     store(space, SPARE, factor)
     for lane in range(width_of(space)):
-        first, own, carried = zones[lane] * span, peek(space, SPARE, lane), 0.0
+        first = table[ROWS] * tile_of(space) + 2 * zones[lane] * span
+        lengths, pairs, found = links.lengths[table[SEGMENTS] + zones[lane] * span :], weights[first:], flows[first:]
+        own, carried = peek(space, SPARE, lane), 0.0
         for origin in range(span):
-            link = max(table[ROWS] * tile_of(space) + 2 * (first + origin), 0)
-            marks = links.lengths[max(table[SEGMENTS] + first + origin, 0)]
+            if lengths[origin] < 0:
+                continue
             mass = times(space, own, peek(space, leaving + origin, lane))
-            for side in range(2):
-                sent, target = times(space, mass, weights[link + side]), arriving + marks + side
-                flow = as_plain(space, times(space, sent, peek(space, arrive + marks + side, lane)))
-                poke(space, target, lane, plus(space, peek(space, target, lane), sent))
-                flows[link + side] += flow
-                carried += flow
+            source, target = arrive + lengths[origin], arriving + lengths[origin]
+            early, late = times(space, mass, pairs[2 * origin]), times(space, mass, pairs[2 * origin + 1])
+            poke(space, target, lane, plus(space, peek(space, target, lane), early))
+            poke(space, target + 1, lane, plus(space, peek(space, target + 1, lane), late))
+            early = as_plain(space, times(space, early, peek(space, source, lane)))
+            late = as_plain(space, times(space, late, peek(space, source + 1, lane)))
+            found[2 * origin] += early
+            found[2 * origin + 1] += late
+            carried += early + late
         poke(space, SPARE, lane, carried)
     return load_plain(space, SPARE)

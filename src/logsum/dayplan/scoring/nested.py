@@ -137,7 +137,7 @@ class _Batch:
     def _seeds(self, values: BatchValues, of_nodes: Floats, of_marks: Floats) -> Seeds:
         """The sweep's flows are taken off the gradient, so seeds have the opposite sign to the values' factors."""
         day, row = self.model.engine.day, self.model.engine.layout.row
-        ring = day.marks * (values.longest // day.marks + 2)
+        ring = day.marks * (values.longest + 2)
         rings = self.mark_rings + np.where(self.anywhere, self.marks % ring * row + self.zones, self.marks)
         turns = np.concatenate([self.node_turns, self.mark_turns]).ravel()
         order = np.argsort(turns, kind="stable")

@@ -55,8 +55,8 @@ class LinkTable:
         if links.pairs is Pairs.BETWEEN:
             np.fill_diagonal(length, -1)
         late = np.where((length >= 0) & (length + 1 < too_long), late, -late) if day.interpolated else late
-        self.longest = int(np.where(late > 0, length + 1, length).max())
-        self.shortest = int(length.min(where=length >= 0, initial=self.longest + 1))
+        self.marks, self.longest = marks, int(np.where(late > 0, length + 1, length).max()) // marks
+        self.shortest = int(length.min(where=length >= 0, initial=too_long)) // marks
         self.tile = origins if isinstance(origins, int) else origins.shape[1]
         self.origins, self.segments = np.zeros((0, self.tile), np.int32), np.zeros(0, np.int64)
         self.lengths = np.zeros(0, np.int16)
@@ -83,7 +83,7 @@ class LinkTable:
         size = -(-2 * zones * span // self.tile) * self.tile
         self._dense, origin = np.divmod(np.minimum(np.arange(size, dtype=np.int32) // 2, length.size - 1), span)
         self.origin = origin if span == zones else self._dense
-        self.destinations, self.lengths = np.zeros(size // self.tile, np.int32), np.maximum(length.T.ravel(), 0)
+        self.destinations, self.lengths = np.zeros(size // self.tile, np.int32), length.T.ravel()
         extra = np.where(length.T.reshape(-1, 1) >= 0, np.arange(2), -1).ravel()
         return np.pad(extra, (0, size - len(extra)), constant_values=-1)
 
@@ -104,13 +104,16 @@ class LinkTable:
 
         sides = [tiled(length), *([tiled(np.where(has_upper, length + 1, -1))] if has_upper.any() else [])]
         tiles, width = sides[0].shape[:2]
-        used = np.zeros((self.longest + 2, tiles, width), bool)  # the last takes the pairs without a link
+        used = np.zeros(
+            ((self.longest + 2) * self.marks, tiles, width), bool
+        )  # the last takes the pairs without a link
         for side in sides:
             used[side, np.arange(tiles)[:, None, None], np.arange(width)[:, None]] = True
-        segment, column = np.divmod(np.flatnonzero(used[:-1]), width)
-        marks, tile = np.divmod(segment, tiles)
+        used = used.reshape(-1, self.marks, tiles, width)[:-1].transpose(0, 2, 1, 3)
+        steps, tile, beyond, column = np.nonzero(used)
+        segment, marks = steps * tiles + tile, steps * self.marks + beyond
         self.segments = np.searchsorted(segment, np.arange((self.longest + 1) * tiles + 1))
-        self.destinations = self.origins[tile, column] if within else column.astype(np.int32)
+        self.destinations = (beyond * (count + 1) + (self.origins[tile, column] if within else column)).astype(np.int32)
         extra = np.full((len(tile), self.tile), -1, np.int8)
         for index, side in enumerate(sides):
             extra[side[tile, column] == marks[:, None]] = index
@@ -132,7 +135,11 @@ class LinkTable:
 
     @property
     def destination(self) -> Ints:
-        return self._dense if self.links.pairs.anchored else np.repeat(self.destinations, self.tile)
+        return (
+            self._dense
+            if self.links.pairs.anchored
+            else np.repeat(self.destinations % (len(self.region.zone_ids) + 1), self.tile)
+        )
 
     def scope(self, person: Ints | int) -> Scope:
         return Scope(self.region, person, self.step, origin=self.origin, destination=self.destination)

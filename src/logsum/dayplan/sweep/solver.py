@@ -73,7 +73,7 @@ class BatchValues(NamedTuple):
     logs: bool
     groups: Ints  # of the filled lanes
     utilities: Utilities
-    longest: int  # of the network's trips, in marks
+    longest: int  # of the network's trips, in whole steps
 
 
 class Request(NamedTuple):
