@@ -2,14 +2,14 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
 
 from logsum.api.meaning import Meaning, with_meaning
-from logsum.api.scenario import anchored, extended
+from logsum.api.scenario import anchored, extended, forecast_files, without_forecast
 from logsum.core.errors import InputError
 from logsum.core.limits import MOST_FILE_BYTES
 from logsum.dayplan.inputs.spec import Spec, read_spec
@@ -67,7 +67,7 @@ def read_model(model: ModelInput, base: ModelInput | None = None, meaning: Meani
     written, files, extends = read_document(model, base)
     document = with_meaning(written, meaning)
     spec = spec_of(document, {})
-    files += [path for source in spec.sources.values() for path in source.paths]
+    files += [path for source in spec.sources.values() for path in source.paths] + forecast_files(document)
     for path in files:
         try:
             path.exists()
@@ -76,11 +76,13 @@ def read_model(model: ModelInput, base: ModelInput | None = None, meaning: Meani
     return ModelFile(document, spec, tuple(path.absolute() for path in files), extends, document is not written)
 
 
-def spec_of(document: Mapping[str, Any], values: Mapping[str, object]) -> Spec | MarkovSpec:
-    """Check a model file's content, with `values` in place of its parameters' own."""
+def spec_of(
+    document: Mapping[str, Any], values: Mapping[str, object], freed: Collection[str] = ()
+) -> Spec | MarkovSpec:
+    """Check a model file's content, with `values` in place of its parameters' own, and those in `freed` left free."""
     if "markov" in document and "day" in document:
         raise InputError("the model file has both [day] and [markov]. A model is of one kind.")
-    return (read_markov_spec if "markov" in document else read_spec)(document, values, ())
+    return (read_markov_spec if "markov" in document else read_spec)(without_forecast(document), values, freed)
 
 
 def is_folder(path: str | PathLike[str]) -> bool:

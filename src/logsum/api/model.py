@@ -171,13 +171,13 @@ class Model:
         view._built, view._lock = self._built, self._lock
         return view
 
-    def _with_values(self, values: Mapping[str, object]) -> Spec | MarkovSpec:
+    def _with_values(self, values: Mapping[str, object], freed: Collection[str] = ()) -> Spec | MarkovSpec:
         """Fixed values are written into the formulas, so only a change in one of those needs them read again."""
         spec, faults = self._file.spec, Faults()
-        parameters = spec.parameters.with_values(values, faults)
+        parameters = spec.parameters.with_values(values, faults, freed)
         faults.raise_any()
         if any(p.fixed and p != parameters.by_name[name] for name, p in spec.parameters.by_name.items()):
-            return spec_of(self._file.document, values)
+            return spec_of(self._file.document, values, freed)
         reader = copy.copy(spec.reader)
         reader.parameters = parameters
         return dataclasses.replace(spec, parameters=parameters, reader=reader)

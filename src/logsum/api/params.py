@@ -3,6 +3,8 @@
 An object of name to value sets any parameter. Results supply the values that they estimated, and nothing else, and
 what the model file fixes stays fixed. Unless they only start a search, results must have estimated exactly the
 model's free parameters, apart from those that it fixes, and must come from the same day, discount and horizon.
+
+A calibration may also move a fixed parameter. Its results supply that, unless the file now fixes another value.
 """
 
 import json
@@ -40,6 +42,12 @@ class Params:
     def only(self, names: Collection[str]) -> "Params":
         return replace(self, values={name: value for name, value in self.values.items() if name in names})
 
+    def calibrated(self, spec: Spec | MarkovSpec) -> list[str]:
+        """List the model's fixed parameters that these results moved from the very value at which it fixes them."""
+        entries = self.results["parameters"] if self.results else {}
+        was = {name: entry.get("fixed_at") for name, entry in entries.items() if isinstance(entry, Mapping)}
+        return [name for name, p in spec.parameters.by_name.items() if p.fixed and was.get(name) == p.value]
+
 
 def read_params(params: Any) -> Params:
     if params is None:
@@ -72,6 +80,7 @@ def supplied_values(given: Params, spec: Spec | MarkovSpec, start_values: bool =
     if given.results is None:
         return given.values
     known, free = spec.parameters.by_name, spec.parameters.names
+    free += [] if start_values else given.calibrated(spec)
     extra = [name for name in given.values if name not in known]
     lacking = [name for name in free if name not in given.values]
     others = _other_setting(given.results, spec.describe())
@@ -94,7 +103,7 @@ def supplied_values(given: Params, spec: Spec | MarkovSpec, start_values: bool =
     for names, note in (
         (extra, "Passed over the estimates of %s, which the model lacks."),
         (
-            [n for n in given.values if n in known and known[n].fixed],
+            [n for n in given.values if n in known and n not in free],
             "Passed over the estimates of %s, which the model fixes.",
         ),
         (lacking, "The results have no estimate of %s, so the search starts from the model file's values there."),

@@ -159,11 +159,14 @@ def _read_both(
     if unknown := [name for name in given.values if name not in known]:
         raise InputError(*(f'params: neither model has a parameter "{n}".{suggestion(str(n), known)}' for n in unknown))
     with _named("base"):
-        first = before._with_values(supplied_values(given.only(first.parameters.by_name), first))
+        first = before._with_values(
+            supplied_values(given.only(first.parameters.by_name), first), given.calibrated(first)
+        )
     with _named("scenario"):
         if given.results is not None and after._file.extends:
             _refuse_lost_values(before._file.spec.parameters, second.parameters)
-        second = after._with_values(supplied_values(given.only(second.parameters.by_name), second))
+        values = supplied_values(given.only(second.parameters.by_name), second)
+        second = after._with_values(values, given.calibrated(second))  # free, because intervals need their slopes
     with _named("scenario"):
         second = _with_totals(second, totals)
     first = _with_totals(first, _readable_in(first, totals))

@@ -130,9 +130,12 @@ class _SavedStarts:
         self.several, self.saved_at, self.checkpoint = task.starts > 1, time.monotonic(), None
         if path is None:
             return
-        identity = f"{task.likelihood.fingerprint()}{task.parameters.free}{len(task.stages)}"
-        self.checkpoint = Checkpoint(path, hashlib.sha256(identity.encode()).hexdigest())
+        identity = f"{task.likelihood.fingerprint()}{task.parameters.free}"
+        own, unstaged = (hashlib.sha256(f"{identity}{n}".encode()).hexdigest() for n in (len(task.stages), 1))
+        self.checkpoint = Checkpoint(path, own, (unstaged,))
         if state := self.checkpoint.load():
+            if self.checkpoint.stored_fingerprint() != own:  # saved by a search that had no warm-ups
+                state["stage"] = len(task.stages) - 1
             self.states = {int(number): own for number, own in state.pop("later_starts", {}).items()} | {0: state}
             done = sum(own["evaluations"] for own in self.states.values())
             log.warning("Resuming from the checkpoint %s, after %d evaluations.", path, done)

@@ -22,6 +22,8 @@ _ABANDONED_SECONDS = 3600
 _INFEASIBLE, _REPORT, _TABLES = _SHARED = "infeasible.csv", "report.html", "tables.tex"
 # For each command: the files that show it has written in a folder, and those whose names other commands use too.
 _COMMANDS = {
+    "calibrate": (["targets.csv"], _SHARED),
+    "equilibrium": (["loops.csv"], [_INFEASIBLE, _REPORT]),
     "estimate": (["results.json"], _SHARED),
     "validate": (["validation.json"], _SHARED),
     "welfare": (["welfare.json"], _SHARED),

@@ -78,6 +78,10 @@ class Checkpoint:
             self.reject("it belongs to another model, other data or other start values")
         return None
 
+    def stored_fingerprint(self) -> str:
+        """That of a checkpoint which has just been loaded."""
+        return str(json.loads(self.path.read_bytes())["fingerprint"])
+
     def reject(self, why: str) -> None:
         if _announce.get():
             raise InputError(why)

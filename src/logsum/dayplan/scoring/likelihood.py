@@ -37,7 +37,7 @@ class DayPlanLikelihood:
 
     def __init__(self, sample: Sample, start: Floats) -> None:
         self.sample, self.model, self.start = sample, sample.model, start
-        self.seconds, self.concave = sample.seconds, self.model.linear and not sample.nested
+        self.seconds, self.concave = sample.seconds, self.model.linear and sample.graphs is None
         self._draws = max(40 * self.model.columns, int(0.12 * self.seconds / sample.draw_seconds))
         self.hessian_seconds = sample.draw_counts(self._draws).sum() * sample.draw_seconds
         if sample.nested:
