@@ -15,7 +15,16 @@ FOLLOWED = ["tutorial", "reports", "welfare", "exports", "api"]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models"]
 WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]
-WITH_THEIR_OWN_TESTS = ["sampling", "fitted", "importance", "search", "drop7"]
+WITH_THEIR_OWN_TESTS = [
+    "engine-demand",
+    "route-choice",
+    "swissmetro",
+    "sampling",
+    "fitted",
+    "importance",
+    "search",
+    "drop7",
+]
 
 
 def test_no_page_is_left_out():

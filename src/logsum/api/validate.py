@@ -33,7 +33,7 @@ def validate(
     out: Folder | None = None,
     **options: Unpack[Options],
 ) -> Validation:
-    """Set the diaries, the plans that they are scored as, and the model's expectation side by side.
+    """Set the diaries and their scored plans beside the model's expectation, and rank the misfits.
 
     Parameters
     ----------
@@ -72,21 +72,24 @@ def validate(
         from logsum.api.validate_result import Validation
         from logsum.io.segments import segment
         from logsum.policy.diagnostics import kept_and_dropped
-        from logsum.policy.validation import hold_out, side_by_side
+        from logsum.policy.validation import hold_out, side_by_side, worst_misfits
 
         observed, parameters = command.observed(), command.spec.parameters
         command.stop_if_infeasible(observed, "`logsum check`")
         if not observed.weights[~observed.causes.infeasible].any():
             raise InputError("every day that is kept has the weight 0.")
-        everyone = np.arange(len(observed.person_ids))
         if hasattr(observed, "segments"):  # a table model's go by observation
             segments = observed.segments(as_list(by))
+            cell = segments.cell
         else:
-            segments = segment(observed.persons, as_list(by), everyone, observed.weights, observed.id_columns)
-        measures = side_by_side(*observed.count_all(parameters.theta, segments.cell, segments.cells, seed), segments)
+            present, cell = np.flatnonzero(observed.weights > 0), np.zeros(len(observed.weights), np.int64)
+            segments = segment(observed.persons, as_list(by), present, observed.weights[present], observed.id_columns)
+            cell[present] = segments.cell
+        measures = side_by_side(*observed.count_all(parameters.theta, cell, segments.cells, seed), segments)
         held_out, note = hold_out(observed, parameters, holdout, seed)
         result = Validation(
             measures=measures,
+            misfits=worst_misfits(measures),
             held_out=held_out,
             held_out_note=note,
             length=length if isinstance(command.spec, Spec) else None,

@@ -9,7 +9,7 @@ from logsum.api.loading import FORMAT
 from logsum.api.results import Result, records
 from logsum.core.problem import MEANS, SOURCES
 from logsum.io.segments import EVERYONE
-from logsum.report.tables import headed, render
+from logsum.report.tables import fixed, headed, render
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -20,7 +20,9 @@ class Validation(Result):
     ----------
     measures : DataFrame
         For each `by`, `segment`, `measure` and `category`: its value in the `diaries`, the `plans` and the `model`, and
-        whether the model's is `exact`.
+        whether the model's is `exact`. `z` is the plans' value less the model's, in standard errors.
+    misfits : DataFrame
+        The ten measures with the largest `z`, each by its worst row.
     held_out : DataFrame or None
         The fit to the persons that were estimated on, and to the others.
     held_out_note : str
@@ -30,6 +32,7 @@ class Validation(Result):
     """
 
     measures: pd.DataFrame
+    misfits: pd.DataFrame
     held_out: pd.DataFrame | None
     held_out_note: str
     length: str | None
@@ -39,7 +42,10 @@ class Validation(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         whole = self.measures[self.measures["by"] == EVERYONE]
         means = whole[whole["measure"] == MEANS].replace({"category": {"trip length": f"trip length: {self.length}"}})
+        misfits, among = self.misfits, self.misfits["by"] + " = " + self.misfits["segment"]
+        misfits = misfits.assign(by=among.mask(misfits["by"] == EVERYONE, EVERYONE), z=misfits["z"].map(_tenths))
         tables = {
+            "misfits": misfits.drop(columns="segment").rename(columns={"by": "among"}),
             "means": means[["category", *SOURCES]].rename(columns={"category": "mean"}),
             "shares": whole.loc[
                 whole["measure"].isin(["mode", "purpose", "action"]), ["measure", "category", *SOURCES]
@@ -54,6 +60,7 @@ class Validation(Result):
         """Return the content of validation.json."""
         tables = self.tables()
         found = {name: records(tables[name]) if name in tables else None for name in ("means", "shares", "held_out")}
+        found["misfits"] = records(self.misfits)
         return {"format": FORMAT, **self._counts(self.persons), **found, "held_out_note": self.held_out_note}
 
     def files(self) -> dict[str, Any]:
@@ -69,7 +76,17 @@ class Validation(Result):
 
     def __repr__(self) -> str:
         tables = self.tables()
+        titles = {
+            "misfits": "The worst misfits. Chance seldom takes z beyond 4.\n",
+            "means": "",
+            "shares": "",
+            "held_out": "",
+        }
         parts = [
-            render(headed(tables[name].head(40)), "plain") for name in ("means", "shares", "held_out") if name in tables
+            title + render(headed(tables[name].head(40)), "plain") for name, title in titles.items() if name in tables
         ]
         return "\n\n".join([self._headcount(self.persons), *parts, self.held_out_note])
+
+
+def _tenths(value: float) -> str:
+    return fixed(value, 1)
