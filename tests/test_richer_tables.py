@@ -7,6 +7,7 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
+from pages import follow
 from table_oracle import FORMULAS, PERSONS, Case
 from test_estimation import no_estimate
 from test_model_file import faults
@@ -14,6 +15,7 @@ from test_model_file import faults
 import logsum
 from logsum.api.loading import read_model
 from logsum.markov import blocks, linear
+from logsum.markov import likelihood as likelihoods
 from logsum.markov.problem import ObservedChoices
 
 EVERY = {*FORMULAS, "nests"}
@@ -126,6 +128,18 @@ def test_welfare_sums_episodes_and_totals_over_choices():
     flows = logsum.solve(model, **tables).flows
     assert found.totals.at[0, "base"] == pytest.approx(flows.query("action == 'a'")["expected"].sum())
     assert found.totals.at[0, "scenario"] < -found.total < found.totals.at[0, "base"]
+
+
+@pytest.mark.parametrize("name", ["acyclic", "with a horizon", "nested routes", "paths"])
+def test_observed_episodes_are_found_in_any_order(name):
+    case, person = CASES[name], np.arange(60)
+    starts = pd.DataFrame({"person": person, "state": person % 3, "income": 1.0, "period": 0})
+    paths = logsum.simulate(case.model, observations=starts, **case.tables).observations
+    if name != "acyclic":  # three episodes a person
+        paths["person"] //= 3
+    expected = logsum.solve(case.model, observations=starts, **case.tables).flows
+    found = logsum.solve(case.model, observations=paths.sample(frac=1, random_state=1), **case.tables).flows
+    pd.testing.assert_frame_equal(found, expected)
 
 
 def test_a_static_logit_has_an_episode_in_each_row():
@@ -257,3 +271,38 @@ def test_swissmetros_maxima(shared, tmp_path):
     assert plain.parameters["value"].tolist() == pytest.approx([-0.7012, -0.1546, -1.2779, -1.0838], abs=1e-4)
     assert nested.parameters["value"].tolist() == pytest.approx([-0.5119, -0.1672, -0.8987, -0.8567, 0.4868], abs=1e-4)
     assert "likelihood ratio" in repr(logsum.compare(plain, nested))
+
+
+@pytest.mark.parametrize("page", ["engine-demand", "route-choice", "swissmetro"])
+def test_a_walk_through_can_be_followed(page, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    if page == "swissmetro":
+        survey = pd.read_csv(request.getfixturevalue("shared") / "data/swissmetro/swissmetro.csv.gz")
+        survey.to_csv("swissmetro.dat", sep="\t", index=False)
+    assert follow(f"docs/{page}.md") == []
+
+
+def test_turns_give_the_logit_over_paths():
+    # A square at 60 degrees north, where a degree east is half as long: 1 to 4 by way of 2, or of 3.
+    nodes = pd.DataFrame({"osmid": [1, 2, 3, 4], "x": [10, 10.002, 10, 10.004], "y": [60, 60, 60.001, 60.001]})
+    links = pd.DataFrame({"u": [1, 2, 1, 3], "v": [2, 4, 3, 4], "key": 0, "length": [1, 2, 3, 1.5]})
+    network = logsum.turns(links.set_index(["u", "v", "key"]), nodes.set_index("osmid"), zones=[1, 4], degrees=True)
+    assert network["choices"]["angle"][:2].tolist() == pytest.approx([45, -90], abs=0.1)
+    model = {"markov": {"utility": "-choice.length - 0.25 * choice.left"}}
+    trip = pd.DataFrame({"person": [1], "state": "from 1", "goal": "to 4"})
+    flows = logsum.solve(model, observations=trip, **network).flows.groupby("action")["expected"].sum()
+    assert flows["2-4-0"] == pytest.approx(1 / (1 + math.exp(3.25 - 4.5)))
+    with pytest.raises(logsum.InputError, match="no link has the node 9"):
+        logsum.turns(links, zones=[9])
+
+
+def test_many_goals_are_fitted_on_a_sample_first(example, monkeypatch):
+    routes = example("routes")
+    rows = routes.table("observations").assign(pace=lambda frame: 1 + frame["person"] % 7 / 100)
+    model = {"extends": routes.document(), "markov": {"utility": "(inherited) * person.pace", "discount": 0.99}}
+    tables = {"observations": rows, "choices": routes.table("choices")}
+    together = logsum.estimate(model, **tables).parameters
+    monkeypatch.setattr(blocks, "_LARGE_GROUP", 0)
+    monkeypatch.setattr(likelihoods, "_SECONDS_TO_WARM_UP", 0)
+    assert len(ObservedChoices(read_model(model).spec, tables).likelihood().warm_ups()) == 1
+    pd.testing.assert_frame_equal(logsum.estimate(model, **tables).parameters, together, rtol=1e-6)

@@ -52,7 +52,10 @@ class Question:
             persons, ids = open_persons(spec, frames) or (None, np.zeros(1, np.int64))
             spec, columns = read_columns(spec, self.tables, persons)
             self.definition = Definition(spec, self.tables.process, columns, ids)
-            kinds, self.starts = np.unique(first_alike(spec, columns, len(ids))), Visits(*np.zeros((4, 0), np.int64))
+            kinds, self.starts = (
+                np.unique(first_alike(spec, columns, np.arange(len(ids)))),
+                Visits(*np.zeros((4, 0), np.int64)),
+            )
         if not len(asked) and (self.starts.goal == ANY_END).all():
             asked = np.array([ANY_END])
         unseen = np.column_stack([kinds.repeat(len(asked)), np.tile(asked, len(kinds))])

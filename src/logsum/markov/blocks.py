@@ -195,7 +195,8 @@ class Block:
     def _describe(self, key: str, rows: Ints) -> str:
         layout, process = self.layout, self.layout.process
         if key == "utility":
-            return listing([f"({process.name(choice)})" for choice in np.unique(layout.choices[rows])[:99]], 3)
+            choices = np.unique(layout.choices[rows]).tolist()
+            return listing([*(f"({process.name(choice)})" for choice in choices[:3]), *choices[3:]], 3)
         return "state " + listing(process.state_ids[np.unique(layout.states[self._states(key)][rows])].tolist(), 3)
 
     def _where(self, key: str, row: int) -> str:

@@ -1,5 +1,6 @@
 """A model file joined to its tables: the process, and its formulas ready to be evaluated on any part of it."""
 
+import weakref
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
@@ -24,7 +25,7 @@ class Definition:
     def __init__(self, spec: MarkovSpec, process: Process, columns: Mapping[str, Floats], person_ids: Array) -> None:
         self.spec, self.process, self.columns, self.person_ids = spec, process, columns, person_ids
         self._kept: dict[Hashable, BoundFormula] = {}
-        self._kept_bytes = 0
+        self._kept_bytes = np.zeros(1)
 
     def formula(self, node: Node, **limits: float) -> Formula:
         return Formula([Term(None, part) for part in addends(node)], self.spec.parameters.names, **limits)
@@ -64,9 +65,10 @@ class Definition:
         kept = self._kept if kept is None else kept
         if (bound := kept.get(key)) is None:
             bound = BoundFormula(formula, scope.lookup, len(scope.state))
-            if (len(key) == 1 and shared) or self._kept_bytes + bound.nbytes < _MOST_KEPT_BYTES:
+            if (len(key) == 1 and shared) or self._kept_bytes[0] + bound.nbytes < _MOST_KEPT_BYTES:
                 kept[key] = bound
                 self._kept_bytes += bound.nbytes
+                weakref.finalize(bound, self._kept_bytes.__isub__, bound.nbytes)  # a block's go when it does
         return bound
 
     def refuse_endless(self, goals: Any) -> None:

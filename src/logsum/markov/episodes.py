@@ -2,7 +2,8 @@
 
 A *sequence* is one person's rows that have one goal. A new episode begins after every end. Rows are put in order by
 `period` where there is one. Certain moves need no order at all: an episode begins in each state that a sequence leaves
-more often than it enters. Only where neither holds is the order of the rows taken as the order of time.
+more often than it enters. Nor does one episode of an acyclic process. Only where none of this holds
+is the order of the rows taken as the order of time.
 """
 
 from typing import NamedTuple
@@ -46,6 +47,8 @@ def find_episodes(process: Process, rows: Rows) -> Episodes:
     order = np.argsort(sequence, kind="stable")
     if rows.period is not None:
         order = np.lexsort([process.state_rank[rows.state], rows.period, sequence])
+    elif process.acyclic and not process.certain:
+        order = _chained(process, rows)
     before = np.empty(count, np.int64)
     before[order] = np.roll(order, 1)
     first = (sequence != sequence[before]) | (np.arange(count) == order[0])
@@ -74,6 +77,27 @@ def find_episodes(process: Process, rows: Rows) -> Episodes:
         may_end,
         broken & known & ~whole & ((begun > 0) | (loose > 0)),
         short & np.where(whole, entered_more, last & ~ends),
+    )
+
+
+def _chained(process: Process, rows: Rows) -> Ints:
+    """Order the rows of an acyclic process: by their states where that makes one chain, and otherwise as given."""
+    order = np.lexsort([-rows.state, rows.sequence])
+    sequence = rows.sequence[order[1:]]
+    apart = (sequence == rows.sequence[order[:-1]]) & ~_leads_to(
+        process, rows.choice[order[:-1]], rows.state[order[1:]]
+    )
+    return np.lexsort([-rows.state * ~np.isin(rows.sequence, sequence[apart]), rows.sequence])
+
+
+def looks_shuffled(process: Process, rows: Rows, starts: Bools) -> bool:
+    """Say whether the order of the rows had to stand for time, though most rows cannot follow the one before."""
+    if rows.period is not None or process.certain or process.acyclic:
+        return False
+    order = np.argsort(rows.sequence, kind="stable")
+    later = ~starts[order[1:]] & (rows.choice[order[:-1]] >= 0)
+    return bool(
+        2 * _leads_to(process, rows.choice[order[:-1]][later], rows.state[order[1:]][later]).sum() < later.sum()
     )
 
 

@@ -144,7 +144,9 @@ class Observations:
         table, ids = self.listed or (self._own_rows if spec.reads("person") else None, self.person_ids)
         spec, columns = read_columns(spec, self.tables, table)
         self.definition = Definition(spec, self.process, columns, ids)
-        self.all_alike = first_alike(spec, columns, len(ids))
+        self.all_alike = first_alike(
+            spec, columns, np.argsort(ids) if table and not self.listed else np.arange(len(ids))
+        )
         self.alike = self.all_alike[self.listed_row if self.listed else np.arange(count)]  # [person]
 
     def _read_goals(self, states: Lookup) -> None:
@@ -192,7 +194,11 @@ class Observations:
 
     @cached_property
     def episodes(self) -> Episodes:
-        return find_episodes(self.process, Rows(self.sequence, self.goal, self.state, self.choice, self.time))
+        return find_episodes(self.process, self.sequenced)
+
+    @property
+    def sequenced(self) -> Rows:
+        return Rows(self.sequence, self.goal, self.state, self.choice, self.time)
 
     @property
     def runs_to_end(self) -> bool:

@@ -13,11 +13,13 @@ from logsum.core.arrays import Bools, Floats, Ints, Members, evenly, ranks_withi
 from logsum.core.causes import Causes
 from logsum.core.errors import InputError
 from logsum.core.formula.tree import Term
+from logsum.core.notes import note
 from logsum.core.problem import Outlook
 from logsum.core.streams import open_stream
 from logsum.io.ids import stream_keys
 from logsum.io.tables import Table
 from logsum.markov.draws import Paths, Walkers, draw_paths
+from logsum.markov.episodes import looks_shuffled
 from logsum.markov.flows import expected_choices
 from logsum.markov.formulas import Formula
 from logsum.markov.likelihood import MarkovLikelihood
@@ -38,6 +40,11 @@ class Starters(Observations):
         super().__init__(spec, frames, ["person", "state"])
         self._unread = copy.deepcopy(self.causes)  # those whose rows are at fault, wherever their episodes start
         self._start_at(self.episodes.starts)
+        if looks_shuffled(self.process, self.sequenced, self.is_start):
+            note(
+                f"{self.table.label}: most rows cannot follow the one before, yet only their order says where each "
+                "person starts. Add a column period, or put them in the order of time."
+            )
 
     def _start_at(self, is_start: Bools) -> None:
         starts, rank = np.flatnonzero(is_start), np.append(self.process.state_rank, -1)

@@ -108,13 +108,13 @@ class _Reading:
         return np.append(values, np.nan)[rows]
 
 
-def first_alike(spec: MarkovSpec, columns: Mapping[str, Floats], persons: int) -> Ints:
-    """Find, for each person, the first who agrees with them on all that the formulas derive from a person."""
+def first_alike(spec: MarkovSpec, columns: Mapping[str, Floats], order: Ints) -> Ints:
+    """Find, for each person, the first in `order` who agrees with them on all that the formulas derive from one."""
     derived = {
         part for _, node in spec.formulas() for part in largest_subtrees(node, lambda name: name.startswith("person."))
     }
-    kind = np.zeros(persons, np.int64)
+    kind = np.zeros(len(order), np.int64)
     for node in derived:
         codes, distinct = pd.factorize(evaluate(node, columns.__getitem__), use_na_sentinel=False)
         kind = pd.factorize(kind * len(distinct) + codes)[0]
-    return np.unique(kind, return_index=True)[1][kind]
+    return order[np.unique(kind[order], return_index=True)[1]][kind]
