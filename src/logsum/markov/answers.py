@@ -22,7 +22,7 @@ from logsum.markov.variables import first_alike, read_columns
 from logsum.run.memory import require_memory
 
 _WHOLE_ROWS = 2_000_000  # of the policy; beyond them, each group has only the components that its persons are in
-_BYTES_A_ROW = 200
+_BYTES_A_ROW = 300
 
 
 class Answers(NamedTuple):
