@@ -168,7 +168,7 @@ def diary(*trips):
     [
         (["9:00 176 -1 walk shop", "12:00 -1 176 walk home"], "trip 1: destination -1 is no zone"),
         (["9:00 176 176 wlak shop", "12:00 176 176 walk home"], 'no mode "wlak". Did you mean "walk"?'),
-        (["NA 176 176 walk shop", "12:00 176 176 walk home"], "no departure time"),
+        (["NA 176 176 walk shop", "8:00 176 176 walk home"], "trip 2: no departure within 60 minutes of 08:00"),
         (["9:00 176 176 car shop", "12:00 176 176 car home"], "trip 1: car is not available from zone 176 to 176"),
         (["20:00 176 176 walk shop", "22:00 176 176 walk home"], "trip 1: shop is not available in zone 176"),
         (["12:00 176 176 walk shop", "22:00 176 176 walk home"], "ends shop in zone 176 while it is available"),
@@ -187,6 +187,17 @@ def test_an_infeasible_day_has_its_cause(town, trips, cause):
     result = logsum.check(town, persons=town.table("persons").query("person == 3"), trips=diary(*trips))
     assert cause in result.infeasible["cause"].item()
     assert result.plans.empty
+
+
+@pytest.mark.parametrize("column", ["depart", "origin", "destination", "mode", "activity"])
+@pytest.mark.parametrize("blank", ["", "NA", None])
+def test_a_blank_cell_is_unknown_and_stays_blank(town, column, blank):
+    trips = diary("10:00 176 176 walk shop", "12:00 176 176 walk home")
+    trips.loc[0, column] = blank
+    trips.to_csv(town.path / "trips.csv", index=False)
+    result = logsum.check(town, persons=town.table("persons").query("person == 3"))
+    assert (result.persons, result.dropped, result.incomplete) == (1, 0, {column: 1})
+    assert result.plans[column].isna().tolist() == [True, False]
 
 
 def test_trips_at_one_time_follow_the_sequence_or_else_the_zones(town):

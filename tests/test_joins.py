@@ -100,8 +100,9 @@ def test_omx_files_from_other_software(shared, file, lookup, matrix):
         ids, times = omx["lookup"][lookup][()], omx["data"][matrix][()]
     # Three hours hold a day at home, and one trip from home to home: its utility is the matrix's diagonal.
     model = {
-        "day": {"start": "0:00", "end": "3:00", "step": 60},
+        "day": {"start": "0:00", "end": "3:00", "step": 60, "travel": "rounded"},
         "modes": {"car": {"time": 1, "utility": f"-skim.{matrix} / 1e3"}},
+        "activities": {"home": {"loop": 0}},
     }
     trips = pd.DataFrame(columns=["person", "depart", "origin", "destination", "mode", "activity"])
     persons = pd.DataFrame({"person": ids, "home": ids})

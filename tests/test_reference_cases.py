@@ -57,5 +57,8 @@ def test_city_logsums(preset, tmp_path):
 
 def test_sao_paulo_keeps_the_same_days(shared, tmp_path):
     subprocess.run([sys.executable, shared / "tools/make_sao_paulo.py", tmp_path, "--persons", "5000"], check=True)
-    result = logsum.check(tmp_path)
-    assert (result.persons, result.dropped) == (4786, 214)
+    tables = {name: tmp_path / f"{name}.csv" for name in ("zones", "skims", "persons", "trips")}
+    result = logsum.check(Path(__file__).parents[1] / "docs/models/sao-paulo-plain.toml", **tables)
+    # The other implementation keeps 4,786. It takes this person's 02:50 as the next morning's, which fits no plan.
+    assert result.plans.query("person == 94550100101")["depart"].tolist() == ["03:15", "09:30"]
+    assert (result.persons, result.dropped) == (4786 + 1, 214 - 1)
