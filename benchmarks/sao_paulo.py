@@ -8,77 +8,96 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+
+MODELS = Path(__file__).parents[1] / "docs/models"
 
 
-def make(survey, folder, size=None, seed=1):
+def short_names(text):
+    return text.replace("sao-paulo.toml", "model.toml").replace("sao-paulo-", "")
+
+
+def read_zones(survey, people):
+    """Return the zones that have coordinates, and the straight-line kilometres between them."""
+    points = pd.read_csv(survey / "coord_subzonas_1997.csv", sep=";", decimal=",")
+    points = points.groupby("ZONA")[["CO_X", "CO_Y"]].mean()
+    xy = (points - points.mean()).to_numpy() * [111.3 * np.cos(np.radians(23.55)), 110.7]
+    zones = pd.DataFrame(xy, points.index.rename("zone"), ["x", "y"])
+    for name, column in (("jobs", "ZONA_TRAB1"), ("residents", "ZONA_DOM")):
+        zones[name] = people.groupby(column).FE_PESS.sum().reindex(points.index, fill_value=0).round().to_numpy()
+    km = np.hypot(*(xy[:, None] - xy).transpose(2, 0, 1))
+    np.fill_diagonal(km, np.sort(km, axis=1)[:, 1] / 2)
+    return zones, km
+
+
+def merge_zones(zones, km, count):
+    """Group neighbouring zones by Ward's method. Return the districts, their distances, and each zone's district."""
+    sizes = (zones["jobs"] + zones["residents"] + 1).to_numpy()
+    points = np.repeat(zones[["x", "y"]].to_numpy(), copies := np.ceil(sizes / 10_000).astype(int), axis=0)
+    labels = fcluster(linkage(points, "ward"), count, "maxclust")[np.cumsum(copies) - 1]  # busy places get more
+    shares = pd.get_dummies(labels).to_numpy(float) * sizes[:, None]
+    shares /= shares.sum(axis=0)
+    districts = zones.groupby(labels).sum().rename_axis("zone")
+    districts[["x", "y"]] = shares.T @ zones[["x", "y"]].to_numpy()
+    harmonic = 1 / (shares.T @ (1 / km) @ shares)  # near pairs of zones count for more, as they do among trips
+    return districts, harmonic, dict(zip(zones.index, labels, strict=True))
+
+
+def activities(trips, purpose, escorting, zone):
+    """Work and school count as such only in the person's own zone for them, and not when escorting someone."""
+    own = escorting != 1
+    conditions = {
+        "home": purpose == 8,
+        "work": own & (purpose <= 3) & (zone == trips.ZONA_TRAB1),
+        "school": own & (purpose == 4) & (zone == trips.ZONA_ESC),
+        "shop": own & (purpose == 5),
+    }
+    return np.select(list(conditions.values()), list(conditions), "other")
+
+
+def make(survey, folder, size=None, seed=1, districts=None):
     folder.mkdir(parents=True, exist_ok=True)
-    for model in (Path(__file__).parents[1] / "docs/models").glob("sao-paulo*.toml"):
-        (folder / model.name.replace("sao-paulo-", "").replace("sao-paulo", "model")).write_bytes(model.read_bytes())
+    for model in MODELS.glob("sao-paulo*.toml"):
+        (folder / short_names(model.name)).write_text(short_names(model.read_text("utf-8")), "utf-8")
     rows = pd.read_csv(survey / "OD_1997_consolidado.csv.gz", sep=";", decimal=",")
     people = rows.drop_duplicates("ID_PESS")
 
-    points = (
-        pd.read_csv(survey / "coord_subzonas_1997.csv", sep=";", decimal=",").groupby("ZONA")[["CO_X", "CO_Y"]].mean()
-    )
-    xy = (points - points.mean()).to_numpy() * [111.3 * np.cos(np.radians(23.55)), 110.7]
-
-    def total(column):
-        return people.groupby(column).FE_PESS.sum().reindex(points.index, fill_value=0).round().to_numpy()
-
-    pd.DataFrame(
-        {
-            "zone": points.index,
-            "x": xy[:, 0].round(2),
-            "y": xy[:, 1].round(2),
-            "jobs": total("ZONA_TRAB1"),
-            "population": total("ZONA_DOM"),
-        }
-    ).to_csv(folder / "zones.csv", index=False)
-    km = np.hypot(*(xy[:, None] - xy).transpose(2, 0, 1))
-    np.fill_diagonal(km, np.sort(km, axis=1)[:, 1] / 2)
-    pairs = pd.MultiIndex.from_product([points.index] * 2, names=["origin", "destination"])
+    zones, km = read_zones(survey, people)
+    zone_of = {zone: zone for zone in zones.index}
+    if districts:
+        zones, km, zone_of = merge_zones(zones, km, districts)
+    zones.round(2).to_csv(folder / "zones.csv")
+    pairs = pd.MultiIndex.from_product([zones.index] * 2, names=["origin", "destination"])
     pd.DataFrame({"km": km.ravel().round(2)}, index=pairs).to_csv(folder / "skims.csv")
 
-    people = people[people.ZONA_DOM.isin(points.index)]
+    def placed(column):
+        return column.map(zone_of).astype("Int64")
+
+    people = people[people.ZONA_DOM.isin(zone_of)]
     people = people.sample(size, random_state=seed).sort_index() if size else people
-
-    def known(zones):
-        return zones.where(zones.isin(points.index)).astype("Int64")
-
     pd.DataFrame(
         {
             "person": people.ID_PESS,
             "family": people.ID_FAM,
             "weight": people.FE_PESS,
-            "home": people.ZONA_DOM,
+            "home": placed(people.ZONA_DOM),
             "cars": people.QT_AUTO,
             "age": people.IDADE,
-            "work_zone": known(people.ZONA_TRAB1),
-            "school_zone": known(people.ZONA_ESC),
+            "work_zone": placed(people.ZONA_TRAB1),
+            "school_zone": placed(people.ZONA_ESC),
         }
     ).to_csv(folder / "persons.csv", index=False)
 
     trips = rows[(rows.ZONA_ORIG > 0) & rows.ID_PESS.isin(people.ID_PESS)]
-    purpose, own = trips.MOTIVO_DEST, trips.SERV_PAS_DEST != 1
-    activity = np.select(
-        [
-            purpose == 8,
-            own & (purpose <= 3) & (trips.ZONA_DEST == trips.ZONA_TRAB1),
-            own & (purpose == 4) & (trips.ZONA_DEST == trips.ZONA_ESC),
-            own & (purpose == 5),
-        ],
-        ["home", "work", "school", "shop"],
-        "other",
-    )
-    depart = trips.H_SAIDA.map("{:02}:".format) + trips.MIN_SAIDA.map("{:02}".format)
     pd.DataFrame(
         {
             "person": trips.ID_PESS,
-            "depart": depart,
-            "origin": trips.ZONA_ORIG,
-            "destination": trips.ZONA_DEST,
+            "depart": trips.H_SAIDA.map("{:02}:".format) + trips.MIN_SAIDA.map("{:02}".format),
+            "origin": placed(trips.ZONA_ORIG).fillna(trips.ZONA_ORIG),  # a zone without coordinates keeps its number
+            "destination": placed(trips.ZONA_DEST).fillna(trips.ZONA_DEST),
             "mode": trips.MODO_PRIN,
-            "activity": activity,
+            "activity": activities(trips, trips.MOTIVO_DEST, trips.SERV_PAS_DEST, trips.ZONA_DEST),
+            "activity_left": activities(trips, trips.MOTIVO_ORIG, trips.SERV_PAS_ORIG, trips.ZONA_ORIG),
         }
     ).to_csv(folder / "trips.csv", index=False)
 
@@ -88,5 +107,6 @@ if __name__ == "__main__":
     parser.add_argument("survey", type=Path, help="the folder with the survey's files")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--persons", type=int, help="a random sample; everyone by default")
+    parser.add_argument("--districts", type=int, choices=range(2, 201), metavar="N", help="merge the zones into N")
     args = parser.parse_args()
-    make(args.survey, args.folder, args.persons)
+    make(args.survey, args.folder, args.persons, districts=args.districts)
