@@ -138,8 +138,3 @@ def test_no_scheduler_and_no_workers(town, monkeypatch):
             logsum.score(town, scheduler=f"127.0.0.1:{silent.getsockname()[1]}")
     with LocalCluster(n_workers=0, **QUIET) as empty, pytest.raises(logsum.InputError, match="no worker"):
         logsum.score(town, scheduler=empty.scheduler_address)
-
-
-def test_there_is_no_gpu(town, capsys):
-    assert town.run("score", "--device", "gpu") == 2
-    assert "GPU" in capsys.readouterr().err

@@ -27,8 +27,6 @@ threads : int, optional
     The number of threads, by default one a core. No result depends on it.
 scheduler : str, Client or cluster, optional
     A Dask cluster to work on.
-device : str, default "cpu"
-    There are kernels for the CPU only.
 progress : bool, optional
     Whether to show a progress bar. By default, it shows on a terminal.""",
 }

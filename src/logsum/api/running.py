@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Folder: TypeAlias = str | PathLike[str]
 TableInput: TypeAlias = "pd.DataFrame | str | PathLike[str]"
-_HOW_TO_RUN = ("threads", "scheduler", "device", "progress")
+_HOW_TO_RUN = ("threads", "scheduler", "progress")
 
 
 class Options(TypedDict, total=False):
@@ -48,7 +48,6 @@ class Options(TypedDict, total=False):
     states: TableInput
     threads: int | None  # every core by default
     scheduler: Any  # a Dask client, or the address of its scheduler
-    device: str  # "cpu"
     progress: bool | None  # by default, on a terminal
 
 
@@ -139,8 +138,6 @@ def working(
     """Check the output folder, set up threads, cluster and progress bar, and wait for the models to be free."""
     if out is not None:
         prepare_folder(Path(out), writes, [path for command in commands for path in command.files])
-    if (device := options.get("device", "cpu")) != "cpu":
-        raise InputError(f'device: this release has no kernels for "{device}". It computes on the CPU, and on no GPU.')
     with ExitStack() as stack:
         for lock in sorted((command.model._lock for command in commands), key=id):  # one order, so no deadlock
             stack.enter_context(lock)

@@ -85,7 +85,6 @@ def _add_params(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--threads", type=int, metavar="N", help="default: every core")
     _add_scheduler(command)
-    command.add_argument("--device", default="cpu", metavar="NAME", help="this release has cpu only")
 
 
 def _add_scheduler(command: argparse.ArgumentParser) -> None:
