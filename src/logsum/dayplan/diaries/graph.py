@@ -1,9 +1,9 @@
 """Diaries as sets of plans.
 
 A diary leaves things open: the step at which each trip arrives, the steps that a rounded time stands for, and whatever
-is blank. The plans that agree with it are the paths of a small graph. Its *arrivals* are the starts of stays. From each,
-the stay leads to any of a range of *departures*, of which the last are the day's end. From a departure, *trips* lead to
-the next arrivals. `kernels.diaries` sums over the paths.
+is blank. The plans that agree with it are the paths of a small graph. Its *arrivals* are the starts of stays. From
+each, the stay leads to any of a range of *departures*, of which the last are the day's end. From a departure, *trips*
+lead to the next arrivals. `kernels.diaries` sums over the paths.
 """
 
 from dataclasses import dataclass, fields

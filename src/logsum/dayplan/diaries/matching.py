@@ -56,10 +56,10 @@ class Matched(NamedTuple):
 
 def match_diaries(region: Region, diaries: Diaries, persons: Ints, reading: Reading, causes: Causes | None) -> Matched:
     """Match the days of `persons`, who are in rising order and whose trips are `diaries`. The others get a cause."""
-    matcher, found, widened = _Matcher(region, count_states(region), diaries, reading), [], 0
+    matcher, widened = _Matcher(region, count_states(region), diaries, reading), 0
     slack = np.zeros(len(diaries.person))
     windows = matcher.usual_windows(slack)
-    found += matcher.graphs(persons, windows, slack)
+    found = list(matcher.graphs(persons, windows, slack))
     if len(failed := np.setdiff1d(persons, np.concatenate([graphs.persons for graphs, _ in found]))):
         moved = []
         for unfolding, rows in matcher.unfold(failed, matcher.widest_windows(), causes):
@@ -160,7 +160,8 @@ class _Matcher:
         days = np.searchsorted(persons, own.person)
         sizes = np.bincount(days, sizes + self.day.steps / 100, len(persons))
         if len(persons):
-            what = f"the diary of person {self.region.person_ids[persons[sizes.argmax()]]} leaves so much open that it needs"
+            person = self.region.person_ids[persons[sizes.argmax()]]
+            what = f"the diary of person {person} leaves so much open that it needs"
             require_memory(_BYTES_A_ROW * sizes.max(), what, "Fill in some of its zones or times, or leave it out.")
         cuts = np.diff(np.cumsum(sizes) // _ROWS_AT_ONCE + np.arange(len(persons)) // _DAYS_AT_ONCE)
         for first, end in pairwise([0, *(np.flatnonzero(cuts) + 1).tolist(), len(persons)]):
@@ -250,7 +251,8 @@ def _least_onward(levels: list[Level], own: list[Floats], combine: np.ufunc) -> 
 
     `own` holds the departures' costs, which `combine` joins to those that follow.
     """
-    found, following = [], np.zeros(0)
+    found: list[tuple[Floats, ...]] = []
+    following = np.zeros(0)
     for (arrivals, departures, trips), costs in zip(reversed(levels), reversed(own), strict=True):
         of_trips = combine(costs[trips.source], np.append(following, np.inf)[trips.target])
         of_departures = np.where(departures.row < 0, 0.0, np.inf)

@@ -63,7 +63,7 @@ def trip_utility(spec: Spec, mode: Mode) -> tuple[Term, ...]:
 def has_own_loop(region: Region) -> Bools:
     """[activity] whether following itself could happen, and is forbidden or has a utility of its own."""
     limits = region.limits
-    repeats = ((limits.max_times > 1) & (limits.place >= 0)).any(axis=1)
+    repeats: Bools = ((limits.max_times > 1) & (limits.place >= 0)).any(axis=1)
     return repeats & [activity.at is not None and activity.loop != () for activity in region.spec.activities]
 
 

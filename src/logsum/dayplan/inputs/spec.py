@@ -126,7 +126,7 @@ class Spec:
 
     @property
     def stay_activities(self) -> Ints:
-        """[stay type] its activity. Each activity is a stay type, and so is a first stay in each that can start the day."""
+        """[stay type] its activity. Each activity is a stay type, and so is a first stay in one with `starts_day`."""
         starters = [index for index, activity in enumerate(self.activities) if activity.starts_day is not None]
         return np.array([*range(len(self.activities)), *starters], np.int64)
 

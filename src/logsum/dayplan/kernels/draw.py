@@ -174,6 +174,7 @@ def draw_first_stay(
     space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch, lane: int, left: float
 ) -> tuple[int, int]:
     """The stay type and the zone in which a day starts."""
+    chosen: Any
     chosen, inverse = (np.intp(0), batch.zones[0, lane]), _inverse(space, peek(space, TOTAL, lane))
     if batch.stays[0, 0, OPENS] == 0:
         left -= _share(space, peek(space, at.stay[0, 0], lane), inverse)
@@ -225,7 +226,7 @@ def _draw_end(
 def _draw_link(
     space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, batch: Batch,
     lane: int, state: int, trip_type: int, k: int, steps: int, origin: int, scale: float, left: float,
-) -> tuple[int, float]:  # fmt: skip
+) -> tuple[Any, float]:  # fmt: skip
     """Take the shares of a trip type's trips of so many whole steps off `left`.
 
     Also returns the last of them, as `Links.destinations` would hold it, or -1.
@@ -316,7 +317,7 @@ def _node_value(
 def _draw_nested_trip(
     space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, tree: Tree,
     lane: int, layer: int, stay: int, k: int, origin: int, whole: float, for_link: float, stream: Any,
-) -> tuple[int, int, int]:  # fmt: skip
+) -> tuple[Any, int, int]:  # fmt: skip
     state, exit_, number = layer // day.tours, day.exit_of[stay], 3 * day.steps + 1 + _NESTED_DECISIONS * k
     node, left, above = np.intp(0), uniform(stream, number), whole if in_logs(space) else math.log(whole)
     for bundle in range(len(day.bundles)):

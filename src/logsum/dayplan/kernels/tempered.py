@@ -212,6 +212,7 @@ def _trips(
     layer, mode, arrival, zone and activity.
     """
     first_layer, tiles, total = day.target[layer, activity], -(-day.zones // tile_of(space)), -math.inf
+    zone: Any
     chosen: Any = (total, total, layer, layer, day.steps, origin, activity)
     for index in range(len(day.trip_types)):
         trip_type = day.draw_order[index]

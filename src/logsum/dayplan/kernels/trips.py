@@ -1,7 +1,8 @@
 """The products over links, which are nearly all of the work.
 
-Both run through trips by their number of whole steps, so the one row that they read at a time stays in the cache. With many
-zones the links do not, and the processor does not see their stream among the other loads, so both ask ahead for it.
+Both run through trips by their number of whole steps, so the one row that they read at a time stays in the cache.
+With many zones the links do not, and the processor does not see their stream among the other loads, so both ask ahead
+for it.
 """
 
 from typing import Any

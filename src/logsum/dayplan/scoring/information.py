@@ -1,8 +1,9 @@
 """The Hessian and the days' scores, for standard errors.
 
 Along one direction, a tiny step gives both: the change in the exact gradient, and in each day's log-probability. That
-costs one gradient a direction. Where all directions would take long, a plain logit's covariance of drawn plans serves instead,
-with exact directions for the parameters that do not enter linearly. Its sampling error is measured for each standard error, and any that it leaves too uncertain gets its exact direction.
+costs one gradient a direction. Where all directions would take long, a plain logit's covariance of drawn plans serves
+instead, with exact directions for the parameters that do not enter linearly. Its sampling error is measured for each
+standard error, and any that it leaves too uncertain gets its exact direction.
 Rare events cause most of that error, so the plans are drawn under a tilt that makes them commoner.
 """
 

@@ -1,8 +1,8 @@
 """Everything about a population's sweep that does not depend on the parameters.
 
 Persons alike in all that the formulas derive from them form a *group*, and share a lane. Groups to whom the same links
-exist have one *structure*. If the links' utilities agree too, they are one *user class*, as in traffic assignment, and a
-batch holds a single user class. Groups are cut into *chunks* only where their tables would outgrow the memory.
+exist have one *structure*. If the links' utilities agree too, they are one *user class*, as in traffic assignment, and
+a batch holds a single user class. Groups are cut into *chunks* only where their tables would outgrow the memory.
 """
 
 import math

@@ -45,8 +45,9 @@ def count_states(region: Region) -> States:
     if math.prod(sizes) > (allowed := min(MOST_STATES, MOST_LAYERS // len(region.spec.tours))):
         counted = [f"{a.name} ({size})" for a, size in zip(region.spec.activities, sizes, strict=True) if size > 1]
         raise InputError(
-            f"min_times, max_times, done.* and count.* tell {math.prod(sizes):,} combinations of counts apart, and the most is "
-            f"{allowed:,}. They come from {', '.join(counted)}. Leave out the limits that hardly ever bind."
+            f"min_times, max_times, done.* and count.* tell {math.prod(sizes):,} combinations of counts apart, and "
+            f"the most is {allowed:,}. They come from {', '.join(counted)}. "
+            "Leave out the limits that hardly ever bind."
         )
     # Of the anchored activities that a count can close to everyone, the commonest is the leading digit of the state.
     # The tail is entered through a plane of all zones, which loops of that activity and nests would not allow.

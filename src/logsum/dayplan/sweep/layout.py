@@ -42,7 +42,7 @@ def make_trellis(tabulator: Tabulator) -> Trellis:
     described = (
         (
             own.anchor, own.tour, own.scale, arrivals.index(key), own.mode, own.tour == spec.tour_of_mode[own.mode],
-            rules.anchored[list(own.sources)].all(), 1 if own.pairs is Pairs.AT_ANCHOR else zones,
+            all(rules.anchored[list(own.sources)]), 1 if own.pairs is Pairs.AT_ANCHOR else zones,
         )
         for own, key in zip(types, keys, strict=True)
     )  # fmt: skip

@@ -118,7 +118,7 @@ class DayPlanModel:
     def trip_features(
         self, persons: Ints, trips: Ints, utilities: Utilities
     ) -> Iterator[tuple[Ints, list[tuple[int, Floats]]]]:
-        """For each mode, its rows among `trips`, and the columns with their values. The PLAN column indexes `persons`."""
+        """Yield each mode's rows among `trips`, and the columns with their values. PLAN indexes `persons`."""
         spec = self.region.spec
         for mode, rows, scope in trips_by_mode(self.region, persons, trips):
             time = scope.value(spec.modes[mode].time)

@@ -60,10 +60,7 @@ class LinkTable:
         self.tile = origins if isinstance(origins, int) else origins.shape[1]
         self.origins, self.segments = np.zeros((0, self.tile), np.int32), np.zeros(0, np.int64)
         self.lengths = np.zeros(0, np.int16)
-        if links.pairs.anchored:
-            extra = self._pack_densely(length)
-        else:
-            extra = self._pack_in_tiles(length, late > 0, origins)
+        extra = self._pack_densely(length) if links.pairs.anchored else self._pack_in_tiles(length, late > 0, origins)
         # A negative `late` stands for an upper length that does not fit in the day.
         cells = self.origin, 0 if within else self.destination
         if day.interpolated:

@@ -85,9 +85,9 @@ def find_reach(tables: Tables) -> Reach:
         begins = np.maximum(first[state] + gap * ~starts_day[stay], opens[stay])
         possible = permitted[state, stay] & (begins <= closes[stay])
         first[after] = np.minimum(first[after], np.where(possible, begins + shortest[stay], NEVER))
-    complete = (counts >= limits.min_times[:, persons]).all(axis=1)
+    complete: Bools = (counts >= limits.min_times[:, persons]).all(axis=1)
     last = np.where(complete, steps - 1, -1).astype(np.int16)
-    for stay in np.flatnonzero(ends_day(spec)):
+    for stay in np.flatnonzero(ends_day(spec)).tolist():
         last = np.maximum(last, np.where(complete[following[:, stay]] & permitted[:, stay], closes[stay], -1))
     for state, stay, after in reversed(moves):
         begins = np.minimum(last[after] - gap - shortest[stay], closes[stay])
@@ -153,8 +153,8 @@ def make_batches(reach: Reach, day: Trellis, tree: Tree | None, lanes: Ints) -> 
     zones = by_batch(reach.zones).astype(np.int64)
     anchors, flexible = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
     anchors[np.arange(len(lanes))[:, None, None], 0, zones[:, day.anchored]] = anchors[:, 1] = True
-    for stay in np.flatnonzero(~day.anchored):
-        for tour in tours if day.starts_day[stay] else [0]:
+    for stay in np.flatnonzero(~day.anchored).tolist():
+        for tour in tours.tolist() if day.starts_day[stay] else [0]:
             np.minimum.at(flexible.T, day.target[:, stay] + tour, opens[..., stay].T + 1)
     windows = np.stack([first, last], -1), np.stack([opens, closes, until], -1), arrivals
     fields = (lanes, zones, *windows, longest, running, live, anchors, flexible)

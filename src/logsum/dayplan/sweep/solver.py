@@ -113,11 +113,8 @@ class Solver:
         if request.every_flow:
             self.day = self.day._replace(components=self.day.components.copy())
             self.day.components[..., WANTS_FLOW] = 1
-        self._no_seeds = Seeds(
-            np.zeros(2 * self.day.steps * len(self.engine.tabulator.states) + 3, np.int64),
-            *np.zeros((3, 0), np.int64),
-            np.zeros(0),
-        )
+        turns, none = 2 * self.day.steps * len(self.engine.tabulator.states) + 3, np.zeros(0, np.int64)
+        self._no_seeds = Seeds(np.zeros(turns, np.int64), none, none, none, np.zeros(0))
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""

@@ -54,9 +54,8 @@ class Utilities:
                 self.scale_slopes[index, self.tangent.column[name]] = slope
             if not (0 < self.scales[index] < np.inf and np.isfinite(self.scale_slopes[index]).all()):
                 values = ", ".join(f"{name} = {self.tangent.values[name]:g}" for name in parameters_in(formula))
-                raise RangeError(
-                    f"nests: a scale must be above 0, but one is {self.scales[index]:g}{f' at {values}' * bool(values)}."
-                )
+                where = f" at {values}" * bool(values)
+                raise RangeError(f"nests: a scale must be above 0, but one is {self.scales[index]:g}{where}.")
 
     @cached_property
     def shared(self) -> Exponentials:

@@ -1,6 +1,6 @@
 """The utilities of links at one parameter vector, as the kernels take them, and the slopes that their flows give."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class LinkFeatures:
             value, loadings = self._coefficient(table, index, 0 if person is None else links.user_class[person])
             if index in table.features:
                 feature, undefined = table.features[index]
-                slopes = {}
+                slopes: Mapping[str, Floats] = {}
             else:
                 scope = Scope(table.region, table.person if person is None else person)
                 found, slopes = scope.sloped(term.feature, tangent.values, table.known)
@@ -79,7 +79,7 @@ class LinkFeatures:
                 loadings[[tangent.column[name], tangent.constant]] = value, -value * tangent.values[name]
                 yield Piece(loadings, *made_finite(slope), True)
 
-    def _coefficient(self, table: LinkTable, index: int, user_class: int) -> tuple[float, Floats]:
+    def _coefficient(self, table: LinkTable, index: int, user_class: int) -> tuple[Floats | float, Floats]:
         """A term's coefficient, and its columns. It is worked out for all user classes at once."""
         links = table.links
         if (links, index) not in self._coefficients:
