@@ -4,10 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from logsum.api.calibrate import calibrate
+    from logsum.api.calibrate_result import Calibration
     from logsum.api.commands import check, score, simulate
     from logsum.api.compare import Comparison, compare
     from logsum.api.elasticities import elasticities
     from logsum.api.elasticities_result import Elasticities
+    from logsum.api.equilibrium import equilibrium
+    from logsum.api.equilibrium_result import Equilibrium
     from logsum.api.estimate import estimate
     from logsum.api.estimate_result import Estimate
     from logsum.api.example import example
@@ -27,18 +31,18 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Agents", "Check", "Comparison", "Elasticities", "Estimate", "InfeasibleError", "InputError", "LogsumError",
-    "Matrices", "Model", "NoEstimateError", "Score", "Simulation", "SolvedModel", "Study", "Validation", "Welfare",
-    "check", "compare", "elasticities", "estimate", "example", "export_matsim", "export_omx", "load", "score",
-    "simulate", "solve", "study", "turns", "validate", "welfare",
+    "Agents", "Calibration", "Check", "Comparison", "Elasticities", "Equilibrium", "Estimate", "InfeasibleError",
+    "InputError", "LogsumError", "Matrices", "Model", "NoEstimateError", "Score", "Simulation", "SolvedModel", "Study",
+    "Validation", "Welfare", "calibrate", "check", "compare", "elasticities", "equilibrium", "estimate", "example",
+    "export_matsim", "export_omx", "load", "score", "simulate", "solve", "study", "turns", "validate", "welfare",
 ]  # fmt: skip
 
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
 _HOMES = (
     "core.errors", "api.model", "api.commands", "api.estimate", "api.example", "api.welfare", "api.validate",
-    "api.export", "api.study", "api.solve", "api.elasticities", "api.compare", "api.results", "api.estimate_result",
-    "api.welfare_result", "api.validate_result", "api.export_result", "api.study_result", "api.solve_result",
-    "api.elasticities_result",
+    "api.export", "api.study", "api.solve", "api.elasticities", "api.calibrate", "api.equilibrium", "api.compare",
+    "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result", "api.export_result",
+    "api.study_result", "api.solve_result", "api.elasticities_result", "api.calibrate_result", "api.equilibrium_result",
 )  # fmt: skip
 _LIBRARIES = ("drop7", "fitted", "importance", "search")
 

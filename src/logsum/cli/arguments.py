@@ -40,7 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="logsum",
         description="Dynamic discrete choice models, of whole day plans or given as tables, estimated exactly.",
-        epilog="Exit status: 0 done, 2 bad input, 3 no estimate.",
+        epilog="Exit status: 0 done, 2 bad input, 3 no estimate, calibration or equilibrium.",
     )
     parser.add_argument("--version", action="version", version=f"logsum {logsum.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -56,6 +56,9 @@ def make_parser() -> argparse.ArgumentParser:
     compare = _command(commands, "compare", "set estimates side by side, and test one against another", "comparison")
     compare.add_argument("estimates", nargs="+", metavar="RESULTS", help="results.json files, or their folders")
     compare.add_argument("--names", nargs="+", metavar="NAME", help="default: from their paths")
+    _on_model(commands, "calibrate", "move some parameters until the model meets its targets", "calibration")
+    about = "find the travel times that the model's trips give back once assigned"
+    _add_equilibrium(_on_model(commands, "equilibrium", about, "equilibrium"))
     _add_welfare(_command(commands, "welfare", "put a scenario's effect on everyone in money", "welfare"))
     _add_exports(commands.add_parser("export", help="write demand for a traffic model"))
     study = _command(commands, "study", "measure the estimators' errors on simulated data")
@@ -151,6 +154,15 @@ def _add_elasticities(command: argparse.ArgumentParser) -> None:
     add("--close", action="append", metavar="MODE", help=about)
     add("--length", metavar="FORMULA", help="a trip's distance (default: the skim named like one, or else time)")
     add("--change", type=float, default=0.1, metavar="SHARE", help="of each variable, up and down (default: 0.1)")
+
+
+def _add_equilibrium(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    about = "the mean relative difference between times in and out, and the assignment's gap (default: 0.001)"
+    add("--gap", type=float, default=1e-3, metavar="SHARE", help=about)
+    add("--max-loops", type=int, default=50, metavar="N", help="before it gives up (default: 50)")
+    about = "your own assignment, which is given an OMX file of trips to read, and the path of the skims to write"
+    add("--supply", metavar="COMMAND", help=about)
 
 
 def _add_welfare(command: argparse.ArgumentParser) -> None:

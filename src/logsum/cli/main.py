@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"logsum {command}: out of memory. Try fewer --threads, or a longer step.\n", sys.stderr)
         return 2
     except KeyboardInterrupt:
-        resumes = arguments.get("action", command) in ("estimate", "study")
+        resumes = arguments.get("action", command) in ("estimate", "study", "equilibrium")
         _say("Interrupted." + " Run the same command to resume." * resumes + "\n", sys.stderr)
         return 130
     _say(f"{report}\n", sys.stdout)
