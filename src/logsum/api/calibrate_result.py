@@ -14,14 +14,16 @@ from logsum.api.results import Result, records
 from logsum.api.stored import Stored
 from logsum.api.targets import Target
 from logsum.core.arrays import Floats
-from logsum.core.errors import InputError
+from logsum.core.errors import InputError, NoEstimateError
 from logsum.core.parameters import Parameters
 from logsum.dayplan.inputs.spec import Spec
 from logsum.markov.spec import MarkovSpec
-from logsum.policy.calibration import Goals, Search, Solution, following
+from logsum.policy.calibration import CONTRADICTORY, UNMET, Goals, Search, Solution, following
 from logsum.policy.totals import Ratios
 from logsum.report.tables import headed, render
 from logsum.run.progress import describe
+
+_MOST_TRIED_ALONE = 6  # each try is a search of its own
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -116,7 +118,10 @@ def calibrated(
         raise InputError(*(f"targets.{name}.per: its sum is 0, so the target has no value." for name in undefined))
     values, errors = (table.loc[active, column].to_numpy(float) for column in ("value", "std_error"))
     goals = Goals(table.loc[active, "name"].tolist(), values, errors, found)
-    solution = Search(some, goals, inside, found, bounds).run() if names else Solution(start, found, start, 0)
+    try:
+        solution = Search(some, goals, inside, found, bounds).run() if names else Solution(start, found, start, 0)
+    except NoEstimateError as error:
+        raise _narrowed(error, table, ratios, names, inside, bounds) from None
     at_bound = (solution.adjusted == bounds).any(axis=0)
 
     result = pd.DataFrame({"value": {name: own.value for name, own in parameters.by_name.items()}})
@@ -149,6 +154,27 @@ def calibrated(
         setting=spec.describe() | sample,
         **facts,
     )
+
+
+def _narrowed(
+    error: NoEstimateError, table: pd.DataFrame, ratios: Ratios, names: list[str], start: Floats, bounds: Floats
+) -> NoEstimateError:
+    """Try each target that was missed alone, since one that is out of reach drags others off their values too."""
+    if error.reason != UNMET or not 1 < len(error.parameters) <= _MOST_TRIED_ALONE:
+        return error
+    alone = []
+    for name in error.parameters:
+        row = (table["name"] == name).to_numpy()
+        own = np.isin(names, table.loc[row, "adjust"])
+        found = (one := ratios.only(row, own)).values(start[own])
+        goals = Goals([name], table.loc[row, "value"].to_numpy(float), np.array([np.nan]), found)
+        try:
+            Search(one, goals, start[own], found, bounds[:, own]).run()
+        except NoEstimateError as failure:
+            alone.append(failure)
+    if not alone:
+        return NoEstimateError(CONTRADICTORY, error.parameters, f"Each can be met alone. {error.detail}")
+    return NoEstimateError(UNMET, [own.parameters[0] for own in alone], "\n".join(own.detail for own in alone))
 
 
 def _covariances(

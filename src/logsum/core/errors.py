@@ -71,9 +71,10 @@ class NoEstimateError(LogsumError):
     Attributes
     ----------
     reason : str
-        "not identified", "no finite maximum", "not converged", "weight collapse" or "excluded plans".
+        "not identified", "no finite maximum", "not converged", "weight collapse" or "excluded plans". From
+        `calibrate`, "targets cannot be met" or "targets contradict each other".
     parameters : tuple of str
-        The parameters concerned.
+        The parameters concerned, or the targets of a calibration, or the periods of an equilibrium.
     """
 
     def __init__(self, reason: str, parameters: Sequence[str], detail: str) -> None:

@@ -20,6 +20,7 @@ from logsum.core.errors import NoEstimateError, RangeError
 from logsum.run.progress import describe
 
 TOLERANCE = 1e-6  # of a hard target, relative to its value
+UNMET, CONTRADICTORY = "targets cannot be met", "targets contradict each other"
 _SINGULAR = 1e-6  # of the largest singular value: differences cannot tell a smaller one from 0
 _SOFT_WEIGHT = 1e-6  # in a step, so that the hard targets come first
 _FIRST_RADIUS = 2.0  # in the log of the target that a parameter moves most
@@ -87,7 +88,14 @@ def _gain(jacobian: Floats, hard: Bools) -> tuple[Floats, Floats]:
             kept = sizes > _SINGULAR * sizes[0]
             rows.append(weight / sizes[0] * sizes[kept, None] * right[kept])
             gains.append(weight / sizes[0] * left[:, kept].T @ np.eye(len(hard))[own])
-    return np.vstack(rows), np.vstack(gains)
+    stacked, gain = np.vstack(rows), np.vstack(gains)
+    if len(rows) < 3:
+        return stacked, gain
+    # Both kinds may span the same directions, as shares that sum to 1 do. Rounding must not pass for one more.
+    _, sizes, right = np.linalg.svd(stacked / np.linalg.norm(stacked, axis=1, keepdims=True))
+    idle = right[(sizes > 10 * _SINGULAR).sum() :]
+    stacked = np.vstack([stacked - stacked @ idle.T @ idle, 1e-3 * _SOFT_WEIGHT * idle])
+    return stacked, np.pad(gain, ((0, len(idle)), (0, 0)))
 
 
 def following(goals: Goals, solution: Solution, slopes: Floats, moving: Bools) -> Floats:
@@ -226,9 +234,7 @@ class Search:
         """Name the targets that are met only in the limit, as a share of 0 is."""
         left = self._response_left
         names, lines = self._told(left <= max(left.min() ** 0.5, left.min()))
-        return NoEstimateError(
-            "targets cannot be met", names, f"They only come nearer as a parameter grows without end:{lines}"
-        )
+        return NoEstimateError(UNMET, names, f"They only come nearer as a parameter grows without end:{lines}")
 
     def _unmet(self) -> NoEstimateError:
         """Name the hard targets that are left over, and tell a contradiction from a value out of reach."""
@@ -243,11 +249,11 @@ class Search:
             names, lines = self._told(tied & missed)
             if len(names) > 1:
                 advice = "The adjusted parameters cannot move these apart. Make them agree, or give some a std_error."
-                return NoEstimateError("targets contradict each other", names, f"{advice} The nearest found:{lines}")
+                return NoEstimateError(CONTRADICTORY, names, f"{advice} The nearest found:{lines}")
         names, lines = self._told(hard & (np.abs(residuals) >= np.abs(residuals[worst]) / 4))
         cause = "No values of the adjusted parameters reach them"
         if not self.first[worst].any():
             cause = f"No adjusted parameter has any effect on {names[0]}"
         elif (self.point == self.bounds).any():
             cause += " within their bounds"
-        return NoEstimateError("targets cannot be met", names, f"{cause}. The nearest found:{lines}")
+        return NoEstimateError(UNMET, names, f"{cause}. The nearest found:{lines}")

@@ -52,10 +52,10 @@ class Ratios:
         self._steps = 1e-7 * np.maximum(np.abs(theta), 0.01)
         self._last: dict[int, tuple[Floats, Floats]] = {}
 
-    def only(self, targets: Bools) -> "Ratios":
-        """Return the same for some of the targets. The two share their last sweeps."""
+    def only(self, targets: Bools, moving: Bools | None = None) -> "Ratios":
+        """Return the same for some of the targets, and perhaps of the columns. The two share their last sweeps."""
         some = copy.copy(self)
-        some.sweeps = 0.0
+        some.sweeps, some.columns = 0.0, self.columns if moving is None else self.columns[moving]
         some.picks = self.picks[0][targets], self.picks[1][targets]
         return some
 
