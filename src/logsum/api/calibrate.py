@@ -64,10 +64,10 @@ def calibrate(
     Examples
     --------
     >>> model = logsum.example("smallnet", "demo")
-    >>> trips = {"total": "1", "per": "persons", "value": 5, "adjust": "theta_travel"}
+    >>> trips = {"total": "1", "per": "persons", "value": 5.5, "adjust": "theta_travel"}
     >>> found = logsum.calibrate(model, targets={"trips_a_day": trips})
     >>> round(float(found.targets.at[0, "after"]), 4)
-    5.0
+    5.5
     """
     given = read_params(params)
     own = model_of(model, tables_in(options), "calibrate", meaning := meaning_of(given.results))

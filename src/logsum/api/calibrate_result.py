@@ -120,8 +120,8 @@ def calibrated(
     goals = Goals(table.loc[active, "name"].tolist(), values, errors, found)
     try:
         solution = Search(some, goals, inside, found, bounds).run() if names else Solution(start, found, start, 0)
-    except NoEstimateError as error:
-        raise _narrowed(error, table, ratios, names, inside, bounds) from None
+    except NoEstimateError as unmet:
+        raise _narrowed(unmet, table, ratios, names, inside, bounds) from None
     at_bound = (solution.adjusted == bounds).any(axis=0)
 
     result = pd.DataFrame({"value": {name: own.value for name, own in parameters.by_name.items()}})

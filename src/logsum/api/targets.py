@@ -74,7 +74,7 @@ def _target(name: str, entry: Section, parameters: Parameters) -> Target:
     value, error = (entry.number(key, 1.0) if key in entry else nan for key in _NUMBERS)
     if error <= 0:
         entry.fault("std_error", f"must be above 0, not {error:g}. For a hard target, leave it out.")
-    if (adjust := entry.text("adjust")) in parameters.curves:
+    if (adjust := entry.text("adjust")) is not None and adjust in parameters.curves:
         entry.fault("adjust", f"{adjust} is a curve. Name one knot: {listing(parameters.curves[adjust].names)}.")
     elif adjust is not None and adjust not in parameters.by_name:
         entry.fault("adjust", f'the model has no parameter "{adjust}".{suggestion(adjust, parameters.by_name)}')

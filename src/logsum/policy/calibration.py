@@ -206,7 +206,9 @@ class Search:
         self._raise_penalty(expected := residuals + self._jacobian @ step)
         before = self._merit(residuals)
         won, hoped = before - self._merit(goals.residuals(found)), before - self._merit(expected)
-        if won < 0.7 * hoped and hard.any() and not hard.all():  # curved hard targets spoil a good step: go back to them
+        if (
+            won < 0.7 * hoped and hard.any() and not hard.all()
+        ):  # curved hard targets spoil a good step: go back to them
             back = np.linalg.lstsq(self._jacobian[hard], (expected - goals.residuals(found))[hard], _SINGULAR)[0]
             if (better := before - self._merit(goals.residuals((other := self._values(step + back))[1]))) > won:
                 won, (point, found) = better, other
