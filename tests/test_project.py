@@ -9,7 +9,7 @@ import logsum
 
 LAYERS = {  # from the bottom; packages on one line do not import each other
     "logsum": [
-        "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "policy",
+        "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "mixture", "policy",
         "experiments report examples", "api drop7", "cli",
     ],
     "logsum.dayplan": ["inputs", "kernels", "sweep", "diaries", "scoring demand", "proposal", "observed", "population"],

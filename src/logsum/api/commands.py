@@ -99,10 +99,12 @@ def score(
         observed, parameters = command.observed(), command.spec.parameters
         command.stop_if_infeasible(observed, "`logsum check`")
         scores, ids = observed.score(parameters.theta), observed.person_ids[~observed.causes.infeasible]
+        columns = {"person": ids, "logsum": scores.logsums, "log_likelihood": scores.log_likelihoods}
         result = Score(
             log_likelihood=scores.log_likelihood,
             gradient=pd.Series(scores.gradient, parameters.names, name="gradient"),
-            persons=pd.DataFrame({"person": ids, "logsum": scores.logsums, "log_likelihood": scores.log_likelihoods}),
+            persons=pd.DataFrame(columns | {f"class_{name}": own for name, own in scores.classes.items()}),
+            integration=scores.integration,
             **command.facts(observed),
         )
     if out is not None:

@@ -14,6 +14,7 @@ from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, resumed_as_before, running
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, suggestion
+from logsum.core.mixture import refuse_sampling
 
 if TYPE_CHECKING:
     from logsum.api.estimate_result import Estimate
@@ -72,7 +73,7 @@ def estimate(
         The number of Newton steps after which the search gives up.
     starts : int, optional
         How many starts the exact method tries: the start values, then random ones that are the same on every run. The
-        highest maximum is the estimate. The default is 1, or a few for a model with classes.
+        highest maximum is the estimate. The default is 1, or 3 to 5 with classes or random terms.
     profile : str or list of str, optional
         The parameters to find a profile log-likelihood and its interval for.
     {options}
@@ -121,6 +122,8 @@ def estimate(
     ):
         return done
     with running("estimate", model, params, out, _FILES, options, start_values=True) as command:
+        if method != "exact":
+            refuse_sampling(command.spec, f"the method {method}")
         for name in as_list(profile):
             if name not in (free := command.spec.parameters.names):
                 raise InputError(f'profile: the model has no free parameter "{name}".{suggestion(name, free)}')
@@ -135,8 +138,13 @@ def estimate(
         how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
         observed, parameters = command.observed(), command.spec.parameters
         command.stop_if_infeasible(observed, "`logsum check`")
-        likelihood = observed.likelihood()
-        if method == "exact":
+        likelihood, mixed = observed.likelihood(), {}
+        if command.spec.mixture:
+            from logsum.api.estimate_classes import fit_classes
+
+            fit, likelihood, mixed = fit_classes(observed, likelihood, parameters, max_steps, checkpoint, starts)
+            sampling, log_likelihood = None, fit.information.log_likelihood
+        elif method == "exact":
             fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint, starts), None
             log_likelihood = fit.information.log_likelihood
         else:
@@ -158,6 +166,7 @@ def estimate(
             **profiles(likelihood, parameters, fit, as_list(profile), observed.leads_with_robust),
             kept_and_dropped=kept_and_dropped(observed),
             identity=observed.identity(),
+            **mixed,
             reader=command.spec.reader,
             **command.facts(observed),
         )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,18 @@ from logsum.api.loading import FORMAT
 from logsum.api.results import Result, records
 from logsum.core.formula.parse import Formulas
 from logsum.core.formula.quantity import Quantity
-from logsum.core.formula.tree import Node
+from logsum.core.formula.tree import ZERO, Node, variables
 from logsum.core.identity import Identity
+from logsum.core.mixture import Mixture
 from logsum.core.parameters import Parameters
 from logsum.estimation.fit import Fit
 from logsum.policy import summaries
-from logsum.policy.intervals import ratio_of
+from logsum.policy.intervals import nobody, ratio_of
 from logsum.policy.scales import order_notes, scale_table
 from logsum.report.tables import shown
+
+if TYPE_CHECKING:
+    from logsum.mixture.summary import Heterogeneity
 
 ERRORS = {"hessian": "std_error", "bhhh": "bhhh_std_error", "robust": "robust_std_error"}
 
@@ -57,6 +61,14 @@ class Estimate(Result):
     maxima : DataFrame
         With several starts, where they ended, highest first: `log_likelihood`, the number of `starts`, the `outcome`
         ("maximum", or why it is none), and the `values` of the free parameters.
+    classes : DataFrame or None
+        Each latent `class` with its `share`, that share's `std_error`, `low` and `high`, the expected number of
+        `panels` in it, and the `certainty` of those for which it is the likeliest.
+    members : DataFrame or None
+        The mean of each person column in each class.
+    integration : dict or None
+        With random terms: the `rule`, the `nodes` for a panel, and what more nodes change: the log-likelihood by
+        `error`, and no estimate by over `move` standard errors.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -84,6 +96,8 @@ class Estimate(Result):
     reader: Formulas  # of the model file
     method: str = "exact"
     converged: bool = True
+    heterogeneity: "Heterogeneity | None" = None
+    members: pd.DataFrame | None = None
 
     @classmethod
     def of(
@@ -138,7 +152,7 @@ class Estimate(Result):
         Returns
         -------
         Series
-            Its `value`, `std_error`, `low` and `high`.
+            Its `value`, `std_error`, `low` and `high`. If it reads `latent` or a random term, they are its mean's.
 
         Examples
         --------
@@ -146,8 +160,59 @@ class Estimate(Result):
         >>> bool(ratio["low"] < ratio["value"] < ratio["high"])
         True
         """
-        reader = self.reader.with_values(self.parameters["value"].to_dict())
-        return ratio_of(Quantity("ratio", formula, reader), self._leading_covariance).rename(formula)
+        quantity = self._quantity(formula)
+        if set(variables(quantity.node)) & set(self.reader.unobserved):
+            return self.distribution(formula).iloc[0, 2:].astype(float).rename(formula)
+        return ratio_of(quantity, self._leading_covariance).rename(formula)
+
+    def distribution(self, formula: str) -> pd.DataFrame:
+        """Compute how a formula, such as a value of time, varies over the classes and the random terms.
+
+        Parameters
+        ----------
+        formula : str
+            It may read the parameters, the names under [define], `latent` and the random terms.
+
+        Returns
+        -------
+        DataFrame
+            For everyone and then each `class`, each `statistic` (the mean, the standard deviation and five quantiles)
+            with its `value`, `std_error`, and the ends `low` and `high` of its 95% interval.
+
+        Examples
+        --------
+        >>> fit = logsum.estimate(logsum.example("smallnet", "demo"))
+        >>> float(fit.distribution("alpha / beta").set_index("statistic").at["std_dev", "value"])  # all are alike
+        0.0
+        """
+        from logsum.mixture.panels import Membership
+        from logsum.policy.distributions import distribution
+
+        mixture = self.heterogeneity.mixture if self.heterogeneity else Mixture({"": ZERO}, ())
+        logit = self.heterogeneity.membership if self.heterogeneity else Membership(mixture, [], {}, np.zeros(1))
+        persons = np.arange(len(logit.ids)), np.ones(len(logit.ids))
+        return distribution(self._quantity(formula), mixture, logit, persons, nobody, self._leading_covariance)
+
+    def _quantity(self, formula: str) -> Quantity:
+        return Quantity("ratio", formula, self.reader.with_values(self.parameters["value"].to_dict()))
+
+    @property
+    def classes(self) -> pd.DataFrame | None:
+        return self._class_tables().get("classes")
+
+    @property
+    def integration(self) -> dict[str, Any] | None:
+        return self.heterogeneity.integration if self.heterogeneity else None
+
+    def _class_tables(self) -> dict[str, pd.DataFrame]:
+        if self.heterogeneity is None:
+            return {}
+        from logsum.api.estimate_classes import class_tables
+
+        return class_tables(self.heterogeneity, self.members, self._leading_covariance)
+
+    def _class_notes(self) -> list[str]:
+        return (self.heterogeneity.notes if self.heterogeneity else []) + summaries.integration_notes(self.integration)
 
     @property
     def _leading_covariance(self) -> pd.DataFrame:
@@ -157,6 +222,7 @@ class Estimate(Result):
         tables = {
             "fit": pd.DataFrame(summaries.fit_facts(self.to_dict()).items(), columns=["measure", "value"]),
             "parameters": summaries.parameter_table(self.parameters, self.leading_error),
+            **self._class_tables(),
             **({"scales": self.scales} if len(self.scales) else {}),
             **({"maxima": self.maxima.drop(columns="values")} if len(self.maxima) else {}),
             "correlations": summaries.correlations(self._leading_covariance),
@@ -195,6 +261,8 @@ class Estimate(Result):
             **({"profiles": self._profiles()} if len(self.profiles) else {}),
             **({"scales": records(self.scales)} if len(self.scales) else {}),
             **({"maxima": records(self.maxima)} if len(self.maxima) else {}),
+            **({} if (classes := self.classes) is None else {"classes": records(classes)}),
+            **({"integration": self.integration} if self.integration else {}),
             **self.setting,
             "identity": self.identity._asdict()
             | {"sketch": [" ".join(map(repr, row)) for row in self.identity.sketch.tolist()]},
@@ -225,13 +293,14 @@ class Estimate(Result):
             curves,
             self.profiles,
             self._headcount(self.persons, False),
+            self.heterogeneity.presence if self.heterogeneity else {},
         )
         written = {"results.json": results, "parameters.csv": tables["parameters"], "fit.csv": tables["fit"]}
         return super().files() | written | {"tables.tex": self.to_latex().encode(), "report.html": page}
 
     def _notes(self) -> list[str]:
         notes = [f"t and p test the value 0, by the {self.leading_error.replace('_', ' ').replace('std', 'standard')}."]
-        notes += summaries.cluster_notes(self.parameters)
+        notes += summaries.cluster_notes(self.parameters) + self._class_notes()
         return notes + ["At a bound they do not have their usual meaning, and are left out."] * bool(
             self.parameters["at_bound"].any()
         )
@@ -266,6 +335,10 @@ class Estimate(Result):
         lines += (
             summaries.cluster_notes(self.parameters) + summaries.maxima_notes(self.maxima) + order_notes(self.scales)
         )
+        if (classes := self.classes) is not None:
+            shares = (f"{name} {share:.1%}" for name, share in zip(classes["class"], classes["share"], strict=True))
+            lines.append(f"Classes: {', '.join(shares)}.")
+        lines += self._class_notes()
         if self.hessian_draws:
             lines.append(
                 f"Standard errors come from {self.hessian_draws:,} drawn plans, and are good to "

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
@@ -76,7 +77,8 @@ def export_omx(
 
         people = _population(command, spec)
         kept = np.flatnonzero(~people.causes.infeasible)
-        trips = expect(people.model, spec.parameters.theta, kept, people.weights[kept], by_pair).on_links
+        expecting = cast("Any", people).days.expect if spec.mixture else partial(expect, people.model)
+        trips = expecting(spec.parameters.theta, kept, people.weights[kept], by_pair).on_links
         assert spec.tally is not None
         suffixes = [f"__{name}" for name in spec.tally.periods] or [""]
         matrices = {m.name + s: trips[i, j] for i, m in enumerate(spec.modes) for j, s in enumerate(suffixes)}
@@ -167,7 +169,14 @@ def export_matsim(
         assert people.persons is not None
         columns = attributes if isinstance(attributes, Mapping) else {name: name for name in as_list(attributes)}
         chosen, kept = person_attributes(people.persons, columns), (~people.causes.infeasible).nonzero()[0]
-        agents, trips = draw_agents(people.model, kept, spec.parameters.theta, repeats, scale, seed)
+        agents, trips = draw_agents(
+            cast("Any", people).days if spec.mixture else people.model,
+            kept,
+            spec.parameters.theta,
+            repeats,
+            scale,
+            seed,
+        )
         result = Agents(
             agents=agents.reset_index(drop=True),
             trips=trips,

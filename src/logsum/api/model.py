@@ -183,6 +183,10 @@ class Model:
         return dataclasses.replace(spec, parameters=parameters, reader=reader)
 
     def _observed(self, spec: Spec | MarkovSpec) -> Observed:
+        if spec.mixture:
+            from logsum.mixture.observed import mixed_observed
+
+            return self._build(True, mixed_observed, spec)
         if isinstance(spec, Spec):
             from logsum.dayplan.observed import ObservedDays
 
@@ -192,6 +196,10 @@ class Model:
         return self._build(True, ObservedChoices, spec)
 
     def _population(self, spec: Spec | MarkovSpec) -> Population:
+        if spec.mixture:
+            from logsum.mixture.population import mixed_population
+
+            return self._build(False, mixed_population, spec)
         if isinstance(spec, Spec):
             from logsum.dayplan.population import DayPlanPopulation
 

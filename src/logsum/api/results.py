@@ -1,6 +1,6 @@
 """This module holds what all results share, and what `check`, `score` and `simulate` return."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -12,6 +12,7 @@ from logsum.api.loading import FORMAT
 from logsum.core.errors import InputError, listing, suggestion
 from logsum.core.problem import Forecast
 from logsum.io.output import write_files
+from logsum.policy.summaries import integration_notes
 from logsum.report.tables import fixed, headed, render
 
 _NOTEBOOK_ROWS = 100
@@ -189,7 +190,10 @@ class Score(Result):
     gradient : Series
         Its slope in each free parameter.
     persons : DataFrame
-        Each `person` with their `logsum` and `log_likelihood`, unweighted.
+        Each `person` with their `logsum` and `log_likelihood`, unweighted. With latent classes, `class_NAME` is the
+        posterior probability of each.
+    integration : dict or None
+        With random terms: the `rule`, the `nodes` for a panel, and the `error` of the log-likelihood.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -197,10 +201,12 @@ class Score(Result):
     log_likelihood: float
     gradient: pd.Series
     persons: pd.DataFrame
+    integration: Mapping[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of score.json."""
         scores = {"log_likelihood": self.log_likelihood, "gradient": self.gradient.to_dict()}
+        scores |= {"integration": dict(self.integration)} if self.integration else {}
         return {"format": FORMAT, **scores, **self._counts(len(self.persons))}
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -211,7 +217,8 @@ class Score(Result):
         return super().files() | {"persons.csv": self.persons, "score.json": self.to_dict()}
 
     def __repr__(self) -> str:
-        return f"{self._headcount(len(self.persons))}\nLog-likelihood {self.log_likelihood:,.4f}"
+        lines = self._headcount(len(self.persons)), f"Log-likelihood {self.log_likelihood:,.4f}"
+        return "\n".join([*lines, *integration_notes(self.integration)])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

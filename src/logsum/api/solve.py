@@ -8,6 +8,7 @@ from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, running
 from logsum.core.errors import InputError
+from logsum.core.mixture import stand_in
 from logsum.markov.spec import MarkovSpec
 
 if TYPE_CHECKING:
@@ -70,10 +71,16 @@ def solve(
         if people:
             command.stop_if_infeasible(people)
         named = list(goals) if pd.api.types.is_list_like(goals) else [goals]
-        question = Question(command.spec, command.model._inputs, people, named)
+        spec, theta, inputs = command.spec, command.spec.parameters.theta, command.model._inputs
+        if spec.mixture:
+            from logsum.mixture.solve import mixed_answers
+
+            question = Question(stand_in(spec), inputs, people and cast("Any", people).base, named)
+        else:
+            question = Question(spec, inputs, people, named)
         along = question.state_column(against)
         result = SolvedModel(
-            **question.answer(command.spec.parameters.theta)._asdict(),
+            **(mixed_answers(question, people, theta) if spec.mixture else question.answer(theta))._asdict(),
             along=along,
             observed=question.observed_counts(),
             **command.facts(people) if people else facts | {"model_files": command.files},

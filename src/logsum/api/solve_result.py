@@ -14,8 +14,8 @@ from logsum.api.results import Result
 class SolvedModel(Result):
     """A solved table model.
 
-    Each table starts with the columns `person`, `goal` and `period`, but only where the answer depends on them.
-    `person` is the first of those who share the solve.
+    Each table starts with the columns `person`, `goal`, `period` and `latent`, but only where the answer depends on
+    them. `person` is the first of those who share the solve.
 
     Attributes
     ----------
@@ -76,4 +76,10 @@ class SolvedModel(Result):
         return "\n".join(lines + ["The chain has one stationary distribution."] * (self.stationary is not None))
 
 
-_COUNTED = ("state", "states"), ("period", "periods"), ("goal", "goals"), ("person", "kinds of person")
+_COUNTED = (
+    ("state", "states"),
+    ("period", "periods"),
+    ("goal", "goals"),
+    ("person", "kinds of person"),
+    ("latent", "classes"),
+)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logsum.api.params import Params
+from logsum.api.params import Params, setting_of
 from logsum.core.errors import InputError
 from logsum.core.identity import Identity, checked_form
 from logsum.estimation.covariance import founded
@@ -24,7 +24,8 @@ class Stored:
             }
             self.parameters = pd.DataFrame.from_dict(results["parameters"], orient="index").astype({"value": float})
             plain, robust = (self.covariances[kind].to_numpy() for kind in ("hessian", "robust"))
-            robust = founded(robust, plain, self.parameters.loc[names, "at_bound"].to_numpy(bool))
+            if "calibration" not in results:  # there, adjusted parameters follow the others, so the rank is lower
+                robust = founded(robust, plain, self.parameters.loc[names, "at_bound"].to_numpy(bool))
             self.covariances["robust"] = pd.DataFrame(robust, names, names)
             self.facts = fit_facts(results)
             self.fitted = Fitted(
@@ -34,7 +35,7 @@ class Stored:
                 self.parameters.loc[names, "value"],
                 self.parameters.index[self.parameters["at_bound"]].tolist(),
                 robust,
-                results.get("day") or results["markov"],
+                setting_of(results) if "day" in results else results["markov"],
                 _identity(results["identity"], len(names)) if "identity" in results else None,
                 plain,
             )

@@ -16,6 +16,7 @@ from logsum.api.loading import ModelInput, read_toml
 from logsum.api.model import Model
 from logsum.api.running import Command, Folder, resumed_as_before, running
 from logsum.core.errors import InputError
+from logsum.core.mixture import refuse_sampling
 from logsum.core.parameters import Parameters
 from logsum.experiments.design import Design, read_design
 from logsum.run.checkpoint import Checkpoint, spell_out
@@ -93,6 +94,7 @@ def _conduct(
     plan: Design, out: Folder | None, threads: int | None, scheduler: Any, progress: bool | None, model: Model | Path
 ) -> Study:
     with running("study", model, None, out, _WRITES, {"threads": threads, "progress": progress}) as run:
+        refuse_sampling(run.spec, "a study")
         from logsum.api.study_result import Study
 
         people = run.population()

@@ -93,7 +93,8 @@ def welfare(
 
         from logsum.api.welfare_result import Welfare
         from logsum.io.segments import segment
-        from logsum.policy.welfare import Appraisal, Side, changed_pairs, match_persons
+        from logsum.policy.class_welfare import appraise
+        from logsum.policy.welfare import Side, changed_pairs, match_persons
 
         with _named("base"):
             before = first.population()
@@ -107,7 +108,7 @@ def welfare(
             raise InputError("every person who is kept has the weight 0.")
         facts, rows = first.facts(before), rows[kept]
         if tabular:
-            from logsum.markov.population import units_for
+            from logsum.mixture.population import units_for
 
             before, after, kept, rows = units_for(before, after, kept, rows, as_list(by))
         segments = segment(before.persons, as_list(by), kept, before.weights[kept], before.id_columns)
@@ -115,7 +116,7 @@ def welfare(
             Side("base", before, first.spec.parameters, kept),
             Side("scenario", after, second.spec.parameters, rows),
         )
-        appraisal = Appraisal(*sides, segments, _covariance(given, first))
+        appraisal = appraise(*sides, segments, _covariance(given, first))
         prices, found = (
             appraisal.money(price),
             {name: appraisal.ratio(quantity) for name, quantity in quantities.items()},

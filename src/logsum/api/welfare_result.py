@@ -15,6 +15,10 @@ from logsum.report.tables import headed, render, shown
 _SIDES = ["base", "scenario", "change"]
 
 
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, names=["name"]).reset_index(0).reset_index(drop=True) if tables else pd.DataFrame()
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Welfare(Result):
     """`welfare` returns this, and shows an example.
@@ -29,13 +33,15 @@ class Welfare(Result):
         Each `person` with their `base` and `scenario` logsums, and the `change` in money.
     segments : DataFrame
         For everyone, then for each `by` and `segment`: `persons`, `weight`, `total`, `std_error`, `low`, `high`,
-        `mean`, `mean_low` and `mean_high`.
+        `mean`, `mean_low` and `mean_high`. Each latent class is a segment, by "latent".
     travel : DataFrame
         The expected trips by segment, `mode` and `hour`: `base`, `scenario` and `change`.
     totals : DataFrame
         The same for each `name` of a trip formula.
     ratios : DataFrame
         The `value`, `std_error`, `low` and `high` of each `name`, by segment where it reads the person.
+    distributions : DataFrame
+        For each `name` of a ratio that reads `latent` or a random term, what `Estimate.distribution` gives.
     pairs : DataFrame or None
         For each `mode` whose paths differ: the pairs of zones that it joins in the `base` and the `scenario`, and how
         many of them are `opened` and `closed`. It is None for a table model.
@@ -48,6 +54,7 @@ class Welfare(Result):
     travel: pd.DataFrame
     totals: pd.DataFrame
     ratios: pd.DataFrame
+    distributions: pd.DataFrame
     pairs: pd.DataFrame | None
     weights: pd.Series
     money: str
@@ -70,9 +77,8 @@ class Welfare(Result):
             segments=segments,
             travel=counts[trips].rename(columns={"name": "mode"}).reset_index(drop=True),
             totals=counts[~trips].drop(columns="hour").reset_index(drop=True),
-            ratios=pd.concat(ratios, names=["name"]).reset_index(0).reset_index(drop=True)
-            if ratios
-            else pd.DataFrame(),
+            ratios=_stacked(ratios),
+            distributions=_stacked(appraisal.distributions),
             weights=pd.Series(appraisal.weights),
             has_covariance=appraisal.has_covariance,
             **facts,
@@ -90,6 +96,7 @@ class Welfare(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         modes = self.travel.groupby(["by", "segment", "mode"], sort=False, as_index=False)[_SIDES].sum()
         tables = {"segments": self.segments, "totals": self.totals, "ratios": self.ratios, "modes": modes}
+        tables |= {"distributions": self.distributions}
         tables |= {} if self.pairs is None else {"pairs": self.pairs}
         return {name: table for name, table in tables.items() if len(table)} | super().tables()
 
@@ -98,7 +105,14 @@ class Welfare(Result):
         whole = {key: value for key, value in records(self.segments)[0].items() if key not in ("by", "segment")}
         tables = {
             name: records(self.tables().get(name, pd.DataFrame()))
-            for name in ("segments", "totals", "ratios", "modes", "pairs")
+            for name in (
+                "segments",
+                "totals",
+                "ratios",
+                "modes",
+                "pairs",
+                *["distributions"] * bool(len(self.distributions)),
+            )
         }
         return {"format": FORMAT, "money": self.money, **whole, **self._counts(len(self.persons)), **tables}
 
@@ -148,7 +162,12 @@ class Welfare(Result):
 
     def __repr__(self) -> str:
         facts = [f"{name[0].upper()}{name[1:]}: {value}" for name, value in self._facts().items()]
-        tables = [self.segments[1:].head(40), self.totals.query("by == @EVERYONE"), self.ratios.head(40)]
+        tables = [
+            self.segments[1:].head(40),
+            self.totals.query("by == @EVERYONE"),
+            self.ratios.head(40),
+            self.distributions,
+        ]
         shown_tables = [
             f"\n{render(headed(table.dropna(axis=1, how='all')), 'plain')}" for table in tables if len(table)
         ]

@@ -22,6 +22,8 @@ class Scores(NamedTuple):
     gradient: Floats
     logsums: Floats  # [person kept]
     log_likelihoods: Floats
+    classes: Mapping[str, Floats] = {}  # each latent class's posterior probability
+    integration: Mapping[str, Any] | None = None  # how good the integral over the random terms is
 
 
 class Forecast(NamedTuple):

@@ -14,6 +14,8 @@ from logsum.io.ids import stream_keys
 from logsum.markov.blocks import Visits
 from logsum.markov.definition import Definition
 from logsum.markov.formulas import BoundFormula
+from logsum.markov.process import Process
+from logsum.markov.spec import MarkovSpec
 from logsum.markov.variables import Scope
 
 _MOST_PAIRED = 40  # actions of a nest; a larger one is known by its members alone
@@ -73,14 +75,12 @@ def identify(
     # Two models that differ in one of these are never tested against each other.
     rules = [spec.available] * (spec.available != ONE)
     rules += [spec.terminal] * (spec.terminal != ZERO and not parameters_in(spec.terminal))
-    utilities = {"markov.utility": spec.utility, "markov.discount": [Term(None, spec.discount)]}
-    utilities |= {"markov.terminal": [Term(None, spec.terminal)]} if spec.terminal != ZERO else {}
     return Identity(
         sample=digest(int(sample.sum())),
         choices=digest(int(mix(chances).sum()), *rules, *(data.get(name) for name in variables(*rules))),
         independent=equal and not clustered,
         sketch=_sketch(definition, visits, choices, rows),
-        form=functional_form(spec.parameters, utilities, _scales(definition), data),
+        form=functional_form(spec.parameters, *labelled_formulas(spec, process), data),
     )
 
 
@@ -98,9 +98,10 @@ def _sketch(definition: Definition, visits: Visits, choices: Array, rows: Array)
     return sketch(choices, features) + sketch(open_stream(choices[own], rows.repeat(counts)), changes)
 
 
-def _scales(definition: Definition) -> dict[str, Node]:
-    """Label each scale by what it lies between, whatever the nests are called."""
-    spec, process = definition.spec, definition.process
+def labelled_formulas(spec: MarkovSpec, process: Process) -> tuple[dict[str, Any], dict[str, Node]]:
+    """Return the utilities and the scales. A scale is labelled by what it lies between, whatever its nest is called."""
+    utilities = {"markov.utility": spec.utility, "markov.discount": [Term(None, spec.discount)]}
+    utilities |= {"markov.terminal": [Term(None, spec.terminal)]} if spec.terminal != ZERO else {}
     scales = {"markov.scale": spec.scale}
     for index, nest in enumerate(spec.nests):
         actions = sorted(map(str, process.action_ids[np.unique(process.action[process.nest == index])]))
@@ -108,4 +109,4 @@ def _scales(definition: Definition) -> dict[str, Node]:
             scales[f"within {digest(actions)}"] = nest.scale
         else:
             scales |= {f"between {a} and {b}": nest.scale for a, b in combinations(actions, 2)}
-    return scales
+    return utilities, scales

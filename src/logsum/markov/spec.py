@@ -8,6 +8,7 @@ from logsum.core.datafiles import READING_KEYS, Source, read_sources
 from logsum.core.errors import Faults
 from logsum.core.formula.parse import Formulas
 from logsum.core.formula.tree import ONE, ZERO, Node, Term, join, parameters_in, variables, whole
+from logsum.core.mixture import Mixture, read_mixture, unobserved_names
 from logsum.core.parameters import Parameters, read_parameters
 from logsum.core.section import Section
 
@@ -48,6 +49,7 @@ class MarkovSpec:
     parameters: Parameters
     reader: Formulas  # for further formulas in the file's own names
     totals: Mapping[str, Node] = field(default_factory=dict)  # formulas to sum over the expected choices
+    mixture: Mixture | None = None
 
     @property
     def discounted(self) -> bool:
@@ -77,6 +79,7 @@ class MarkovSpec:
         yield from ((f"markov.{key}", getattr(self, key)) for key in ("available", "discount", "terminal", "scale"))
         yield from ((f"nests.{nest.name}.scale", nest.scale) for nest in self.nests)
         yield from ((f"total.{name}", node) for name, node in self.totals.items())
+        yield from self.mixture.formulas() if self.mixture else ()
 
     def reads(self, table: str) -> bool:
         """Say whether some formula reads this variable, or a column of it."""
@@ -84,6 +87,8 @@ class MarkovSpec:
 
     def scales(self) -> list[tuple[str, Node, Node]]:
         """List each nest whose scale reads parameters alone, with that scale and the one above it."""
+        if self.mixture:
+            return self.mixture.scales(self)
         return [(nest.name, nest.scale, ONE) for nest in self.nests if not variables(nest.scale)]
 
     def with_totals(self, totals: Mapping[str, Any]) -> "MarkovSpec":
@@ -99,7 +104,9 @@ class MarkovSpec:
 def read_markov_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: Collection[str]) -> MarkovSpec:
     """Read a model file's content. `values` replace the parameters' own, and those in `freed` are free."""
     faults = Faults()
-    top = Section(document, "", faults).expect(["data", "parameters", "define", "nests"], required=["markov"])
+    top = Section(document, "", faults).expect(
+        ["data", "parameters", "define", "nests", "classes", "random"], required=["markov"]
+    )
     keys = ["available", "discount", "terminal", "scale", "ends", "horizon", "simulate"]
     markov = top.section("markov").expect(keys, required=["utility"])
     data = top.section("data").expect([*_TABLES, "weight", "cluster", "on_infeasible", *READING_KEYS])
@@ -107,7 +114,7 @@ def read_markov_spec(document: Mapping[str, Any], values: Mapping[str, object], 
     if not horizon.is_integer():
         markov.fault("horizon", f"must be a whole number of decisions, not {horizon:g}.")
     parameters = read_parameters(top.section("parameters")).with_values(values, faults, freed)
-    reader = Formulas(parameters, top.section("define"), _CHOICE_READS, _OPTIONAL)
+    reader = Formulas(parameters, top.section("define"), _CHOICE_READS, _OPTIONAL, unobserved_names(top, _CHOICE_READS))
     discount = _smooth(reader, markov, "discount", ["person.*"], ONE)
     if discount.op == "number" and not 0 <= discount.value <= 1:
         markov.fault(
@@ -131,7 +138,10 @@ def read_markov_spec(document: Mapping[str, Any], values: Mapping[str, object], 
         drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
         parameters=_bounding_discount(parameters, discount, markov),
         reader=reader,
+        mixture=read_mixture(top, reader),
     )
+    if spec.mixture:
+        spec.mixture.check_names(spec.formulas(), faults)
     _check_period(spec, faults)
     faults.raise_any()
     return spec

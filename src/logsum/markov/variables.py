@@ -110,9 +110,8 @@ class _Reading:
 
 def first_alike(spec: MarkovSpec, columns: Mapping[str, Floats], order: Ints) -> Ints:
     """Find, for each person, the first in `order` who agrees with them on all that the formulas derive from one."""
-    derived = {
-        part for _, node in spec.formulas() for part in largest_subtrees(node, lambda name: name.startswith("person."))
-    }
+    nodes = (node for where, node in spec.formulas() if not where.startswith("classes."))
+    derived = {part for node in nodes for part in largest_subtrees(node, lambda name: name.startswith("person."))}
     kind = np.zeros(len(order), np.int64)
     for node in derived:
         codes, distinct = pd.factorize(evaluate(node, columns.__getitem__), use_na_sentinel=False)

@@ -65,11 +65,20 @@ def profiles(
     }
 
 
-def _contrast(
-    table: Table, dropped: Bools, weights: Floats, extra: dict[str, Floats], skip: Collection[str]
-) -> pd.DataFrame:
-    """Contrast the dropped persons with the kept, by means of numbers and by shares of texts with few values."""
-    measures, skipped = dict(extra), {table.heading(name) for name in skip}
+def weighted_means(table: Table, weights: Floats, skip: Collection[str]) -> pd.DataFrame:
+    """Return the means of the persons' columns under each column of `weights` [person, group]."""
+    with np.errstate(all="ignore"):
+        means = {
+            name: values[known] @ weights[known] / weights[known].sum(axis=0)
+            for name, values in _measures(table, skip).items()
+            if (known := np.isfinite(values)).any()
+        }
+    return pd.DataFrame.from_dict(means, orient="index", columns=range(weights.shape[1]))
+
+
+def _measures(table: Table, skip: Collection[str]) -> dict[str, Floats]:
+    """Return the columns of numbers, and a flag for each value of a text column that has few."""
+    measures, skipped = {}, {table.heading(name) for name in skip}
     for name in (name for name in table.frame.columns if name not in skipped):
         try:
             values, text = table.column(name)
@@ -79,6 +88,14 @@ def _contrast(
             measures[name] = values
         elif (cells := table.cells(name)).nunique() <= _MOST_TEXTS:
             measures |= {f"{name} = {spelling(v)}": (cells == v).to_numpy(float) for v in cells.dropna().unique()}
+    return measures
+
+
+def _contrast(
+    table: Table, dropped: Bools, weights: Floats, extra: dict[str, Floats], skip: Collection[str]
+) -> pd.DataFrame:
+    """Contrast the dropped persons with the kept, by means of numbers and by shares of texts with few values."""
+    measures = extra | _measures(table, skip)
 
     def mean(values: Floats, among: Bools) -> float:
         among = among & np.isfinite(values)

@@ -50,12 +50,13 @@ def parameter_steps(parameters: Parameters, covariance: pd.DataFrame) -> dict[st
     }
 
 
+def nobody(name: str) -> tuple[Floats, None]:
+    """Refuse to read a person's column."""
+    raise InputError(f"an estimate holds no person.{name}. Write a number in its place, or ask `welfare`.")
+
+
 def ratio_of(quantity: Quantity, covariance: pd.DataFrame) -> pd.Series:
     """Return the value, standard error and interval of a formula that reads no person."""
-
-    def nobody(name: str) -> tuple[Floats, None]:
-        raise InputError(f"an estimate holds no person.{name}. Write a number in its place, or ask `welfare`.")
-
     steps = parameter_steps(quantity.formulas.parameters, covariance)
     (value, slopes), (divisor, below) = quantity.at(nobody, steps), quantity.divisor().at(nobody, steps)
     if not np.isfinite(value):

@@ -107,10 +107,19 @@ def _incomparable(small: Fitted, large: Fitted) -> str:
     return ""
 
 
+def _unobserved(form: Mapping[str, Any] | None) -> tuple[int, int]:
+    """Count a model's classes and its random terms."""
+    classes = sum(label.startswith("classes.") for label in form["utilities"]) if form else 0
+    return max(classes, 1), len(form["latent"]) - bool(classes) if form else 0
+
+
 def _restriction(small: Fitted, large: Fitted) -> Restriction | str:
     """Find how the smaller model restricts the larger, or say why no test follows."""
     assert small.identity and large.identity
     inner, outer = small.identity.form, large.identity.form
+    for what, fewer, more in zip(("classes", "random terms"), _unobserved(inner), _unobserved(outer), strict=True):
+        if fewer < more:
+            return f"fewer {what} lie on the boundary of a model with more, {_NO_CHI_SQUARED}. Compare their AIC or BIC"
     if all(form is None or form["linear"] for form in (inner, outer)):
         found = by_sketches(small.theta, large.theta, np.array(small.identity.sketch), np.array(large.identity.sketch))
     elif inner is None or outer is None:

@@ -107,6 +107,19 @@ def maxima_notes(maxima: pd.DataFrame) -> list[str]:
     return [f"{reached} The others ended lower, at {', '.join(others)}. More starts may find a higher one."]
 
 
+def integration_notes(integration: Mapping[str, Any] | None) -> list[str]:
+    """Say how good the integral over the random terms is, if there is one."""
+    if not integration:
+        return []
+    rule, error, move = integration["rule"], abs(integration["error"]), integration.get("move")
+    head = f"The random terms are integrated over {integration['nodes']:,.0f} nodes a panel ({rule})."
+    if move is None:
+        return [f"{head} The last that were added changed the log-likelihood by {error:.1g}."]
+    return [
+        f"{head} More change the log-likelihood by {error:.1g}, and no estimate by over {move:.1g} standard errors."
+    ]
+
+
 def correlations(covariance: pd.DataFrame) -> pd.DataFrame:
     """Tabulate the pairs of estimates that are most strongly correlated."""
     matrix, names = covariance.to_numpy(), covariance.index.to_numpy()

@@ -20,9 +20,9 @@ from logsum.core.measures import GROUPED, SQUARES
 from logsum.core.parameters import Parameters
 from logsum.core.problem import MEANS, SOURCES, Measure, Observed
 from logsum.core.streams import open_stream, uniform
-from logsum.estimation.refit import refit
 from logsum.io.ids import stream_keys
 from logsum.io.segments import Segments
+from logsum.mixture.fit import refit
 from logsum.run.progress import describe
 
 _CLOCK = re.compile(r"\d+:[\d:]+")

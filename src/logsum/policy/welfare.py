@@ -8,6 +8,7 @@ weight / -money, gives the slope of a sum of changes.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,24 +42,28 @@ class Appraisal:
         self.covariance = pd.DataFrame(dtype=float) if covariance is None else covariance
         steps = parameter_steps(base.parameters, self.covariance)
         self.steps = {name: step for name, step in steps.items() if not base.parameters.by_name[name].fixed}
+        self.distributions: dict[str, pd.DataFrame] = {}  # of the ratios that read a class or a random term
 
-    def _of_persons(self, quantity: Quantity) -> tuple[Floats, dict[str, Floats]]:
+    def _unobserved(self) -> tuple[Mapping[str, Floats], Mapping[str, Any]]:
+        """Return the persons' classes and random terms, as `Quantity.at` takes them."""
+        return {}, {}
+
+    def _who(self, bad: Bools) -> str:
+        ids = self.base.people.person_ids[np.unique(self.base.rows[bad])]
+        return "everyone" if bad.all() else f"person {listing(ids.tolist())}"
+
+    def _of_persons(self, quantity: Quantity, slopes: bool = True) -> tuple[Floats, dict[str, Floats]]:
         def columns(name: str) -> tuple[Floats, str | None]:
             values, text = self.base.people.persons.column(name)
             return values[self.base.rows], text
 
-        values, slopes = quantity.at(columns, self.steps)
-        return np.broadcast_to(values, len(self.weights)), slopes
+        values, found = quantity.at(columns, self.steps if slopes else {}, *self._unobserved())
+        return np.broadcast_to(values, len(self.weights)), found
 
     def _refuse(self, quantity: Quantity, values: Floats, bad: Floats, rule: str) -> None:
         if bad.any():
-            who = (
-                "everyone"
-                if bad.all()
-                else f"person {listing(self.base.people.person_ids[self.base.rows[bad]].tolist())}"
-            )
             first = "missing" if np.isnan(values[bad][0]) else f"{values[bad][0]:g}"
-            raise InputError(f"{quantity.where}: {quantity.source} is {first} for {who}. {rule}")
+            raise InputError(f"{quantity.where}: {quantity.source} is {first} for {self._who(bad)}. {rule}")
 
     def _sums(self, masses: Floats, slopes: Mapping[str, Floats]) -> Floats:
         """[segment, parameter]"""
@@ -74,14 +79,14 @@ class Appraisal:
             relative = self._sums(self.weights / divisor[0], divisor[1]) / self.segments.sums(self.weights)[:, None]
             return pd.DataFrame(interval(values, slopes, np.nan_to_num(relative), self.covariance.to_numpy())._asdict())
 
-    def money(self, quantity: Quantity) -> tuple[Floats, dict[str, Floats]]:
-        values, slopes = self._of_persons(quantity)
+    def money(self, quantity: Quantity, slopes: bool = True) -> tuple[Floats, dict[str, Floats]]:
+        values, found = self._of_persons(quantity, slopes)
         rule = (
             "It is the utility of paying one unit, so it must be finite and below 0: "
             "where paying does not hurt, no change in utility can be put in money."
         )
         self._refuse(quantity, values, ~(np.isfinite(values) & (values < 0)), rule)
-        return values, slopes
+        return values, found
 
     def ratio(self, quantity: Quantity) -> pd.DataFrame:
         """Its weighted mean in each segment; or just once, if it is the same for all."""

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from logsum.policy.intervals import Z
 from logsum.policy.scales import order_notes
-from logsum.report.charts import COLOURS, by_clock, chart
+from logsum.report.charts import COLOURS, by_clock, chart, lines
 from logsum.report.page import Page
 from logsum.report.tables import fixed
 
@@ -23,8 +23,12 @@ def estimate_page(
     curves: Mapping[str, pd.DataFrame],
     profiles: pd.DataFrame,
     headcount: str,
+    presence: Mapping[str, pd.DataFrame],
 ) -> bytes:
-    """Render the report. The tables "scales" and "maxima" get a section each, if they are there."""
+    """Render the report. The tables "classes", "scales" and "maxima" get a section each, if they are there.
+
+    `presence` has the share of each class that is in each activity, through the day.
+    """
     page = Page("Estimation report")
     page.heading("Fit")
     page.facts(dict(tables["fit"].itertuples(index=False)))
@@ -32,6 +36,8 @@ def estimate_page(
     for note in notes:
         page.text(note)
     page.table(tables["parameters"])
+    if "classes" in tables:
+        _add_classes(page, tables, presence)
     if "scales" in tables:
         page.heading("Nest scales")
         page.text(
@@ -64,6 +70,33 @@ def estimate_page(
         page.table(tables["maxima"].assign(log_likelihood=tables["maxima"]["log_likelihood"].map(fixed)))
     add_dropped(page, tables, headcount)
     return page.render()
+
+
+def _add_classes(page: Page, tables: Mapping[str, pd.DataFrame], presence: Mapping[str, pd.DataFrame]) -> None:
+    page.heading("Classes")
+    page.text(
+        "A share is the mean probability of membership, with its 95% interval. Panels are counted by their posterior "
+        "probabilities. Certainty is the mean posterior of the panels for which that class is the likeliest."
+    )
+    page.table(tables["classes"])
+    for name, title, text in (
+        (
+            "members",
+            "Who is in each class",
+            "Means of the persons' columns, and shares of each value of a text column.",
+        ),
+        (
+            "typical",
+            "A typical day" if presence else "Typical choices",
+            "Means of the observations as they are scored.",
+        ),
+    ):
+        if name in tables:
+            page.heading(title)
+            page.text(f"{text} Each counts with its weight times its posterior probability.")
+            page.table(tables[name], verbatim=True)
+    if presence:
+        page.charts(lines(f"doing: {name}", shares, shares=True) for name, shares in presence.items())
 
 
 def add_dropped(page: Page, tables: Mapping[str, pd.DataFrame], headcount: str) -> None:

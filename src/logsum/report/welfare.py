@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from logsum.core.clock import parse_clock
 from logsum.io.segments import EVERYONE
@@ -43,6 +44,13 @@ def welfare_page(
             page.table(table[table["by"] == EVERYONE].drop(columns=["by", "segment"]))
             if (table["by"] != EVERYONE).any():
                 page.table(table[table["by"] != EVERYONE], "By segment")
+    if "distributions" in tables:
+        page.heading("How the ratios vary between persons")
+        spreads = tables["distributions"].dropna(axis=1, how="all")
+        page.charts(
+            quantile_chart(str(name), rows) for name, rows in tables["distributions"].groupby("name", sort=False)
+        )
+        page.table(spreads)
     if len(hourly):
         by_mode = hourly.pivot_table("change", "hour", "mode", "sum", sort=False)
         in_all = hourly.groupby("hour", sort=False)[["base", "scenario"]].sum()
@@ -51,3 +59,9 @@ def welfare_page(
         page.table(hourly, "By mode and hour")
     add_dropped(page, tables, headcount)
     return page.render()
+
+
+def quantile_chart(name: str, rows: pd.DataFrame) -> Figure:
+    """Draw everyone's quantiles of a ratio, with their intervals."""
+    rows = rows[(rows["class"] == EVERYONE) & ~rows["statistic"].isin(["mean", "std_dev"])]
+    return intervals(f"{name}: quantiles", *(rows[column] for column in ("statistic", "value", "low", "high")))

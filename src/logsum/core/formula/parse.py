@@ -43,14 +43,21 @@ class Formulas:
     """Reads the formulas of one model file.
 
     `vocabulary` is every variable that some formula may read, with "person.*" standing for a table's columns.
-    Those of them in `optional` give way to a parameter or definition of the same name.
+    Those of them in `optional` give way to a parameter or definition of the same name. `unobserved` are `latent` and
+    the random terms, which can be read wherever parameters can.
     """
 
     def __init__(
-        self, parameters: Parameters, define: Section, vocabulary: Collection[str], optional: Collection[str] = ()
+        self,
+        parameters: Parameters,
+        define: Section,
+        vocabulary: Collection[str],
+        optional: Collection[str] = (),
+        unobserved: Collection[str] = (),
     ) -> None:
         taken = {*parameters.by_name, *parameters.curves, *define.content}.intersection(optional)
-        vocabulary = [name for name in vocabulary if name not in taken]
+        vocabulary = [*(name for name in vocabulary if name not in taken), *unobserved]
+        self.unobserved = list(unobserved)
         self.parameters, self.definitions, self.vocabulary = parameters, define.content, vocabulary
         self.parts = 0  # read so far
         knots = {name for curve in parameters.curves.values() for name in curve.names}
@@ -105,7 +112,7 @@ class Formulas:
                 f"the formulas have more than {MOST_PARTS_IN_ALL:,} parts in all, with definitions written out."
             )
         with table.faults.catch(table.where(key)):
-            reading = _Reading(self, parameters)
+            reading, allowed = _Reading(self, parameters), self.unobserved if parameters else ()
             try:
                 terms = reading.formula(table.content[key])
                 names = _checked_variables([term.feature for term in terms])
@@ -113,7 +120,7 @@ class Formulas:
                 raise InputError("the formula is nested too deeply.") from None
             finally:
                 self.parts += reading.parts
-            for name in () if ANY_NAME in readable else names:
+            for name in () if ANY_NAME in readable else (name for name in names if name not in allowed):
                 if name not in readable and f"{name.partition('.')[0]}.*" not in readable:
                     reading.unknown.append(f"{name} cannot be read here. This formula reads {', '.join(readable)}.")
                 elif "." not in name and name not in readable:

@@ -25,9 +25,10 @@ class Quantity:
 
     def __init__(self, where: str, source: Any, formulas: Formulas) -> None:
         self.where, self.source, self.formulas = where, source, formulas
-        self.node = self._node({})
+        self.node = self.node_at({})
 
-    def _node(self, values: Mapping[str, float]) -> Node:
+    def node_at(self, values: Mapping[str, float]) -> Node:
+        """Return the formula with these parameters at other values."""
         faults = Faults()
         node = self.formulas.number(Section({self.where: self.source}, "", faults), self.where, _READS, values)
         faults.raise_any()
@@ -51,21 +52,30 @@ class Quantity:
         factors = [f"({ast.unparse(factor)})" for factor in below(_syntax(self.source))]
         return Quantity(self.where, " * ".join(factors) or 1, self.formulas)
 
-    def at(self, columns: Columns, steps: Mapping[str, float]) -> tuple[Floats, dict[str, Floats]]:
-        """Return the value for each person, and its slopes in those parameters of `steps` that it reads."""
-        faults, read = Faults(), {}
-        texts: dict[str, Text] = {}
+    def read(self, columns: Columns, unobserved: Mapping[str, Floats], texts: Mapping[str, Text]) -> dict[str, Floats]:
+        """Return its variables. `unobserved` holds `latent` and the random terms, and `texts` describes those."""
+        faults, read, texts = Faults(), dict(unobserved), dict(texts)
         with faults.catch(self.where):
-            for name in variables(self.node):
+            for name in (name for name in variables(self.node) if name not in unobserved):
                 read[name], text = columns(name.partition(".")[2])
                 texts |= {name: Text(f"{name} holds text ({text})")} if text else {}
             require_number(self.node, texts.get)
         faults.raise_any()
-        slopes = {}
+        return read
+
+    def at(
+        self,
+        columns: Columns,
+        steps: Mapping[str, float],
+        unobserved: Mapping[str, Floats] = {},
+        texts: Mapping[str, Text] = {},
+    ) -> tuple[Floats, dict[str, Floats]]:
+        """Return the value for each person, and its slopes in those parameters of `steps` that it reads."""
+        read, slopes = self.read(columns, unobserved, texts), {}
         for name, step in steps.items():
             value = self.formulas.parameters.by_name[name].value
-            if (above := self._node({name: value + step})) != self.node:
-                ends = [evaluate(node, read.__getitem__) for node in (above, self._node({name: value - step}))]
+            if (above := self.node_at({name: value + step})) != self.node:
+                ends = [evaluate(node, read.__getitem__) for node in (above, self.node_at({name: value - step}))]
                 with np.errstate(all="ignore"):
                     slopes[name] = (ends[0] - ends[1]) / (2 * step)
         return evaluate(self.node, read.__getitem__), slopes

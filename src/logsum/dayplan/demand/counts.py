@@ -4,8 +4,9 @@ Each count is a weighted array [cell of persons, category]. Where a diary can ho
 for, the last category takes it. For standard errors, most counts are also kept by random group of persons.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -20,7 +21,7 @@ from logsum.core.measures import GROUPED, SQUARES
 from logsum.core.problem import Measure
 from logsum.core.streams import open_stream, uniform
 from logsum.dayplan.demand.days import Days, drawn_days, pattern_keys, reported_days, scored_days, standing_in
-from logsum.dayplan.demand.travel import expect, link_lengths
+from logsum.dayplan.demand.travel import Travel, expect, link_lengths
 from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import HOME
@@ -52,8 +53,12 @@ def count_days(
     cell: Ints,
     cells: int,
     seed: int,
+    expect: Callable[..., Travel] = expect,
 ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
-    """Describe the measures, and count them for each of `core.problem.SOURCES`. `cell` is [person]."""
+    """Describe the measures, and count them for each of `core.problem.SOURCES`. `cell` is [person].
+
+    A model with classes brings its own `expect`, and has only the `region` and `simulate` of a `DayPlanModel`.
+    """
     region, foreign = model.region, np.zeros(len(cell), bool)
     foreign[[person for person, (kind, _) in causes.found.items() if kind.startswith(_FOREIGN)]] = True
     reported = reported_days(region, diaries, foreign)
@@ -63,7 +68,7 @@ def count_days(
     many, repeat = np.repeat(matched.persons, repeats), np.tile(np.arange(repeats), len(matched.persons))
     drawn = drawn_days(region, model.simulate(theta, many, region.person_ids[many], seed, repeat))
     measurer = Measurer(region, persons, cell, cells, scored, drawn)
-    expected = measurer.count(drawn, 1 / repeats) | measurer.exact(model, theta, matched.persons)
+    expected = measurer.count(drawn, 1 / repeats) | measurer.exact(partial(expect, model, theta), matched.persons)
     return measurer.describe(), [measurer.count(reported), measurer.count(scored), expected]
 
 
@@ -262,7 +267,7 @@ class Measurer:
         names = (f"doing: {name}" for name in (*self.activities, "(travel)", _OTHER))
         return dict(zip(names, _without_dust(present).transpose(1, 0, 2), strict=True))
 
-    def exact(self, model: DayPlanModel, theta: Floats, persons: Ints) -> dict[str, Floats]:
+    def exact(self, expecting: Callable[..., Travel], persons: Ints) -> dict[str, Floats]:
         """Return the counts that follow from the sweep's flows."""
         day, weights, by_length = self.spec.day, self.region.weights, _ByLength(self.lengths)
         trips = np.zeros((self.cells, len(self.spec.modes) + 1, day.steps))
@@ -271,7 +276,7 @@ class Measurer:
         for cell, own in enumerate(rows_by(self.cell[persons], self.cells)):
             if len(own):
                 describe(f"expectations: part {cell + 1} of {self.cells}")
-                travel = expect(model, theta, persons[own], weights[persons[own]], by_length)
+                travel = expecting(persons[own], weights[persons[own]], by_length)
                 trips[cell, :-1], starts[cell, :-1], lengths[cell] = travel.trips, travel.starts, travel.on_links
                 present[cell, :-2] = travel.present
                 present[cell, -2] = weights[persons[own]].sum() - travel.present.sum(axis=0)

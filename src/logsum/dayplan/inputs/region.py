@@ -85,7 +85,7 @@ def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fa
         weights, clusters = np.ones(len(persons)), None
         with faults.catch("data.weight"):
             weights = _weights(persons, spec.weight) if spec.weight else weights
-        with faults.catch("data.cluster"):
+        with faults.catch("data.panel" if spec.mixture and spec.cluster == spec.mixture.panel else "data.cluster"):
             clusters = number_ids([persons.filled(spec.cluster)])[1][0] if spec.cluster else None
         person_ids = _ids(persons, "person", persons.filled("person").to_numpy())
     spec.check_kinds(read.texts, faults)

@@ -28,6 +28,7 @@ from logsum.core.formula.tree import (
     variables,
 )
 from logsum.core.limits import MOST_OPTIONS, MOST_STEPS
+from logsum.core.mixture import Mixture, read_mixture, unobserved_names
 from logsum.core.parameters import Parameters, read_parameters
 from logsum.core.section import Section
 from logsum.dayplan.inputs.day import Day
@@ -45,7 +46,16 @@ _STAY_READS = (*_HOME_READS, "tour")
 _VOCABULARY = tuple(dict.fromkeys((*TRIP_READS, *_STAY_READS, "duration")))
 _TABLES = ("zones", "skims", "persons", "households", "trips")
 _DERIVABLE = {"zones": ["zone.*"], "persons": ["person.*"], "trips": ["trip.*", "person.*"]}
-_SETTINGS = ("weight", "cluster", "depart_unit", "depart_resolution", "depart_rounding", "max_shift", "on_infeasible")
+_SETTINGS = (
+    "weight",
+    "cluster",
+    "panel",
+    "depart_unit",
+    "depart_resolution",
+    "depart_rounding",
+    "max_shift",
+    "on_infeasible",
+)
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,7 @@ class Spec:
     nests: Nests | None
     loops: Mapping[str, Any]  # each activity's `loop` as it was written
     tally: Tally | None = None
+    mixture: Mixture | None = None
 
     @property
     def stay_activities(self) -> Ints:
@@ -144,6 +155,8 @@ class Spec:
 
     def scales(self) -> list[tuple[str, Node, Node]]:
         """Each distinct scale of the nests: a label, the scale, and the one just above it."""
+        if self.mixture:
+            return self.mixture.scales(self)
         found: dict[tuple[str, Node, Node], list[str]] = {}
         for (index, _), activity in product(enumerate(self.modes), self.activities) if self.nests else ():
             assert self.nests is not None
@@ -177,8 +190,9 @@ class Spec:
     @property
     def id_columns(self) -> list[str]:
         """The columns of persons whose numbers are names."""
+        panel = self.mixture.panel if self.mixture else None
         places = [activity.at.value for activity in self.activities if activity.at and activity.at.op == "variable"]
-        return ["person", *(name.partition(".")[2] for name in places), *filter(None, [self.cluster])]
+        return ["person", *(name.partition(".")[2] for name in places), *filter(None, [self.cluster, panel])]
 
     def describe(self) -> dict[str, Any]:
         day = self.day
@@ -191,15 +205,17 @@ class Spec:
         for mode in self.modes:
             yield f"modes.{mode.name}.time", mode.time
             yield f"modes.{mode.name}.available", mode.available
+            yield from ((f"modes.{mode.name}.utility", term.feature) for term in mode.utility)
         for activity in self.activities:
             where = f"activities.{activity.name}"
             nodes = {"at": activity.at, "available": activity.available, "can_start": activity.can_start}
             yield from ((f"{where}.{key}", node) for key, node in (nodes | dict(activity.limits)).items() if node)
-        yield from ((where, term.feature) for where, terms in self.utilities().items() for term in terms)
+            yield from ((f"{where}.{key}", t.feature) for key, terms in activity.utilities().items() for t in terms)
         yield from self.nests.formulas().items() if self.nests else ()
         if self.tally:
             yield from ((f"total.{name}", node) for name, node in self.tally.totals.items())
             yield from [("length", self.tally.length)] if self.tally.length else []
+        yield from self.mixture.formulas() if self.mixture else ()
 
     def check_kinds(self, columns: Mapping[str, Text], faults: Faults) -> None:
         """Refuse formulas that mix text and numbers. `columns` holds the variables that the data makes text."""
@@ -207,6 +223,7 @@ class Spec:
         texts = {"tour": Text("tour is text", self.tours), "purpose": Text("purpose is text", purposes), **columns}
         texts["previous"] = Text("previous is text", purposes)
         texts["mode"] = Text("mode is text", [mode.name for mode in self.modes])
+        texts |= self.mixture.texts if self.mixture else {}
 
         def text_of(name: str) -> Text | None:
             return texts.get(name)
@@ -220,12 +237,16 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
     """Check a parsed model file, with `values` in place of its own parameter values."""
     faults = Faults()
     top = Section(document, "", faults)
-    top.expect(["periods", "data", "parameters", "define", "activities", "nests"], required=["day", "modes"])
+    top.expect(
+        ["periods", "data", "parameters", "define", "activities", "nests", "classes", "random"],
+        required=["day", "modes"],
+    )
     day = _read_day(top)
     periods = read_periods(top.section("periods"), day, of_skims=True)
     data = top.section("data").expect([*_TABLES, *_SETTINGS, *READING_KEYS])
     parameters = read_parameters(top.section("parameters")).with_values(values, faults, freed)
-    formulas = Formulas(parameters, top.section("define"), _VOCABULARY, optional=["previous", "count"])
+    unobserved, panel = unobserved_names(top, _VOCABULARY), data.text("panel")
+    formulas = Formulas(parameters, top.section("define"), _VOCABULARY, ["previous", "count"], unobserved)
     modes, activities = top.section("modes"), top.section("activities")
     if "modes" in top and not modes.content:
         top.fault("modes", "needs at least one mode, such as [modes.walk].")
@@ -237,7 +258,7 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
         periods=periods,
         sources=read_sources(data, _TABLES, several=["skims"], joined=["households"], derivable=_DERIVABLE),
         weight=data.text("weight"),
-        cluster=data.text("cluster"),
+        cluster=data.text("cluster") or panel,
         depart_unit=data.choice("depart_unit", ("hours", "minutes", "hhmm"), None),
         depart_resolution=data.number("depart_resolution", 0, least=0) if "depart_resolution" in data else None,
         rounded_down=data.choice("depart_rounding", ("nearest", "down"), "nearest") == "down",
@@ -245,6 +266,7 @@ def read_spec(document: Mapping[str, Any], values: Mapping[str, object], freed: 
         drop_infeasible=data.choice("on_infeasible", ("stop", "drop"), "stop") == "drop",
         parameters=parameters,
         reader=formulas,
+        mixture=read_mixture(top, formulas, panel),
         nests=read_nests(top.section("nests"), list(modes), formulas),
         loops={name: own.content["loop"] for name in activities if "loop" in (own := activities.section(name))},
         modes=tuple(_read_mode(name, modes.section(name), formulas) for name in modes),
@@ -338,6 +360,8 @@ def _check_names(spec: Spec, faults: Faults) -> None:
                     faults.add(f"{table}.{option.name}.codes: {code} already stands for {owner}.")
     for where, node in spec.formulas():
         check_variables(spec, where, node, faults)
+    if spec.mixture:
+        spec.mixture.check_names(spec.formulas(), faults)
 
 
 def check_variables(spec: Spec, where: str, node: Node, faults: Faults) -> None:

@@ -58,6 +58,7 @@ def identify(region: Region, sample: Sample, diaries: Diaries) -> Identity:
     rules += [(a.name, "no loop") for a in activities if a.at and a.loop is None]
     rules += [(a.name, key) for a in activities for key in ("starts_day", "ends_day") if key in a.utilities()]
     read = variables(*(term.feature for terms in spec.utilities().values() for term in terms))
+    read += variables(*(node for _, node in spec.mixture.formulas())) if spec.mixture else []
     features = np.zeros((len(keys), len(spec.parameters.free) + 1))
     if sample.model.linear:
         features = sample.features(sample.model.at(spec.parameters.theta))[:, :SLACK]
@@ -67,13 +68,13 @@ def identify(region: Region, sample: Sample, diaries: Diaries) -> Identity:
         independent=sample.clusters is None and not np.ptp(sample.weights),
         sketch=sketch(keys, features),
         form=functional_form(
-            spec.parameters, spec.utilities(), _scales(spec), {n: digest(*data(n)) for n in read if data(n)}
+            spec.parameters, spec.utilities(), labelled_scales(spec), {n: digest(*data(n)) for n in read if data(n)}
         ),
     )
 
 
-def _scales(spec: Spec) -> dict[str, Node]:
-    """Under labels that fix the tree, whatever its groups are called."""
+def labelled_scales(spec: Spec) -> dict[str, Node]:
+    """Return the scales under labels that fix the tree, whatever its groups are called."""
     if not (nests := spec.nests):
         return {}
     scales = {}

@@ -1,0 +1,196 @@
+"""Maximum likelihood with an integral whose error is measured.
+
+All starts first climb on one rough rule. Each distinct maximum then climbs on rules that were fitted to it, until a
+rule with more nodes neither changes the log-likelihood nor moves an estimate.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logsum.core.arrays import Floats
+from logsum.core.errors import Faults, NoEstimateError, RangeError, listing
+from logsum.core.likelihood import Likelihood
+from logsum.core.notes import note
+from logsum.core.parameters import Parameters
+from logsum.estimation import refit as plain
+from logsum.estimation.attempt import SAME
+from logsum.estimation.fit import Fit, Maximum, maximise
+from logsum.mixture import nodes
+from logsum.mixture.likelihood import MixedLikelihood, Posterior, terms_of
+from logsum.run.progress import describe
+
+MOST_MOVE = 0.1  # standard errors
+_MOST_ROUNDS = 14
+_SCORE_POINTS = 256, 512, 1024, 2048
+_SCORE_TOLERANCE = 1e-4  # relative, with Sobol points
+_EMPTY = 0.5  # panels
+_TWINS = 0.02  # in a panel's log-likelihood
+
+
+class Accuracy(NamedTuple):
+    """How good an integral over the random terms is."""
+
+    rule: str  # "adaptive grid" or "scrambled Sobol"
+    nodes: float  # for a panel, over all classes, on average
+    error: float  # what more nodes add to the log-likelihood; in `score`, what the last that were added did
+    move: float | None = None  # the most that they move an estimate, in standard errors
+
+    @classmethod
+    def of(cls, likelihood: MixedLikelihood, error: float, move: float | None = None) -> "Accuracy":
+        count = sum(len(rule.unit) for rule in likelihood.rules) / len(likelihood.panels)
+        return cls("scrambled Sobol" if likelihood.has_points else "adaptive grid", count, error, move)
+
+
+def _rules_at(
+    likelihood: MixedLikelihood, theta: Floats, points: int, tolerance: float = nodes.TOLERANCE
+) -> tuple[MixedLikelihood, MixedLikelihood, Floats]:
+    """Return the likelihood on rules fitted to `theta` and on finer ones, and the grids' errors [panel, class]."""
+    describe("choosing the nodes")
+    pairs, errors = [], np.zeros((len(likelihood.panels), len(likelihood.models)))
+    for index, model in enumerate(likelihood.models):
+        if 0 < len(model.terms) <= nodes.MOST_ON_GRID:
+            grids = nodes.adapt(likelihood.integrand(model, theta), terms_of(model), len(errors), tolerance)
+            pairs.append(grids[:2])
+            errors[:, index] = grids.errors
+        else:
+            pairs.append((likelihood.fixed_rule(model, points), likelihood.fixed_rule(model, 2 * points)))
+    coarse, fine = zip(*pairs, strict=True)
+    return likelihood.with_rules(coarse, theta, points), likelihood.with_rules(fine, theta, 2 * points), errors
+
+
+def integrate(likelihood: MixedLikelihood, theta: Floats) -> tuple[Posterior, Accuracy | None]:
+    """Solve the mixture at `theta`, with as many nodes as its log-likelihood needs."""
+    if not likelihood.has_terms:
+        return likelihood.at(theta), None
+    last = None
+    for points in _SCORE_POINTS:
+        coarse, fine, errors = _rules_at(likelihood, theta, points)
+        found = fine.at(theta)
+        if not fine.has_points:
+            error = -float(fine.panels.weights @ (found.classes * errors).sum(axis=1))
+            if abs(error) > 10 * nodes.TOLERANCE * max(abs(found.log_likelihood), len(errors)):
+                note(
+                    f"the log-likelihood is good only to {abs(error):.2g}. Does a formula jump as a random term grows?"
+                )
+            break
+        error = found.log_likelihood - (coarse.at(theta).log_likelihood if last is None else last)
+        copies = sum(len(rule.unit) * model.bytes_each() for rule, model in zip(fine.rules, fine.models, strict=True))
+        if abs(error) <= _SCORE_TOLERANCE * abs(last := found.log_likelihood) or copies > 3e8:
+            break
+    return found, Accuracy.of(fine, error)
+
+
+class MixedFit(NamedTuple):
+    """The highest maximum, with the likelihood on the rules that it was found on."""
+
+    fit: Fit
+    likelihood: MixedLikelihood
+    accuracy: Accuracy | None
+
+
+def maximise_mixture(
+    likelihood: MixedLikelihood,
+    parameters: Parameters,
+    most_steps: int = 200,
+    checkpoint: Path | None = None,
+    starts: int | None = None,
+) -> MixedFit:
+    """Find the maximum-likelihood estimate. The arguments are those of `estimation.fit.maximise`."""
+    fit = _explained(likelihood, parameters, True, most_steps, checkpoint, starts)
+    if not likelihood.has_terms:
+        return MixedFit(fit, likelihood, None)
+    found: list[tuple[MixedFit, int]] = []
+    failed = [maximum for maximum in fit.maxima if maximum.outcome != "maximum"]
+    errors: list[NoEstimateError] = []
+    for maximum in _distinct(fit):
+        try:
+            found.append((_refined(likelihood, parameters, maximum.theta, most_steps), maximum.starts))
+        except NoEstimateError as error:
+            errors.append(error)
+            failed.append(maximum._replace(outcome=error.reason))
+            if not found:  # the highest on the rough rule
+                raise
+    found.sort(key=lambda own: -own[0].fit.information.log_likelihood)
+    maxima: list[Maximum] = []
+    for own, count in found:
+        value = own.fit.information.log_likelihood
+        if maxima and maxima[-1].log_likelihood - value < 2 * SAME:
+            maxima[-1] = maxima[-1]._replace(starts=maxima[-1].starts + count)
+        else:
+            maxima.append(Maximum(value, own.fit.theta, count))
+    best, evaluations = found[0][0], fit.evaluations + sum(own.fit.evaluations for own, _ in found)
+    return best._replace(fit=replace(best.fit, evaluations=evaluations, maxima=(*maxima, *failed)))
+
+
+def _distinct(fit: Fit) -> list[Maximum]:
+    """Join the maxima that differ only in the signs of spreads, which a rough rule may tell apart."""
+    errors, kept = np.sqrt(np.nan_to_num(fit.covariances["hessian"].diagonal())), list[Maximum]()
+    for maximum in (own for own in fit.maxima if own.outcome == "maximum"):
+        for index, other in enumerate(kept):
+            if (np.abs(np.abs(maximum.theta) - np.abs(other.theta)) <= 1.5 * errors).all():
+                kept[index] = other._replace(starts=other.starts + maximum.starts)
+                break
+        else:
+            kept.append(maximum)
+    return kept
+
+
+def _refined(rough: MixedLikelihood, parameters: Parameters, theta: Floats, most_steps: int) -> MixedFit:
+    """Climb from `theta` on ever better rules, until more nodes make no difference."""
+    points, tolerance, evaluations = 2 * rough.points, nodes.TOLERANCE, 0
+    likelihood = _rules_at(rough, theta, points, 30 * tolerance)[0]  # the maximum is still some way off
+    for attempt in range(_MOST_ROUNDS):
+        start = parameters.with_values(dict(zip(parameters.names, theta.tolist(), strict=True)), Faults())
+        fit = _explained(likelihood, start, True, most_steps, None, 1)
+        theta, evaluations = fit.theta, evaluations + fit.evaluations + 1
+        coarse, fine, _ = _rules_at(rough, theta, points, tolerance)
+        check, covariance = fine.evaluate(theta), np.nan_to_num(fit.covariances["hessian"])
+        errors = np.sqrt(covariance.diagonal())
+        moves = np.abs(covariance @ check.gradient) / np.where(errors > 0, errors, 1)
+        error = check.log_likelihood - fit.information.log_likelihood
+        # A grid is cheap to improve, so it must also give the log-likelihood that `score` does.
+        strict = not fine.has_points and attempt < _MOST_ROUNDS // 2
+        close = moves.max() < MOST_MOVE / 10 and abs(error) <= nodes.TOLERANCE * abs(check.log_likelihood)
+        if close or (not strict and moves.max() < MOST_MOVE):
+            accuracy = Accuracy.of(likelihood, error, float(moves.max()))
+            return MixedFit(replace(fit, evaluations=evaluations), likelihood, accuracy)
+        likelihood = fine if fine.has_points or attempt else coarse
+        points = likelihood.points
+    names = [name for name, move in zip(parameters.names, moves, strict=True) if move >= MOST_MOVE]
+    raise NoEstimateError("not converged", names, f"More nodes still move these by {moves.max():.2g} standard errors.")
+
+
+def _explained(likelihood: MixedLikelihood, *arguments: Any) -> Fit:
+    """Maximise, and where there is no estimate say whether the classes are to blame."""
+    try:
+        return maximise(likelihood, *arguments)
+    except NoEstimateError as error:
+        try:
+            notes = class_notes(likelihood.at(likelihood.highest[1])) if likelihood.highest else []
+        except RangeError:
+            notes = []
+        raise NoEstimateError(error.reason, error.parameters, " ".join([*notes, error.detail])) from None
+
+
+def class_notes(posterior: Posterior) -> list[str]:
+    """Name the classes that are empty, and those that coincide."""
+    names, empty = list(posterior.likelihood.membership.classes), posterior.empty(_EMPTY)
+    notes = [
+        f"The classes {names[one]} and {names[other]} coincide, so the data needs only one of them."
+        for one, other in posterior.twins(_TWINS)
+        if not (empty[one] or empty[other])
+    ]
+    if empty.any():
+        gone = [name for name, own in zip(names, empty, strict=True) if own]
+        notes.append(f"The class{'es' * (len(gone) > 1)} {listing(gone)} {'are' if len(gone) > 1 else 'is'} empty.")
+    return notes
+
+
+def refit(likelihood: Likelihood, parameters: Parameters) -> Floats:
+    """Find the maximum of any likelihood from the parameters' values, which are near it."""
+    if isinstance(likelihood, MixedLikelihood):
+        return maximise_mixture(likelihood, parameters, starts=1).fit.theta
+    return plain.refit(likelihood, parameters)
