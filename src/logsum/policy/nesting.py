@@ -18,6 +18,7 @@ from scipy.special import chdtrc
 
 from logsum.core.arrays import Floats
 from logsum.core.identity import Identity
+from logsum.core.mixture import LATENT
 from logsum.estimation.covariance import robust_rank
 from logsum.policy.restriction import Restriction, by_formulas, by_sketches
 
@@ -107,19 +108,23 @@ def _incomparable(small: Fitted, large: Fitted) -> str:
     return ""
 
 
-def _unobserved(form: Mapping[str, Any] | None) -> tuple[int, int]:
-    """Count a model's classes and its random terms."""
-    classes = sum(label.startswith("classes.") for label in form["utilities"]) if form else 0
-    return max(classes, 1), len(form["latent"]) - bool(classes) if form else 0
+def _on_boundary(inner: Mapping[str, Any] | None, outer: Mapping[str, Any] | None) -> str:
+    """Say what the smaller model lacks, if it has fewer classes or fewer random terms."""
+    forms = [form or {"utilities": {}, "latent": []} for form in (inner, outer)]
+    few, many = (sum(label.startswith("classes.") for label in form["utilities"]) for form in forms)
+    if max(few, 1) < many:
+        return "a class is empty or equals another"
+    own, terms = ([name for name in form["latent"] if name != LATENT] for form in forms)
+    return f"{next(name for name in terms if name not in own)} has no effect" if len(own) < len(terms) else ""
 
 
 def _restriction(small: Fitted, large: Fitted) -> Restriction | str:
     """Find how the smaller model restricts the larger, or say why no test follows."""
     assert small.identity and large.identity
     inner, outer = small.identity.form, large.identity.form
-    for what, fewer, more in zip(("classes", "random terms"), _unobserved(inner), _unobserved(outer), strict=True):
-        if fewer < more:
-            return f"fewer {what} lie on the boundary of a model with more, {_NO_CHI_SQUARED}. Compare their AIC or BIC"
+    if lacking := _on_boundary(inner, outer):
+        edge = f"in the smaller model {lacking}, which is the boundary of the larger one"
+        return f"{edge}, {_NO_CHI_SQUARED}. Compare their AIC or BIC"
     if all(form is None or form["linear"] for form in (inner, outer)):
         found = by_sketches(small.theta, large.theta, np.array(small.identity.sketch), np.array(large.identity.sketch))
     elif inner is None or outer is None:
