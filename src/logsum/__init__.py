@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from logsum.api.calibrate import calibrate
     from logsum.api.calibrate_result import Calibration
-    from logsum.api.commands import check, score, simulate
+    from logsum.api.check import check
+    from logsum.api.check_result import Check
+    from logsum.api.commands import score, simulate
     from logsum.api.compare import Comparison, compare
     from logsum.api.elasticities import elasticities
     from logsum.api.elasticities_result import Elasticities
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from logsum.api.export import export_matsim, export_omx
     from logsum.api.export_result import Agents, Matrices
     from logsum.api.model import Model, load
-    from logsum.api.results import Check, Score, Simulation
+    from logsum.api.results import Score, Simulation
     from logsum.api.solve import solve, turns
     from logsum.api.solve_result import SolvedModel
     from logsum.api.study import study
@@ -39,10 +41,11 @@ __all__ = [
 
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.
 _HOMES = (
-    "core.errors", "api.model", "api.commands", "api.estimate", "api.example", "api.welfare", "api.validate",
-    "api.export", "api.study", "api.solve", "api.elasticities", "api.calibrate", "api.equilibrium", "api.compare",
-    "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result", "api.export_result",
-    "api.study_result", "api.solve_result", "api.elasticities_result", "api.calibrate_result", "api.equilibrium_result",
+    "core.errors", "api.model", "api.commands", "api.check", "api.estimate", "api.example", "api.welfare",
+    "api.validate", "api.export", "api.study", "api.solve", "api.elasticities", "api.calibrate", "api.equilibrium",
+    "api.compare", "api.results", "api.estimate_result", "api.welfare_result", "api.validate_result",
+    "api.export_result", "api.study_result", "api.solve_result", "api.elasticities_result", "api.calibrate_result",
+    "api.equilibrium_result", "api.check_result",
 )  # fmt: skip
 _LIBRARIES = ("drop7", "fitted", "importance", "search")
 

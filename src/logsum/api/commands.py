@@ -1,70 +1,16 @@
-"""These are the functions behind `logsum check`, `score` and `simulate`."""
+"""These are the functions behind `logsum score` and `simulate`."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, check_seed, running
-from logsum.io.output import write_files
 
 if TYPE_CHECKING:
-    from logsum.api.results import Check, Score, Simulation
-
-
-@documented
-def check(
-    model: AnyModel,
-    *,
-    params: ParamsInput = None,
-    out: Folder | None = None,
-    strict: bool = False,
-    **options: Unpack[Options],
-) -> Check:
-    """Check a model and its data, and match each diary to the plan that will be scored.
-
-    Parameters
-    ----------
-    {model}
-    {params}
-    {out}
-    strict : bool, default False
-        Infeasible days are part of the result. With `strict` they raise as in `estimate`, once `out` is written.
-    {options}
-
-    Returns
-    -------
-    Check
-        The plans, the infeasible days with their causes, and the time and memory to expect.
-
-    Examples
-    --------
-    >>> model = logsum.example("smallnet", "demo")
-    >>> checked = logsum.check(model)
-    >>> checked.persons, checked.dropped
-    (200, 0)
-    """
-    with running("check", model, params, out, ["plans.csv", "infeasible.csv"], options) as command:
-        from logsum.api.results import Check
-        from logsum.run.speed import slowness
-
-        observed = command.observed()
-        if forecast := observed.forecast() if observed.causes.kept else None:
-            forecast = forecast._replace(seconds=forecast.seconds * slowness())
-        result = Check(
-            plans=observed.plans(),
-            persons=observed.causes.kept,
-            forecast=forecast,
-            ends=getattr(observed, "ends", ()),
-            **command.facts(observed),
-        )
-    written = {} if out is None else write_files(Path(out), result.files(), result.model_files)
-    if strict:
-        command.stop_if_infeasible(observed, written.get("infeasible.csv"))
-    return result
+    from logsum.api.results import Score, Simulation
 
 
 @documented

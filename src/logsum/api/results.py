@@ -1,6 +1,6 @@
-"""This module holds what all results share, and what `check`, `score` and `simulate` return."""
+"""This module holds what all results share, and what `score` and `simulate` return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -9,15 +9,12 @@ from typing import Any
 import pandas as pd
 
 from logsum.api.loading import FORMAT
-from logsum.core.errors import InputError, listing, suggestion
-from logsum.core.problem import Forecast
+from logsum.core.errors import InputError, suggestion
 from logsum.io.output import write_files
 from logsum.policy.summaries import integration_notes
 from logsum.report.tables import fixed, headed, render
 
 _NOTEBOOK_ROWS = 100
-_GRADIENTS_A_FIT = 5, 40  # warm-ups and standard errors included
-_BASE_MEMORY = 0.25e9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -131,52 +128,6 @@ def list_causes(infeasible: pd.DataFrame) -> str:
         f"\n{count:>9,}  {kind}\n{'':13}person {examples.at[kind, 'person']}: {examples.at[kind, 'cause']}"
         for kind, count in infeasible["kind"].value_counts().items()
     )
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Check(Result):
-    """`check` returns this, and shows an example.
-
-    Attributes
-    ----------
-    plans : DataFrame
-        The diaries or observations as they are scored, in the layout that they came in.
-    persons : int
-        The number of persons kept.
-    forecast : Forecast or None
-        The `seconds` of one gradient, and the `memory` in bytes, on this machine's `threads`.
-    ends : list
-        A table model's states without choices.
-    infeasible : DataFrame
-        Each `person` who was left out, with the `cause`. `dropped` is their number.
-    """
-
-    plans: pd.DataFrame
-    persons: int
-    forecast: Forecast | None
-    ends: Sequence[Any] = ()
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return super().tables() | {"plans": self.plans}
-
-    def files(self) -> dict[str, Any]:
-        return super().files() | {"plans.csv": self.plans}
-
-    def __repr__(self) -> str:
-        head = self._headcount(self.persons) + f"\nEnds: {listing(self.ends, 40)}." * bool(self.ends)
-        if self.forecast is None:
-            return head
-        seconds, memory, threads = self.forecast
-        fit = " to ".join(_duration(1 + seconds * count) for count in _GRADIENTS_A_FIT)
-        return (
-            f"{head}\nOn {threads} thread{'s' * (threads > 1)} of this machine, expect about "
-            f"{_duration(seconds)} for a gradient, {fit} for an estimate, and {(_BASE_MEMORY + memory) / 1e9:.1f} GB."
-        )
-
-
-def _duration(seconds: float) -> str:
-    unit, size = ("h", 3600) if seconds > 5400 else ("min", 60) if seconds > 90 else ("s", 1)
-    return f"{float(f'{seconds / size:.2g}'):g} {unit}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -32,7 +32,7 @@ _COMMANDS = {
     "solve": (["policy.csv"], [_INFEASIBLE, _REPORT]),
     "export": (["trips.omx", "plans.xml.gz"], [_INFEASIBLE]),
     "score": (["score.json"], [_INFEASIBLE]),
-    "check": (["plans.csv"], [_INFEASIBLE]),
+    "check": (["plans.csv"], [_INFEASIBLE, _REPORT]),
     "simulate": (["trips.csv", "observations.csv"], []),
 }
 _ON_THE_WAY = {"check": ("score", "estimate"), "score": ("check", "estimate")}  # their list gives way to a later one

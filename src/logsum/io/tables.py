@@ -51,7 +51,9 @@ class Table:
 
     def heading(self, name: str) -> str | None:
         """Return the file's heading for the model's column `name`. Logsum's own output needs no column map."""
-        found = Lookup(self.frame.columns).find([self.source.columns.get(name, name), name])
+        if (wanted := self.source.columns.get(name, name)) in self.frame.columns:
+            return wanted
+        found = Lookup(self.frame.columns).find([wanted, name])
         return next((self.frame.columns[position] for position in found if position >= 0), None)
 
     def require(self, *names: str) -> None:

@@ -14,7 +14,7 @@ from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.inputs.spec import HOME
 from logsum.dayplan.sweep.model import DayPlanModel
 
-_KIND = "no feasible plan at all"
+NO_PLAN = "no feasible plan at all"
 
 
 def note_impossible(model: DayPlanModel, persons: Ints, causes: Causes) -> None:
@@ -36,7 +36,7 @@ def note_impossible(model: DayPlanModel, persons: Ints, causes: Causes) -> None:
         else:
             why = f"no day fits the {' and '.join(name for _, name in required)} that min_times asks for"
         own = f"; also, {causes.found[person][1]}" if person in causes.found else ""
-        causes.set(person, _KIND, f"{_KIND}: {why}{own}")
+        causes.set(person, NO_PLAN, f"{NO_PLAN}: {why}{own}")
 
 
 def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:

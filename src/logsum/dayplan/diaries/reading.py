@@ -1,13 +1,14 @@
-"""The trips table, in the model's own numbers and put in order."""
+"""This module reads the trips table into the model's own numbers, and puts each day's trips in order."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.core.causes import Causes
 from logsum.core.errors import Faults, listing, suggestion
 from logsum.core.notes import note
@@ -19,6 +20,7 @@ from logsum.io.tables import Table
 from logsum.io.times import read_times
 
 TRIP_FIELDS = ["person", "depart", "origin", "destination", "mode", "activity"]
+ZONE_FIELDS = ["origin", "destination"]
 FIRST_STAY = "from_activity"
 
 
@@ -35,7 +37,7 @@ class Diaries:
     before: Ints  # the activity left, where the table says; it counts on a day's first trip
 
     def take(self, rows: Ints | Bools | slice) -> "Diaries":
-        return Diaries(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Diaries(*(getattr(self, field.name)[rows] for field in fields(Diaries)))
 
     def gaps(self) -> dict[str, Bools]:
         """For each column of the trips table, the trips for which it is unknown."""
@@ -63,6 +65,27 @@ class Diaries:
         return latest(self.is_first | (np.roll(self.activity, 1) == HOME))
 
 
+@dataclass(frozen=True)
+class Reports:
+    """Trips in the table's own order, before any is moved to the next morning."""
+
+    rows: Diaries
+    dated: Bools
+    sequence: Floats
+    strays: Mapping[str, Array]  # by column, the cells that name what the model lacks; NaN elsewhere
+
+    def take(self, rows: Ints | Bools) -> "Reports":
+        strays = {column: cells[rows] for column, cells in self.strays.items()}
+        return Reports(self.rows.take(rows), self.dated[rows], self.sequence[rows], strays)
+
+
+@dataclass(frozen=True)
+class Survey(Diaries):
+    """Everyone's diaries, with the reports from which they can be put in order again under other rules."""
+
+    reports: Reports
+
+
 def latest(flags: Bools) -> Ints:
     """For each row, the last row so far that is flagged."""
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), 0))
@@ -78,7 +101,7 @@ def open_trips(spec: Spec, frames: Mapping[str, Any], persons: Table | None) -> 
 
 def read_diaries(
     region: Region, table: Table, causes: Causes, fitting: Callable[[Diaries], Ints] | None = None
-) -> Diaries:
+) -> Survey:
     """Read everyone's diaries, with -1 for what the model does not know.
 
     Parameters
@@ -115,13 +138,36 @@ def read_diaries(
     )
     _note_unused_codes(table, "mode", "modes", spec.modes)
     _note_unused_codes(table, "activity", "activities", spec.activities)
-    early = depart + half <= spec.day.start if half else depart < spec.day.start
+    strays = {}
+    for column, found in _found(rows).items():
+        if table.heading(column) and (found < 0).any():
+            cells = table.cells(column).astype(object).where(found < 0)
+            strays |= {column: cells.to_numpy()} if cells.notna().any() else {}
+    reports = Reports(rows, dated, sequence, strays)
+    return Survey(**vars(order_diaries(region, reports, causes, fitting)), reports=reports)
+
+
+def order_diaries(
+    region: Region, reports: Reports, causes: Causes, fitting: Callable[[Diaries], Ints] | None
+) -> Diaries:
+    """Put each day's trips in order. The arguments are as in `read_diaries`."""
+    spec, rows, sequence = region.spec, reports.rows, reports.sequence
+    half = (spec.depart_resolution or 0) / 2
+    early = rows.depart + half <= spec.day.start if half else rows.depart < spec.day.start
     if early.any():
-        rows = replace(rows, depart=depart + 1440 * _next_morning(region, rows, early, dated, sequence, fitting))
+        later = _next_morning(region, rows, early, reports.dated, sequence, fitting)
+        rows = replace(rows, depart=rows.depart + 1440 * later)
     order = _in_order(region, rows, sequence)
     diaries = rows.take(order)
-    _check_cells(region, table, order, diaries, causes)
+    for column, cells in reports.strays.items():
+        _refuse_strays(spec, diaries, column, cells[order], causes)
     return diaries
+
+
+def _found(rows: Diaries) -> dict[str, Ints]:
+    """Return the columns that name a zone, a mode or an activity, in the order in which they are checked."""
+    names = "destination", "origin", "mode", "activity"
+    return {name: getattr(rows, name) for name in names} | {FIRST_STAY: rows.before}
 
 
 def _in_order(region: Region, rows: Diaries, sequence: Floats) -> Ints:
@@ -216,31 +262,26 @@ def _first_trail(here: int, legs: dict[int, tuple[int, int]]) -> list[int] | Non
     return trail
 
 
-def _check_cells(region: Region, table: Table, order: Ints, diaries: Diaries, causes: Causes) -> None:
+def stray_kind(column: str, cell: object) -> str:
+    """Return the kind of cause that a cell gives by naming what the model lacks."""
+    if column in ZONE_FIELDS:
+        return "a trip's zone is not among the zones"
+    return f'the model has no {column.removeprefix("from_")} "{spelling(cell)}"'
+
+
+def _refuse_strays(spec: Spec, diaries: Diaries, column: str, cells: Array, causes: Causes) -> None:
     """An empty cell is unknown. One that names what the model lacks makes the day infeasible."""
-    position, spec = diaries.position, region.spec
+    position, known = diaries.position, [own.name for own in (spec.modes if column == "mode" else spec.activities)]
+    hint = cache(lambda word: suggestion(word, known))
 
-    def check(column: str, found: Ints, known: list[str] | None, among: Bools = True) -> None:
-        cells = table.cells(column).to_numpy(object)[order] if (among & (found < 0)).any() else found
+    def describe(row: int) -> tuple[str, str]:
+        cell, trip = cells[row], f"trip {position[row] + 1}"
+        kind = stray_kind(column, cell)
+        if column in ZONE_FIELDS:
+            return kind, f"{trip}: {column} {canonical(cell)} is no zone"
+        return kind, f"{trip}: {kind}.{hint(spelling(cell))}"
 
-        def describe(row: int) -> tuple[str, str]:
-            cell, trip = cells[row], f"trip {position[row] + 1}"
-            if known is None:
-                return "a trip's zone is not among the zones", f"{trip}: {column} {canonical(cell)} is no zone"
-            kind = f'the model has no {column.removeprefix("from_")} "{spelling(cell)}"'
-            hints[kind] = hints.get(kind) or suggestion(spelling(cell), known)
-            return kind, f"{trip}: {kind}.{hints[kind]}"
-
-        hints: dict[str, str] = {}
-        causes.add(diaries.person, among & (found < 0) & ~pd.isna(cells), describe)
-
-    activities = [activity.name for activity in spec.activities]
-    check("destination", diaries.destination, None)
-    check("origin", diaries.origin, None)
-    check("mode", diaries.mode, [mode.name for mode in spec.modes])
-    check("activity", diaries.activity, activities)
-    if table.heading(FIRST_STAY):
-        check(FIRST_STAY, diaries.before, activities, diaries.is_first)
+    causes.add(diaries.person, ~pd.isna(cells) & (diaries.is_first | (column != FIRST_STAY)), describe)
 
 
 def _is_broken(region: Region, diaries: Diaries) -> Bools:

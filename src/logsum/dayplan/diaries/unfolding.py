@@ -25,7 +25,10 @@ _NO_TRIP = "{trip}: {mode} is not available from zone {zone} to {destination}"
 _NO_DEPARTURE = "{trip}: no departure within {shift} of {time} "
 _RULES = {  # the kind of cause, and its particulars
     "start": ("the day does not start at home", "the day does not start at home: {start}"),
-    "end": ("the day does not end at home", "the day does not end at home: {last}, the last, goes to {before} in zone {zone}"),
+    "end": (
+        "the day does not end at home",
+        "the day does not end at home: {last}, the last, goes to {before} in zone {zone}",
+    ),
     "joined": (
         "a trip does not start where the one before ended",
         "{trip}: leaves from zone {origin}, but the trip before ended in zone {zone}",
@@ -51,8 +54,14 @@ _RULES = {  # the kind of cause, and its particulars
         "{trip}: goes from {purpose} straight to {purpose}. To allow that, add loop = 0, or a utility, under "
         "[activities.{purpose}]",
     ),
-    "max_times": ("too many stays in {purpose}", "too many stays in {purpose}: the day has {count}, and max_times is {most}"),
-    "min_times": ("too few stays in {purpose}", "too few stays in {purpose}: the day has {count}, and min_times is {least}"),
+    "max_times": (
+        "too many stays in {purpose}",
+        "too many stays in {purpose}: the day has {count}, and max_times is {most}",
+    ),
+    "min_times": (
+        "too few stays in {purpose}",
+        "too few stays in {purpose}: the day has {count}, and min_times is {least}",
+    ),
     "in day": ("a trip leaves outside the day", "{trip}: leaves at {time}, too far outside the day"),
     "time": ("{mode} has no travel time", _NO_TRIP + ": its time is missing, or not above 0, or its skims are 0"),
     "mode": ("{mode} is not available", _NO_TRIP + " at {time} (modes.{mode}.available)"),
@@ -68,11 +77,19 @@ _RULES = {  # the kind of cause, and its particulars
         "{before} is not available",
         "{last}: {before} is not available in zone {zone} {since} (activities.{before}.available)",
     ),
-    "overlap": ("trips overlap at the model's travel times", _NO_DEPARTURE + "leaves time for the trips and stays before it"),
+    "overlap": (
+        "trips overlap at the model's travel times",
+        _NO_DEPARTURE + "leaves time for the trips and stays before it",
+    ),
     "min_duration": ("{before} is too short", _NO_DEPARTURE + "lets {before} last its min_duration"),
     "max_duration": ("{before} is too long", "{ending} keeps {before} within its max_duration"),
     "stays open": ("{before} is not available", "{ending} ends {before} in zone {zone} while it is available"),
 }  # fmt: skip
+
+
+def kind_of(rule: str, name: str = "") -> str:
+    """Return the kind of cause that a day gets by breaking a rule of the mode or activity `name`."""
+    return _RULES[rule][0].format(**dict.fromkeys(["mode", "opener", "purpose", "before"], name))
 
 
 class Rows(SimpleNamespace):
@@ -129,6 +146,7 @@ class Unfolding:
         self._binding = np.isin(
             np.arange(len(self.spec.tours)), self._tour_of[[mode.binding for mode in self.spec.modes]]
         )
+        self._offered = 0  # arrivals that the last trips led to
         arrivals = self._first_stays()
         while len(arrivals.day):
             arrivals, departures = self._stay(arrivals)
