@@ -1,13 +1,15 @@
 """The measures of a validation against enumeration and a hand count, and the held-out likelihood."""
 
+import itertools
 import math
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
+from choice_oracle import ChoiceOracle
 from oracle import logsumexp
-from random_models import diaries, random_case
+from random_models import diaries, random_case, richer_case
 
 import logsum
 from logsum.cli.main import main
@@ -62,6 +64,110 @@ def test_plans_and_expectations_equal_enumeration(seed):
             assert share == pytest.approx(total / whole, abs=0.02 if drawn else 1e-9)
             checked += 1
     assert checked > 40
+
+
+def count_day(oracle, person, day, weight, sums):
+    """Add one diary of the tree of choices to sums[measure, category], with each trip taking its own time."""
+    first, _, trips = day
+    stays, (since, tour) = [first, *(trip[4] for trip in trips)], (oracle.start, None)
+    tours = [own.split() for own in " ".join(stays).split("home")]
+    tours = [own for index, own in enumerate(tours) if own or 0 < index < len(tours) - 1]
+    sums["days"] += weight
+    sums["means", "tours a day"] += weight * len(tours)
+    sums["tours a day", str(len(tours))] += weight
+    sums["stays home", "everyone"] += weight * (not trips)
+    sums["day pattern", " > ".join(["home" if first == "home" else "(away)", *stays[1:]])] += weight
+    for own in tours:
+        sums["stops a tour", str(len(own))] += weight
+        sums["stops a tour"] += weight
+    for index, (t, origin, destination, mode, purpose) in enumerate(trips):
+        left = stays[index]
+        if index == 0 or left == "home":
+            tour = mode if oracle.model["modes"][mode].get("vehicle") else "none"
+        time = oracle.remembered(oracle.trip_facts, person, mode, origin, destination, t, tour, left, purpose)[0]
+        time = min(time, trips[index + 1][0] - t) if index + 1 < len(trips) else time
+        sums["means", f"minutes a day: {left}"] += weight * (t - since)
+        sums["means", "minutes a day: (travel)"] += weight * time
+        since = t + time
+        for key in (("mode", mode), (f"mode to: {purpose}", mode), f"mode to: {purpose}", "mode", "loops"):
+            sums[key] += weight
+        anchored = purpose == "home" or "at" in oracle.activities[purpose]
+        sums["loops", f"{left} > {left}"] += weight * (left == purpose and anchored)
+    sums["means", f"minutes a day: {stays[-1]}"] += weight * (oracle.end - since)
+
+
+@pytest.mark.parametrize(("seed", "nested"), [(0, False), (1, True), (2, True)])
+def test_tours_patterns_and_minutes_equal_enumeration(seed, nested):
+    case = richer_case(seed, nested, steps=4, persons=3)
+    case.model["day"]["travel"] = "interpolated"
+    case.model["activities"]["home"]["loop"] = 0
+    case.model["activities"]["visit"] |= {"starts_day": 0, "ends_day": 0}
+    oracle, wanted, rows = ChoiceOracle(case.model, **case.tables), {"plans": Counter(), "model": Counter()}, []
+    for person in (person for person in oracle.persons if oracle.first_stays(person)[0] > -math.inf):
+        days = oracle.diaries(person)
+        chosen = max(days, key=lambda day: ((day[0] == "home") == person % 2, len(day[2]), days[day]))
+        rows += [(person, f"{t // 60}:{t % 60:02}", *rest, chosen[0]) for t, *rest in chosen[2]]
+        count_day(oracle, person, chosen, 1, wanted["plans"])
+        for day, chance in days.items():
+            count_day(oracle, person, day, chance, wanted["model"])
+    trips = pd.DataFrame(
+        rows, columns=["person", "depart", "origin", "destination", "mode", "activity", "from_activity"]
+    )
+    found, checked = logsum.validate(case.model, trips=trips, holdout=0, **case.tables).measures, set()
+    for row, (source, sums) in itertools.product(found.itertuples(), wanted.items()):
+        if (row.measure, row.category) in sums:
+            share = sums[row.measure, row.category] / sums.get(row.measure, sums["days"])
+            noise = 0.6 if "minutes" in row.category else 0.02 if sums.get(row.measure, 1) > 0.3 else 0.1
+            assert getattr(row, source) == pytest.approx(share, abs=1e-9 if source == "plans" or row.exact else noise)
+            checked.add(row.measure.partition(":")[0])
+    assert len(checked) == 8
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    path = logsum.example("tutorial", tmp_path_factory.mktemp("tutorial"), persons=2000, zones=4, step=60)
+    return path, pd.read_csv(path.parent / "trips.csv")
+
+
+def test_the_worst_misfit_is_the_fault_that_was_made(tutorial):
+    path, _ = tutorial
+    right = logsum.validate(path, by="has_car", holdout=0)
+    assert right.misfits["z"].abs().max() < 4
+    assert 0.75 < right.measures["z"].std() < 1.25
+    worst = logsum.validate({"extends": path, "activities": {"home": {"loop": 0}}}, holdout=0).misfits
+    assert {("loops", "home > home"), ("stops a tour", "0")} <= set(
+        zip(worst["measure"][:3], worst["category"][:3], strict=True)
+    )
+    assert (worst["z"][:3].abs() > 10).all()
+
+
+def test_blanks_are_not_counted_as_data(tutorial):
+    path, trips = tutorial
+    luck = np.random.default_rng(0).random((3, len(trips)))
+    holed = trips.drop(columns="arrive").assign(
+        mode=trips["mode"].mask(luck[0] < 0.3), activity=trips["activity"].mask(luck[1] < 0.2), origin=None
+    )
+    found = logsum.validate({"extends": path, "data": {"depart_resolution": 0}}, trips=holed, holdout=0)
+    rows = found.measures.set_index(["measure", "category"]).sort_index()
+    for source, (measure, column) in itertools.product(
+        ["diaries", "plans"], [("mode", "mode"), ("purpose", "activity")]
+    ):
+        assert rows.loc[measure, source].to_dict() == pytest.approx(
+            holed[column].value_counts(normalize=True).to_dict()
+        )
+    assert rows.at[("means", "trips a day"), "plans"] == pytest.approx(len(trips) / 2000)
+    tours = (trips["activity"] == "home").sum() / 2000
+    assert rows.at[("means", "tours a day"), "plans"] == pytest.approx(tours, rel=0.02)
+    assert found.misfits["z"].abs().max() < 4
+
+
+def test_persons_of_weight_0_are_absent(smallnet):
+    persons, model = smallnet.table("persons").assign(expansion=1, kind="a"), smallnet.document()
+    persons.loc[:30, ["expansion", "kind"]] = 0, "b"
+    model["data"]["weight"], trips = "expansion", smallnet.table("trips")
+    only = {"persons": persons[31:], "trips": trips[trips["person"].isin(persons["person"][31:])]}
+    one, other = (logsum.validate(model, by="kind", holdout=0, **own).measures for own in ({"persons": persons}, only))
+    pd.testing.assert_frame_equal(one, other)
 
 
 def test_diaries_count_as_reported_with_the_dropped_days(grid):
@@ -124,4 +230,5 @@ def test_the_command_writes_a_report(grid, open_page):
     assert main(["validate", str(grid.path), "--by", "work_start", "--by", "has_car", "--out", str(grid.out)]) == 0
     page = open_page(grid.out / "report.html")
     assert {"By has_car", "Held-out persons", "Who is doing what"} <= set(page.locator("h2").all_inner_texts())
+    assert page.locator("h2").first.inner_text() == "The worst misfits"
     assert set(pd.read_csv(grid.out / "validation.csv")["by"]) == {"all", "work_start", "has_car"}

@@ -116,6 +116,8 @@ def elasticities(
             with faults.catch(f"with a change in {name}"):
                 sides = [build.population(own) for own in pair]
                 able = demand.kept & ~sides[0].causes.infeasible & ~sides[1].causes.infeasible
+                if not able.any():
+                    raise InputError("nobody has a feasible day on both sides of it. Try a smaller change.")
                 up, down = (demand.totals(side, able, covariance is not None) for side in sides)
                 responses[name] = demand.elasticities(up, down, factor, covariance)
                 left_out[name] = int((demand.kept & ~able).sum())
@@ -155,8 +157,10 @@ class _Variants:
                     f'"{name}" is no column such as skim.fare, no name under [define], and no formula such as '
                     f"modes.{self.spec.modes[0].name}.time.{suggestion(name, self.formulas)}"
                 )
-        values = {name: parameter.value for name, parameter in self.spec.parameters.by_name.items()}
-        spec = self.spec if document is self.file.document else cast("Spec", spec_of(document, values))
+        spec = self.spec
+        if document is not self.file.document:
+            values = {name: parameter.value for name, parameter in spec.parameters.by_name.items()}
+            spec = cast("Spec", spec_of(document, values, spec.parameters.names))
         return variants.with_scaled(spec, columns, factor)
 
     def population(self, spec: Spec) -> Population:

@@ -77,11 +77,14 @@ def _synthetic(name: str, sizes: dict[str, Any], seed: int) -> dict[str, Any]:
     from logsum.examples.city import PRESETS, city_files
     from logsum.examples.regions import REGIONS, region_files, takes_long
     from logsum.examples.tables import GENERATORS
+    from logsum.examples.tutorial import TOWN, tutorial_files
 
     if seed < 0 or min(sizes.values(), default=1) < 1:
         raise InputError("persons, zones and step must be 1 or more, and the seed 0 or more.")
     if name in PRESETS:
         files = city_files(replace(PRESETS[name], **sizes), seed)
+    elif name == "tutorial":
+        files = tutorial_files(replace(TOWN, **sizes), seed)
     elif name in REGIONS:
         region = replace(REGIONS[name], **sizes)
         files = region_files(region, seed)

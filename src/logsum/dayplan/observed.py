@@ -112,15 +112,9 @@ class ObservedDays:
     def count_all(
         self, theta: Floats, cell: Ints, cells: int, seed: int
     ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
-        from logsum.dayplan.demand.measures import Measurer, days_of, days_of_plans
+        from logsum.dayplan.demand.counts import count_days
 
-        scored = days_of_plans(self.region, self.matched)
-        measurer, reported = (
-            Measurer(self.model, cell, cells, scored),
-            days_of(self.region, np.arange(len(cell)), self.diaries),
-        )
-        expected = measurer.expected(theta, self.matched.persons, seed)
-        return measurer.describe(), [measurer.of_days(reported), measurer.of_days(scored), expected]
+        return count_days(self.model, self.persons, self.diaries, self.matched, self.causes, theta, cell, cells, seed)
 
 
 def _is_own_output(table: Table, plans: pd.DataFrame) -> bool:

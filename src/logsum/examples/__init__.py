@@ -5,7 +5,7 @@ EXAMPLES = {
     "town": "five zones, with every part of the model file",
     "grid": "a synthetic city of 16 zones and 3,000 persons",
     "city": "144 zones and 6,243 persons",
-    "tutorial": "36 zones, with income groups and weights",
+    "tutorial": "a nested model on 12 zones, with income groups and weights",
     "metro": "1,240 zones and 3,300 workers",
     "small": "a nested model with roads, on 16 zones",
     "medium": "the same on 144 zones",

@@ -21,13 +21,11 @@ class City:
     km: float  # the spread of the zones
     workers: float  # share
     modes: tuple[str, ...]
-    incomes: bool = False  # persons have an income that divides their costs, and an expansion weight
 
 
 PRESETS = {
     "grid": City(16, 3000, 15, 24, 5, 0.5, ("car", "bus", "walk")),
     "city": City(144, 6243, 15, 24, 6, 0.42, ("car", "passenger", "train", "bus", "bike", "walk")),
-    "tutorial": City(36, 5000, 15, 24, 5, 0.6, ("car", "bus", "bike", "walk"), incomes=True),
     "metro": City(1240, 3300, 10, 23, 9, 1.0, ("car", "bus", "bike", "walk")),
 }
 _MODES = {  # its parameters, and its table
@@ -117,12 +115,7 @@ def _persons(rng: np.random.Generator, city: City, zones: Array, central: Floats
         "work_start": 15 * rng.integers(30, 41, size),
         "work_minutes": 15 * rng.integers(20, 39, size),
     }
-    table = pd.DataFrame(persons | {name: pd.Series(v, dtype="Int64").where(worker) for name, v in work.items()})
-    if not city.incomes:
-        return table
-    group = np.minimum(rng.integers(0, 3, size) + table["has_car"] * (rng.random(size) < 0.3), 2)
-    names, incomes = np.array(["1 low", "2 middle", "3 high"]), np.array([0.5, 1.0, 2.0])
-    return table.assign(income_group=names[group], income=incomes[group], expansion=40)
+    return pd.DataFrame(persons | {name: pd.Series(v, dtype="Int64").where(worker) for name, v in work.items()})
 
 
 def _model(city: City) -> str:
@@ -152,8 +145,7 @@ def _model(city: City) -> str:
             shop_start=round(-4.8 - 0.2 * larger - 2.5 * finer, 2),
             leisure_start=round(-5.2 - 0.3 * larger - 2.5 * finer, 2),
             mode_parameters="\n".join(_MODES[mode][0] for mode in city.modes),
-            modes=modes.replace("cost *", "cost / person.income *") if city.incomes else modes,
-            weight='weight = "expansion"\n' * city.incomes,
+            modes=modes,
             curves="\n".join(curves),
         )
     )

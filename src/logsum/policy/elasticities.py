@@ -20,13 +20,12 @@ import pandas as pd
 
 from logsum.core.arrays import Bools, Floats, Ints
 from logsum.core.problem import Population
-from logsum.core.streams import open_stream, uniform
 from logsum.io.ids import stream_keys
 from logsum.policy.intervals import interval
 
 MEASURES = ("trips", "distance")
 ALL_MODES = "(all)"
-_SAMPLE = 256  # persons
+_SAMPLE = 512  # persons
 _STEP = 1e-6  # of a trip's utility
 
 
@@ -44,7 +43,11 @@ class Demand:
         self.base, self.modes, self.names = base, list(modes), parameters.index
         self.theta = np.pad(parameters.to_numpy(float), (0, len(MEASURES) * len(modes)))
         self.kept = ~base.causes.infeasible & (base.weights > 0)
-        self.everyone = self.totals(base, self.kept).values
+        persons = np.flatnonzero(self.kept)
+        outlook = base.outlook(self.theta, persons, base.weights[persons], True)
+        self.everyone = self._by_mode(outlook.slopes[len(self.names) :])
+        # Persons with like logsums respond alike, so a sample at even strides in this order is a stratified one.
+        self.order = persons[np.lexsort((stream_keys(base.person_ids[persons]), outlook.logsums.round(8)))]
 
     def _by_mode(self, rows: Floats) -> Floats:
         """Arrange a row for each total as [measure, mode, ...], and add their sum."""
@@ -60,7 +63,7 @@ class Demand:
         found = self._by_mode(gradient[first:])
         if not slopes:
             return Totals(found, None)
-        sample, masses = _sample(people, persons)
+        sample, masses = _sample(self.order[among[self.order]], people.weights)
         if len(sample) < len(persons):
             gradient = people.outlook(self.theta, sample, masses, True).slopes
         if ((gradient[first:] == 0) & (found[:, :-1].ravel() != 0)).any():  # the sample missed those who have a mode
@@ -110,13 +113,12 @@ class Demand:
         }
 
 
-def _sample(people: Population, persons: Ints) -> tuple[Ints, Floats]:
-    """Draw persons in proportion to their weights, whatever the order of the rows. Return them with their masses."""
+def _sample(persons: Ints, weights: Floats) -> tuple[Ints, Floats]:
+    """Take persons at even strides of their summed weights. Return them with their masses."""
     if len(persons) <= _SAMPLE:
-        return persons, people.weights[persons]
-    shuffled = persons[np.argsort(uniform(open_stream(stream_keys(people.person_ids[persons]), np.uint64(0)), 0))]
-    ends = np.cumsum(people.weights[shuffled])
+        return persons, weights[persons]
+    ends = np.cumsum(weights[persons])
     drawn, counts = np.unique(
-        shuffled[np.searchsorted(ends, (np.arange(_SAMPLE) + 0.5) / _SAMPLE * ends[-1])], return_counts=True
+        persons[np.searchsorted(ends, (np.arange(_SAMPLE) + 0.5) / _SAMPLE * ends[-1])], return_counts=True
     )
     return drawn, counts.astype(float)

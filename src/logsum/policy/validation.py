@@ -19,7 +19,7 @@ from logsum.core.errors import NoEstimateError, RangeError
 from logsum.core.measures import GROUPED, SQUARES
 from logsum.core.parameters import Parameters
 from logsum.core.problem import MEANS, SOURCES, Measure, Observed
-from logsum.core.streams import open_stream, uniform
+from logsum.core.streams import mix, open_stream, uniform
 from logsum.io.ids import stream_keys
 from logsum.io.segments import Segments
 from logsum.mixture.fit import refit
@@ -100,7 +100,8 @@ def hold_out(observed: Observed, parameters: Parameters, share: float, seed: int
     kept = np.flatnonzero(~observed.causes.infeasible)
     weights = observed.weights[kept]
     clusters = np.arange(len(kept)) if observed.clusters is None else pd.factorize(observed.clusters[kept])[0]
-    luck = pd.Series(uniform(open_stream(stream_keys(observed.person_ids[kept]), np.uint64(seed)), 0))
+    # Mixed once more, or diaries that were simulated with this seed would be held out by their first departure.
+    luck = pd.Series(uniform(mix(open_stream(stream_keys(observed.person_ids[kept]), np.uint64(seed))), 0))
     ranks = luck.groupby(clusters).sum().mod(1).rank(method="first").to_numpy()  # whatever the order of the rows
     out = (ranks <= round(share * len(ranks)))[clusters]
     if not (weights[out].any() and weights[~out].any()):

@@ -65,7 +65,8 @@ def count_days(
     scored = scored_days(region, matched, reported)
     describe("drawing days")
     repeats = -(-_DRAWN_DAYS // len(matched.persons))
-    many, repeat = np.repeat(matched.persons, repeats), np.tile(np.arange(repeats), len(matched.persons))
+    # Repeat 0 is the day that `simulate` draws, which these diaries may be.
+    many, repeat = np.repeat(matched.persons, repeats), np.tile(1 + np.arange(repeats), len(matched.persons))
     drawn = drawn_days(region, model.simulate(theta, many, region.person_ids[many], seed, repeat))
     measurer = Measurer(region, persons, cell, cells, scored, drawn)
     expected = measurer.count(drawn, 1 / repeats) | measurer.exact(partial(expect, model, theta), matched.persons)
