@@ -115,10 +115,11 @@ def test_errors_are_those_of_the_delta_method(smallnet, monkeypatch):
     fit, asked = logsum.estimate(model), {"to": "skim.car_cost", "length": "time"}
     stored = fit.to_dict()["covariance"]
     values = fit.parameters["value"][stored["names"]]
-    slopes = [
-        (np.subtract(*(logsum.elasticities(model, params=values + h * step, **asked).elasticities["elasticity"] for h in (1, -1))))
-        for step in 1e-3 * np.linalg.cholesky(stored["hessian"]).T
-    ]  # fmt: skip
+
+    def at(params):
+        return logsum.elasticities(model, params=params, **asked).elasticities["elasticity"]
+
+    slopes = [at(values + step) - at(values - step) for step in 1e-3 * np.linalg.cholesky(stored["hessian"]).T]
     wanted, rows = np.linalg.norm(slopes, axis=0) / 2e-3, logsum.elasticities(model, params=fit, **asked).elasticities
     assert rows["std_error"].to_numpy() == pytest.approx(wanted, rel=1e-3)
     assert (rows["high"] - rows["elasticity"]).to_numpy() == pytest.approx(1.96 * wanted, rel=1e-3)

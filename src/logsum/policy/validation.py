@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Floats
+from logsum.core.arrays import Bools, Floats
 from logsum.core.errors import NoEstimateError, RangeError
 from logsum.core.measures import GROUPED, SQUARES
 from logsum.core.parameters import Parameters
@@ -38,7 +38,7 @@ def side_by_side(
     tables, count = [], len(segments.labels)
     for name, measure in measures.items():
         values = [np.divide(*_fraction(counts, name, measure, segments)) for counts in sources]
-        used = (np.array(values) > 0).any(axis=(0, 1))
+        used: Bools = np.asarray((np.array(values) > 0).any(axis=(0, 1)))
         used |= [bool(used.any() and _CLOCK.fullmatch(label)) or label in _ALWAYS for label in measure.categories]
         if not used.any():
             continue

@@ -66,12 +66,9 @@ def days_of(region: Region, persons: Ints, trips: Diaries, arrive: Floats | None
 
 def days_of_plans(region: Region, plans: Plans) -> Days:
     trips, time_at = plans.trips.T.astype(np.intp), region.spec.day.time_at
-    diaries = Diaries(
-        trips[PLAN],
-        time_at(trips[DEPART]),
-        *trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]],
-        region.spec.stay_activities[trips[PREVIOUS]],
-    )
+    origin, destination, mode, activity = trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]]
+    left = region.spec.stay_activities[trips[PREVIOUS]]
+    diaries = Diaries(trips[PLAN], time_at(trips[DEPART]), origin, destination, mode, activity, left)
     return days_of(region, plans.persons, diaries, time_at(trips[ARRIVE]))
 
 
