@@ -88,3 +88,9 @@ def test_the_report_compares_kept_and_dropped_persons(town, open_page):
     page = open_page(town.out / "report.html")
     assert "ends_day = 0" in page.inner_text("pre") and "Who is left out" in page.inner_text("body")
     assert pd.read_csv(town.out / "infeasible.csv")["person"].tolist() == [10]
+
+
+def test_a_model_with_classes_gets_the_same_lines(town):
+    model = town.document() | {"classes": {"early": 0, "late": 0}}
+    model["activities"]["visit"]["on_start"] = "visit_start * (1 if latent == 'early' else 2)"
+    assert check(model).lines == check(town).lines != ""

@@ -77,5 +77,6 @@ def _remedies(observed: Any) -> dict[str, Any]:
         return {}
     from logsum.dayplan.diaries.remedies import find_remedies
 
-    found = find_remedies(observed.region, observed.diaries, observed.causes)
+    region = getattr(observed, "base", observed).region  # classes and random terms do not change what is feasible
+    found = find_remedies(region, observed.diaries, observed.causes)
     return {"remedies": found.table, "lines": found.toml, "admitted": found.admitted}
