@@ -52,6 +52,16 @@ def test_an_exact_fit_resumes(run, tmp_path, caplog):
     assert ((fit.parameters["value"] - parameters["value"]).abs() < 1e-3 * parameters["std_error"]).all()
 
 
+@pytest.mark.parametrize("run", ["exact", "warm-up"])
+def test_a_fit_to_rounded_diaries_does_not_resume_on_other_diaries(run, tmp_path, caplog):
+    shutil.copy(STORED / "0.2.0/rounded" / run / "checkpoint.json", tmp_path)
+    fewer = {
+        name: pd.read_csv(STORED / f"models/smallnet/{name}.csv").query("person != 1") for name in ("persons", "trips")
+    }
+    logsum.estimate(STORED / "models/rounded", out=tmp_path, **fewer)
+    assert "Resuming" not in caplog.text and "is not used" in caplog.text
+
+
 @runs("sampling-checkpoint.json")
 def test_a_sampled_fit_resumes(run, tmp_path, caplog):
     shutil.copy(run / "sampling-checkpoint.json", tmp_path)

@@ -21,7 +21,7 @@ from logsum.estimation.step import Quadratic
 from logsum.run.progress import describe, log
 
 SAME = 0.01  # maxima whose log-likelihoods are this close count as one, as when two classes swap names
-_WARM_UP_PENALTY = 0.05  # per squared unit of utility: a subsample often has no finite maximum of its own
+WARM_UP_PENALTY = 0.05  # per squared unit of utility: a subsample often has no finite maximum of its own
 _SLOW = 8  # steps near a concave likelihood's maximum. If they leave a decrement above 1e-4, it may not be there
 _MOST_RESTARTS = 12  # from saddles and the like
 _ROUGH_TOLERANCE = 1e-3  # a decrement from which one step with the true Hessian does what takes a guide several
@@ -149,7 +149,7 @@ class Attempt:
         return isinstance(self.point, QuasiNewtonPoint) and bool(self.point.reach.any()) and self.point.radius == 0
 
     def _search(self, stage: int, centre: Floats) -> NewtonSearch:
-        whole, penalty = self.task.likelihood, _WARM_UP_PENALTY * (stage < self.last)
+        whole, penalty = self.task.likelihood, WARM_UP_PENALTY * (stage < self.last)
         if not self.concave:
             return search_for(self.task.stages[stage], self.task.bounds, centre, penalty)
         lower, upper = self.task.bounds  # a subsample may lack a rare feature, so all stages use the whole one's sizes

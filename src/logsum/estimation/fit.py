@@ -14,8 +14,9 @@ from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, NoEstimateError, RangeError
 from logsum.core.likelihood import Information, Likelihood, default_starts
 from logsum.core.parameters import Parameters
-from logsum.estimation.attempt import SAME, Attempt, Ending, Task
+from logsum.estimation.attempt import SAME, WARM_UP_PENALTY, Attempt, Ending, Task
 from logsum.estimation.covariance import covariances
+from logsum.estimation.newton import value_at
 from logsum.estimation.starts import best_start, random_start
 from logsum.run.checkpoint import Checkpoint
 from logsum.run.progress import describe, log
@@ -122,6 +123,20 @@ def _start(task: Task, number: int, endings: list[Ending]) -> Floats:
     return random_start(task.stages[0], centre, scale, task.bounds, number)
 
 
+def _is_of_rounded_diaries(task: Task, state: dict[str, Any]) -> bool:
+    """Tell whether release 0.2 or earlier saved this state while it fitted the same rounded diaries.
+
+    Its fingerprint hashed arrays that are no longer made. So the log-likelihood that it saved is computed again.
+    """
+    stages = [] if "restarts" in state else getattr(task.likelihood, "stages_on_nearest_plans", list)()
+    if not stages or state["stage"] > len(stages) or len(state["centre"]) != len(task.parameters.free):
+        return False
+    theta, warming = np.array(state["point"]["theta"]), state["stage"] < len(stages)
+    penalty = warming * WARM_UP_PENALTY / 2 * np.square(stages[-1].scale * (theta - state["centre"])).sum()
+    value = value_at([*stages, task.likelihood][state["stage"]], theta) - penalty
+    return bool(np.isclose(value, state["point"]["value"], rtol=1e-10, atol=0))
+
+
 class _SavedStarts:
     """The last state of each start so far. A start that has ended resumes just before its standard errors."""
 
@@ -132,9 +147,11 @@ class _SavedStarts:
             return
         identity = f"{task.likelihood.fingerprint()}{task.parameters.free}"
         own, unstaged = (hashlib.sha256(f"{identity}{n}".encode()).hexdigest() for n in (len(task.stages), 1))
-        self.checkpoint = Checkpoint(path, own, (unstaged,))
+        self.checkpoint = Checkpoint(path, own, (unstaged,), partial(_is_of_rounded_diaries, task))
         if state := self.checkpoint.load():
-            if self.checkpoint.stored_fingerprint() != own:  # saved by a search that had no warm-ups
+            if (stored := self.checkpoint.stored_fingerprint()) not in (own, unstaged):  # its stages were others
+                state |= {"centre": state.pop("point")["theta"], "stage": min(state["stage"], len(task.stages) - 1)}
+            elif stored != own:  # saved by a search that had no warm-ups
                 state["stage"] = len(task.stages) - 1
             self.states = {int(number): own for number, own in state.pop("later_starts", {}).items()} | {0: state}
             done = sum(own["evaluations"] for own in self.states.values())

@@ -59,13 +59,15 @@ class Checkpoint:
     path: Path
     fingerprint: str  # of the model, its data and the start values
     earlier: tuple[str, ...] = ()  # what earlier releases wrote for the same
+    recognises: Callable[[dict[str, Any]], bool] = lambda _: False  # a state whose fingerprint cannot be made again
 
     def load(self) -> dict[str, Any] | None:
         try:
             saved = json.loads(self.path.read_bytes())
             if saved.get("digest", _digest(saved["state"])) != _digest(saved["state"]):
                 raise ValueError
-            if saved["format"] == FORMAT and saved["fingerprint"] in (self.fingerprint, *self.earlier):
+            known = saved["fingerprint"] in (self.fingerprint, *self.earlier)
+            if saved["format"] == FORMAT and (known or self.recognises(saved["state"])):
                 if announce := _announce.get():
                     _announce.set(None)
                     announce()

@@ -155,6 +155,14 @@ class DayPlanLikelihood:
             size //= 4
         return [DayPlanLikelihood(self.sample.thinned(size), self.start) for size in reversed(sizes)]
 
+    def stages_on_nearest_plans(self) -> list["DayPlanLikelihood"]:
+        """Return the warm-ups by which release 0.2 fitted rounded diaries, and none for any other model."""
+        sample, spec = self.sample, self.model.region.spec
+        if not spec.depart_resolution or spec.day.interpolated or sample.nested or not self.model.linear:
+            return []
+        nearest = DayPlanLikelihood(Sample(self.model, sample.plans, None, sample.weights, sample.clusters), self.start)
+        return [*nearest.warm_ups(), nearest]
+
     def fingerprint(self) -> str:
         region, sample, spec = self.model.region, self.sample, self.model.region.spec
         digest = hashlib.sha256(repr((spec.day, spec.modes, spec.activities)).encode())
