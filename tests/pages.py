@@ -1,7 +1,8 @@
 """Runs a page of the docs from top to bottom, as a reader would.
 
 `sh` blocks run their `logsum` commands. `python` blocks run in one namespace. A `toml` block whose first line names a
-file is saved as that file. A `text` block must be part of what the last block printed.
+file is saved as that file, and so is a plain block after a line that ends in `NAME.csv` and a colon. A `text`
+block must be part of what the last block printed.
 """
 
 import contextlib
@@ -22,6 +23,9 @@ def blocks(page):
 def follow(page):
     """In the current folder. Returns the blocks and lines that it could not run."""
     names, printed, left = {}, io.StringIO(), []
+    tables = re.findall(r"`(\S+\.csv)`:\n\n```\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
+    for name, text in tables:
+        Path(name).write_text(text)
     for language, text in blocks(page):
         if language == "text":
             assert text.strip() in printed.getvalue()
@@ -38,6 +42,6 @@ def follow(page):
                         assert main(arguments) == 0, line
                     else:
                         left.append((language, line))
-            else:
+            elif text not in dict(tables).values():
                 left.append((language, text))
     return left
