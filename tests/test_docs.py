@@ -11,7 +11,7 @@ import logsum
 from logsum.api.loading import read_model
 from logsum.cli.arguments import make_parser
 
-FOLLOWED = ["tutorial", "reports", "welfare", "exports", "api"]
+FOLLOWED = ["first-model", "model", "tutorial", "reports", "welfare", "exports", "api"]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models"]
 WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]
@@ -29,7 +29,7 @@ WITH_THEIR_OWN_TESTS = [
 
 def test_no_page_is_left_out():
     pages = {path.stem for path in (ROOT / "docs").glob("*.md") if blocks(path)}
-    assert pages == {*FOLLOWED, *FRAGMENTS, *WITHOUT_CODE, *NEED_DATA, *WITH_THEIR_OWN_TESTS}
+    assert pages == {*FOLLOWED, *FRAGMENTS, *WITHOUT_CODE, *NEED_DATA, *WITH_THEIR_OWN_TESTS, "contributing"}
 
 
 @pytest.mark.parametrize("page", FOLLOWED)
@@ -42,6 +42,10 @@ def test_the_readme_can_be_followed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert all(re.search("venv|pip install|pytest", line) for _, line in follow("README.md"))
     assert (tmp_path / "demo/results/report.html").is_file()
+
+
+def test_the_contributors_example_runs():
+    assert all(re.search("venv|benchmarks", line) for _, line in follow("docs/contributing.md"))
 
 
 @pytest.mark.parametrize("page", FRAGMENTS)

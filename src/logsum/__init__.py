@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from logsum.api.welfare_result import Welfare
     from logsum.core.errors import InfeasibleError, InputError, LogsumError, NoEstimateError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Agents", "Calibration", "Check", "Comparison", "Elasticities", "Equilibrium", "Estimate", "InfeasibleError",
     "InputError", "LogsumError", "Matrices", "Model", "NoEstimateError", "Score", "Simulation", "SolvedModel", "Study",
