@@ -5,6 +5,7 @@ another file. Here each entry is checked against a digest of everything that the
 public way to do that, so this module alone uses its cache classes.
 """
 
+import gc
 import hashlib
 import pickle
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler import Compiler
 from numba.core.serialize import dumps
 
 from logsum.run.digest import code_digest
@@ -26,7 +28,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wra
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, which Python threads call."""
-    dispatcher = njit(function, nogil=True, **_OPTIONS)
+    dispatcher = njit(function, nogil=True, pipeline_class=_Compiler, **_OPTIONS)
     # The digest waits for the first call, when the helpers further down the module exist.
     cache_on_disk(dispatcher, lambda: code_digest(dispatcher, function.__module__.partition(".")[0]))
     return dispatcher
@@ -40,6 +42,18 @@ def routine(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a small function into each kernel that calls it."""
     return njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+class _Compiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        """Pause the garbage collector, which would go through the compiler's many objects again and again."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def cache_on_disk(dispatcher: Any, version: Callable[[], str]) -> None:

@@ -17,6 +17,7 @@ Stay types, trip types, exits and arrival sets are defined in `inputs.rules`.
 from typing import NamedTuple
 
 from logsum.core.arrays import Bools, Floats, Ints
+from logsum.run.records import by_address
 
 # Components: these for each stay type, then one for each trip type. END is for leaving, CLOSE for ending the day.
 START, RATE, AGE, END, CLOSE = range(5)
@@ -41,6 +42,7 @@ ROWS_AHEAD = 8  # how far past its last row a kernel may read a destination
 LARGEST_UTILITY = 80.0  # of one factor; beyond it, products of a few could leave the range of float64 unnoticed
 
 
+@by_address
 class Trellis(NamedTuple):
     """The rules of the day as arrays, the same for everyone."""
 
@@ -67,6 +69,7 @@ class Trellis(NamedTuple):
     components: Ints  # [component, SHARED or PERSONAL, field]
 
 
+@by_address
 class Tree(NamedTuple):
     """The nests. The first nodes are the trip types, and every other node comes after its children."""
 
@@ -75,6 +78,7 @@ class Tree(NamedTuple):
     scales: Floats
 
 
+@by_address
 class Layout(NamedTuple):
     """Where things are in the workspace."""
 
@@ -102,6 +106,7 @@ class Layout(NamedTuple):
     leaving_rows: Ints  # [layer]
 
 
+@by_address
 class Links(NamedTuple):
     """Trips between zones.
 
@@ -119,6 +124,7 @@ class Links(NamedTuple):
     longest: int  # in whole steps, as are those in `tables`
 
 
+@by_address
 class Weights(NamedTuple):
     """One parameter vector: exps or logs, as the workspace has them, apart from `personal`."""
 
@@ -127,6 +133,7 @@ class Weights(NamedTuple):
     personal: Floats  # utilities of each profile of persons
 
 
+@by_address
 class Gather(NamedTuple):
     """How personal utilities get into lanes: entry (target, source, block) adds source + bases[block, group]."""
 
@@ -136,6 +143,7 @@ class Gather(NamedTuple):
     size: int
 
 
+@by_address
 class Flows(NamedTuple):
     """Slopes in the utilities of `Weights`, and in the scales. Seeded at the start alone, they are expected counts."""
 
@@ -145,6 +153,7 @@ class Flows(NamedTuple):
     scales: Floats
 
 
+@by_address
 class Seeds(NamedTuple):
     """Slopes in the values of marks and nodes, in the order in which the forward sweep takes them in."""
 
@@ -155,6 +164,7 @@ class Seeds(NamedTuple):
     slopes: Floats
 
 
+@by_address
 class Batch(NamedTuple):
     """The persons in the lanes, and the parts of the day that at least one of them can use."""
 

@@ -19,6 +19,7 @@ from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.core.streams import uniform
 from logsum.dayplan.kernels.features import BEGUN, STAY_TYPE, StayTerms, add_stay, paid_steps, stay_cell
 from logsum.run.compile import inline, kernel, routine
+from logsum.run.records import by_address
 
 # Columns of the graph's arrivals, which begin as a list of stays does, and of its departures.
 FIRST_DEPARTURE, END_DEPARTURE, ARRIVAL_LEVEL = range(BEGUN + 1, BEGUN + 4)
@@ -26,6 +27,7 @@ STEP, FIRST_TRIP, END_TRIP, DEPARTURE_LEVEL = range(4)
 Graph = tuple[Ints, Ints, int]  # one day's arrivals, its departures, and the place of its first trip
 
 
+@by_address
 class Graphs(NamedTuple):
     """Some days' graphs, with their utilities at one parameter vector."""
 
@@ -41,6 +43,7 @@ class Graphs(NamedTuple):
     stay_utilities: Floats  # [cell]
 
 
+@by_address
 class Posterior(NamedTuple):
     """What is found. Leave `covariance` or `means` empty to save their cost."""
 

@@ -21,6 +21,7 @@ from logsum.dayplan.kernels.arguments import (
 )
 from logsum.dayplan.kernels.rows import cell
 from logsum.run.compile import inline, kernel, routine
+from logsum.run.records import by_address
 
 # A block's description continues a component's, with strides counted in cells.
 BY_PROFILE, OF_STAY, KIND, VALUES, COLUMNS, COLUMN_COUNT = range(BY_ZONE + 1, BY_ZONE + 7)
@@ -29,6 +30,7 @@ STAY_TYPE, STAY_ZONE, STAY_TOUR, STAY_STATE, BEGUN, ENDED = range(6)
 STAY_COLUMNS = 6
 
 
+@by_address
 class StayTerms(NamedTuple):
     """The blocks of a chunk that hold utilities of stays, in the order of their stay types."""
 

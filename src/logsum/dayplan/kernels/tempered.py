@@ -49,8 +49,10 @@ from logsum.dayplan.kernels.rows import exit_row, extent, locate, reachable, sid
 from logsum.dayplan.kernels.tiles import tile_of
 from logsum.dayplan.kernels.trips import segment
 from logsum.run.compile import inline, kernel, routine
+from logsum.run.records import by_address
 
 
+@by_address
 class TemperedWalks(NamedTuple):
     lanes: Ints  # [plan] in runs, so that what is worked out for one lane serves all its plans
     keys: Array
