@@ -1,4 +1,4 @@
-"""The exploration floor, and the importance weights that it keeps in check.
+"""An exploration floor gives every action a least probability, which keeps importance weights bounded.
 
 Draw an action a from p, see only its loss y, and repair that into the vector
 

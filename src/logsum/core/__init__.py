@@ -1,1 +1,1 @@
-"""What every model shares: errors, clock times, formulas, parameters and the likelihood interface."""
+"""This package holds what all models share: errors, clock times, formulas, parameters and interfaces."""

@@ -1,4 +1,4 @@
-"""Why persons' observations are infeasible."""
+"""This module records why persons' observations are infeasible."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from logsum.core.arrays import Array, Bools, Ints
 
 
 class Causes:
-    """The first cause found for each person: its kind, to count by, and the particulars."""
+    """This holds the first cause found for each person: its kind, to count by, and its particulars."""
 
     def __init__(self, persons: int) -> None:
         self.infeasible = np.zeros(persons, bool)
@@ -20,7 +20,7 @@ class Causes:
         return int(np.count_nonzero(~self.infeasible))
 
     def add(self, persons: Ints, failing: Bools, describe: Callable[[int], tuple[str, str]]) -> None:
-        """`persons` and `failing` run over some rows, and `describe` words a row's fault."""
+        """Record a cause for the persons of the failing rows. `describe` puts a row's fault into words."""
         for row in np.flatnonzero(failing & ~self.infeasible[persons]).tolist():
             if not self.infeasible[persons[row]]:
                 self.set(int(persons[row]), *describe(row))

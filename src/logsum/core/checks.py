@@ -1,4 +1,4 @@
-"""Checks on the arrays and numbers that users pass to the libraries."""
+"""This module checks the arrays and numbers that users pass to the libraries."""
 
 import math
 from numbers import Integral
@@ -28,7 +28,7 @@ def finite_numbers(name: str, given: Any) -> Floats:
 
 
 def probabilities(name: str, given: Any) -> Floats:
-    """Distributions along the last axis."""
+    """Return `given` as an array, or refuse it unless it holds distributions along its last axis."""
     array = finite_numbers(name, given)
     if array.ndim == 0 or array.shape[-1] == 0:
         raise InputError(f"{name} must be an array of probabilities, not one of shape {array.shape}.")

@@ -1,4 +1,4 @@
-"""Clock times as minutes after midnight, which may pass 1440."""
+"""This module reads and writes clock times. They are minutes after midnight, and may pass 1440."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Where a model's tables are, and how their columns are named."""
+"""This module reads [data], which says where a model's tables are and how their columns are named."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ READING_KEYS = ("columns", "missing", "derive", "decimal", "time_zone")
 
 @dataclass(frozen=True)
 class Source:
-    """One entry of [data], with its [data.columns] and [data.missing]."""
+    """This is one entry of [data], with its [data.columns] and [data.missing]."""
 
     name: str
     paths: tuple[Path, ...] = ()
@@ -37,7 +37,7 @@ def read_sources(
     joined: Sequence[str] = (),
     derivable: Mapping[str, Sequence[str]] | None = None,
 ) -> dict[str, Source]:
-    """`derivable` says what the derived columns of a table may read, beside its own columns by their bare names."""
+    """Read the entries of [data]. `derivable` says what a table's derived columns may read beside its own."""
     columns, missing = data.section("columns").expect(names), data.section("missing").expect(names)
     derive, sources = data.section("derive").expect(derivable) if derivable else Section({}, "", data.faults), {}
     decimals, time_zone = _decimal_marks(data, names), _time_zone(data)

@@ -1,4 +1,4 @@
-"""The errors that users see, and a collector that reports faults together."""
+"""This module defines the errors that users see, and a collector that reports faults together."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
@@ -62,7 +62,7 @@ class InfeasibleError(InputError):
 
 
 class RangeError(InputError):
-    """At these parameter values the model has no value, or none that float64 can hold."""
+    """The model has no value at these parameter values, or none that float64 can hold."""
 
 
 class NoEstimateError(LogsumError):

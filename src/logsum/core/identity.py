@@ -1,4 +1,4 @@
-"""What a result remembers of its data and its model, so that a later comparison can tell which tests are valid."""
+"""A result remembers a digest of its data and its model, so that a comparison can tell which tests are valid."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ _LEAVES = ("number", "text", "variable", "parameter")
 
 
 class Identity(NamedTuple):
-    """The sample, the choice sets and the utilities of an estimate, in brief."""
+    """This summarises the sample, the choice sets and the utilities of an estimate."""
 
     sample: str  # a digest of the observations as scored, and their weights
     choices: str  # a digest of all that decides what can be chosen

@@ -1,4 +1,4 @@
-"""The interface between a model with its observations and whatever estimates it."""
+"""This module defines the interface between a model with its observations and whatever estimates it."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from logsum.core.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The log-likelihood at one point, with its derivatives."""
+    """This holds the log-likelihood at one point, with its derivatives."""
 
     log_likelihood: float  # weighted, as are the gradient and the Hessian
     gradient: Floats
@@ -27,7 +27,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Information:
-    """What standard errors are made of, with s an observation's score and w its weight."""
+    """This holds the matrices for standard errors, where s is an observation's score and w its weight."""
 
     log_likelihood: float
     hessian: Floats  # minus the second derivatives
@@ -40,45 +40,48 @@ class Information:
 
 
 class Likelihood(Protocol):
-    """A log-likelihood in the free parameters, `theta`.
+    """This is a log-likelihood in the free parameters, `theta`.
 
     Two more attributes are optional: `concave` (see `is_concave`) and `default_starts` (see `default_starts`).
     """
 
     @property
     def scale(self) -> Floats:
-        """How much one unit of each parameter typically adds to a utility that it enters."""
+        """Return how much one unit of each parameter typically adds to a utility that it enters."""
 
     @property
     def metric(self) -> Floats:
-        """Positive definite: step' metric step is the variance that a step adds to one observation's utility."""
+        """Return a positive definite M, where step' M step is the variance that a step adds to a utility."""
 
     @property
     def seconds(self) -> float:
-        """The nominal cost of `evaluate` on one core. It follows from sizes, never from a clock."""
+        """Return the nominal cost of `evaluate` on one core. It follows from sizes, never from a clock."""
 
     @property
     def hessian_seconds(self) -> float:
-        """What asking `evaluate` for the Hessian adds."""
+        """Return the seconds that asking `evaluate` for the Hessian adds."""
 
     def starts(self, given: Floats, bounds: Floats) -> list[Floats]:
-        """Points to begin at, of which the best is taken: far-off values would take many steps to undo."""
+        """Offer points to begin at. The best is taken, since far-off values would take many steps to undo."""
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
-        """Raises RangeError where the likelihood cannot be computed."""
+        """Compute the value and its derivatives, or raise RangeError where there is none."""
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
-        """`guide` is a positive definite Hessian from nearby. Unless `exact`, errors may be off by up to 2%."""
+        """Measure what standard errors need.
+
+        `guide` is a positive definite Hessian from nearby. Unless `exact`, the errors may be off by up to 2%.
+        """
 
     def warm_ups(self) -> Sequence["Likelihood"]:
-        """Cheaper likelihoods with nearly the same maximum, smallest first."""
+        """Return cheaper likelihoods with nearly the same maximum, smallest first."""
 
     def fingerprint(self) -> str:
-        """Changes whenever the function does."""
+        """Return a digest that changes whenever the function does."""
 
 
 def is_concave(likelihood: Likelihood) -> bool:
-    """Whether the search may trust the Hessian of `evaluate`, and the scale and metric, everywhere.
+    """Tell whether the search may trust the Hessian of `evaluate`, and the scale and metric, everywhere.
 
     A likelihood with nests, mixtures or utilities that are not linear sets its attribute `concave` to False.
     """
@@ -86,12 +89,12 @@ def is_concave(likelihood: Likelihood) -> bool:
 
 
 def default_starts(likelihood: Likelihood) -> int:
-    """How many starts to try unless the user says. A mixture sets its attribute `default_starts` above 1."""
+    """Say how many starts to try by default. A mixture sets its attribute `default_starts` above 1."""
     return int(getattr(likelihood, "default_starts", 1))
 
 
 def effective_clusters(weights: Floats, clusters: Ints | None) -> float:
-    """Kish's effective number of clusters, (sum of W)^2 / sum of W^2, where W is a cluster's total weight.
+    """Return Kish's effective number of clusters, (sum of W)^2 / sum of W^2, for their total weights W.
 
     Without clusters, each observation is its own.
     """

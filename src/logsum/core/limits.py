@@ -1,4 +1,4 @@
-"""Sizes past which a model is refused at once. Each is far above what real models have."""
+"""A model past one of these sizes is refused at once. Each is far above what real models have."""
 
 MOST_FILE_BYTES = 2_000_000  # of a model or study file
 MOST_ZONES = 10_000

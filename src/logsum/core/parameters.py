@@ -1,4 +1,4 @@
-"""The [parameters] table: single parameters and curves."""
+"""This module reads the [parameters] table, which holds single parameters and curves."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -33,7 +33,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Parameters:
-    """Every parameter by name. A vector `theta` holds the free ones, in this order."""
+    """This holds every parameter by name. A vector `theta` holds the free ones, in this order."""
 
     by_name: Mapping[str, Parameter]
     curves: Mapping[str, Curve]
@@ -52,7 +52,7 @@ class Parameters:
 
     @property
     def bounds(self) -> Floats:
-        """[lower or upper, free parameter]"""
+        """Return the bounds, as [lower or upper, free parameter]."""
         return np.array([(parameter.lower, parameter.upper) for parameter in self.free], float).reshape(-1, 2).T
 
     def with_values(self, values: Mapping[str, object], faults: Faults, freed: Collection[str] = ()) -> "Parameters":

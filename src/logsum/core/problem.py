@@ -1,4 +1,4 @@
-"""What the commands need of a kind of model, beyond its likelihood."""
+"""This module defines what the commands need of a kind of model, beyond its likelihood."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -33,7 +33,7 @@ class Forecast(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """One thing that a validation counts."""
+    """This is one thing that a validation counts."""
 
     categories: list[str]
     over: str | None = None  # the count that divides it; by default its own sum
@@ -42,7 +42,7 @@ class Measure(NamedTuple):
 
 
 class Outlook(NamedTuple):
-    """What a model holds for some persons, with a mass each."""
+    """This holds the logsums and expected counts of some persons, who each have a mass."""
 
     logsums: Floats
     slopes: Floats  # [free parameter] of the sum of mass times logsum
@@ -52,83 +52,83 @@ class Outlook(NamedTuple):
 class People(Protocol):
     @property
     def unit(self) -> str:
-        """What messages count: "days" or "persons"."""
+        """Return the word that messages count in: "days" or "persons"."""
 
     @property
     def widened(self) -> int | None:
-        """For rounded diaries, the days whose intervals had to grow to admit a plan."""
+        """Count the rounded diaries whose intervals had to grow to admit a plan."""
 
     @property
     def person_ids(self) -> Array: ...
 
     @property
     def persons(self) -> Any:
-        """An `io.tables.Table` with a row for each."""
+        """Return an `io.tables.Table` with a row for each person."""
 
     @property
     def id_columns(self) -> Collection[str]:
-        """Those of its columns whose numbers are names."""
+        """List the persons' columns whose numbers are names."""
 
     @property
     def weights(self) -> Floats:
-        """As the user gave them."""
+        """Return the weights as the user gave them."""
 
     @property
     def causes(self) -> "Causes":
-        """Who is infeasible. Everything else leaves them out."""
+        """Say who is infeasible, and why. Everything else leaves those persons out."""
 
 
 class Observed(People, Protocol):
-    """A model with its observations."""
+    """This is a model with its observations."""
 
     @property
     def leads_with_robust(self) -> bool: ...
 
     @property
     def count(self) -> int:
-        """Of the observations kept."""
+        """Count the observations that are kept."""
 
     @property
     def clusters(self) -> Ints | None: ...
 
     def reported(self) -> dict[str, Floats]:
-        """How much each person reported, infeasible ones too."""
+        """Say how much each person reported, infeasible ones too."""
 
     def forecast(self) -> Forecast:
-        """In nominal seconds."""
+        """Predict the time, in nominal seconds, and the memory of one gradient."""
 
     def identity(self) -> Identity: ...
 
     def count_all(
         self, theta: Floats, cell: Ints, cells: int, seed: int
     ) -> tuple[Mapping[str, Measure], Sequence[Mapping[str, Floats]]]:
-        """For each of SOURCES, each measure's counts as [cell, category]. `cell` is [person]."""
+        """Count each measure as [cell, category], for each of SOURCES. `cell` is [person]."""
 
     def log_likelihoods(self, theta: Floats) -> Floats:
-        """[person kept]"""
+        """Return the log-likelihood of each person kept."""
 
     def plans(self) -> "pd.DataFrame":
-        """The observations as they are scored."""
+        """Return the observations as they are scored."""
 
     def score(self, theta: Floats) -> Scores: ...
 
     def likelihood(self, among: Bools = None) -> Likelihood:
-        """Of all the persons kept, or of those flagged among them."""
+        """Return the likelihood of all the persons kept, or of those flagged in `among`."""
 
     def sampler(self) -> Sampler: ...
 
 
 class Population(People, Protocol):
-    """A model with the persons to simulate."""
+    """This is a model with the persons to simulate."""
 
     @property
     def table_name(self) -> str:
-        """The table whose layout simulations have."""
+        """Name the table whose layout simulations have."""
 
     def simulate(self, theta: Floats, seed: int) -> "pd.DataFrame": ...
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
-        """Unless `slopes`, those may be left at 0."""
+        """Compute these persons' logsums and expected counts. Unless `slopes`, the slopes may be left at 0."""
 
     def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
         """Simulate `size` persons like these, and return their likelihood and a way to their sampler."""

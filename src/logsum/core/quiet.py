@@ -1,4 +1,4 @@
-"""A warning filter for one block of code, which is safe where the host program runs logsum in several threads."""
+"""This module filters warnings for one block of code, and is safe where a program runs logsum in several threads."""
 
 import warnings
 from collections.abc import Iterator

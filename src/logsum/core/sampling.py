@@ -1,4 +1,4 @@
-"""What the sampled estimators need of a model: whole plans, drawn with known probabilities.
+"""The sampled estimators need a model to draw whole plans, with known probabilities. This is that interface.
 
 A plan y has the probability exp(U(y) - logsum) under the model, and q(y) under the proposal. Its *features* at the
 free parameters theta are the slopes of U, and then one more column that makes up the rest:
@@ -28,7 +28,7 @@ def features_at(features: Features, theta: Floats) -> Floats:
 
 
 class Sets(NamedTuple):
-    """Plans drawn from each observed set, independently, by the model's own probabilities within that set."""
+    """These plans are drawn independently from each observed set, by the model's probabilities within that set."""
 
     features: Features  # [person, member, column]
     log_q: Floats  # [person, member] under the proposal
@@ -37,7 +37,7 @@ class Sets(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """The plans drawn for some persons, and those persons' observations."""
+    """This holds the plans drawn for some persons, and those persons' observations."""
 
     features: Features  # [person, draw, column]
     log_q: Floats  # [person, draw] +inf for a dead end, which so has the weight 0
@@ -59,19 +59,19 @@ class ExcludedError(NoEstimateError):
 
 
 class Sampler(Protocol):
-    """A plain logit over whole plans, with its observations. Any other model refuses to make one, and says why."""
+    """This draws from a plain logit over whole plans. Any other model refuses to make one, and says why."""
 
     @property
     def weights(self) -> Floats:
-        """[person] The weights have mean 1."""
+        """Return each person's weight. They have the mean 1."""
 
     @property
     def clusters(self) -> Ints | None:
-        """[person] None means that each person is a cluster."""
+        """Return each person's cluster, or None where each person is one."""
 
     @property
     def kinds(self) -> Ints:
-        """[person] These are equal for persons who face the same choices."""
+        """Number the persons, so that those who face the same choices share a number."""
 
     def can_draw(self, theta: Floats) -> bool:
         """Say whether the model has a value at `theta`."""

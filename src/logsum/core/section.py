@@ -1,4 +1,4 @@
-"""Strict reading of the tables of a model file."""
+"""This module reads the tables of a model file, and refuses unknown keys."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +14,7 @@ def is_number(value: object) -> bool:
 
 
 class Section:
-    """One table. A bad entry adds a fault and reads as its default, so that checking goes on."""
+    """This is one table of the file. A bad entry adds a fault and reads as its default, so checking goes on."""
 
     def __init__(self, content: object, path: str, faults: Faults) -> None:
         self.path, self.faults = path, faults

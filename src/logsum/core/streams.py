@@ -1,4 +1,4 @@
-"""Random numbers that are a function of a key, a seed and an index, so that nobody's depend on anybody else's.
+"""Each random number is a function of a key, a seed and an index, so no person's depend on another's.
 
 This is SplitMix64 (Steele, Lea and Flood, 2014). The functions work on uint64 arrays, and on scalars inside kernels.
 """

@@ -1,4 +1,4 @@
-"""The game Drop7, played by expectimax, and a study of how far a prior can prune that search. See docs/drop7.md."""
+"""This package plays Drop7 by expectimax, and studies how far a prior can prune that search. See docs/drop7.md."""
 
 from logsum.drop7.design import Size
 from logsum.drop7.features import (

@@ -1,4 +1,4 @@
-"""The source's four claims, judged by the criteria that it registered."""
+"""This module judges the source's four claims by the criteria that it registered."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What the study runs: its games, and the prunings that it tries."""
+"""This module defines the study's games, and the prunings that it tries."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ PANEL_SEED, WHOLE_SEED = 0xA5200000, 0xA5277000
 
 @dataclass(frozen=True)
 class Size:
-    """How much work the study does. The defaults are the full size.
+    """This says how much work the study does. The defaults are the full size.
 
     Parameters
     ----------

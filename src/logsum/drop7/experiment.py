@@ -1,4 +1,4 @@
-"""The steps of the study. Only `choose` and the fits look at the training games, and they look at no others."""
+"""These are the study's steps. Only `choose` and the fits look at the training games, and they look at no others."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

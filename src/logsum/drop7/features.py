@@ -1,4 +1,4 @@
-"""What priors know of a drop: the six features of Klein and Friedmann, and the 32 of the linear action value."""
+"""This module computes the features of a drop: the six of Klein and Friedmann, and the 32 of the linear value."""
 
 from collections.abc import Sequence
 from functools import cache

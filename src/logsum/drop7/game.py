@@ -1,4 +1,7 @@
-"""Drop7 as a game for `logsum.search`. A state is a canonical board, then 8 * drops until the rise + the next disc."""
+"""This module gives Drop7 to `logsum.search`.
+
+A state is a canonical board, then 8 * drops until the rise + the next disc.
+"""
 
 import numpy as np
 
@@ -74,7 +77,7 @@ def _place(key: Board) -> int:
 
 @routine
 def _leaves(states: Array, over: Array, values: Floats, memory: Array) -> None:
-    """Many boards are reached by several orders of the same drops, so `memory` keeps the latest at each hash."""
+    """Value the leaves. Several orders of the same drops reach one board, so `memory` keeps recent values."""
     last, value = (-1, 0, 0, 0), 0.0
     for i in range(len(over)):
         if over[i]:

@@ -1,4 +1,6 @@
-"""The 18 terms that value a board. Sums run in reading order, so that values agree with the source's to the last bit.
+"""A board's value is a weighted sum of 18 terms.
+
+Sums run in reading order, so that values agree with the source's to the last bit.
 
 A disc's readiness is its nearness to popping: by discs added to its row or column, or by others leaving them.
 """

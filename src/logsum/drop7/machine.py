@@ -1,4 +1,4 @@
-"""Processor instructions that Numba has no name for. LLVM supplies them on any processor."""
+"""This module exposes processor instructions that Numba has no name for. LLVM supplies them on any processor."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The study's searches. Each game's results are stored as they finish, so none is ever made twice."""
+"""This module runs the study's searches. Each game's results are stored as they finish, so none is made twice."""
 
 import hashlib
 import time
@@ -23,7 +23,7 @@ _METHOD = "1"  # raise it when a stored result would come out differently
 
 @dataclass(frozen=True)
 class Results:
-    """One search's answers, a row for each root. Columns are those of the canonical board."""
+    """This holds one search's answers, a row for each root. Columns are those of the canonical board."""
 
     action: Array
     values: Floats

@@ -1,4 +1,4 @@
-"""Searching players: advice on one position, and many seeded games."""
+"""These players search. They advise on one position, or play many seeded games."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Player:
-    """A policy that searches. Its attribute `work` adds up over its decisions. Make one for each thread.
+    """This policy searches. Its attribute `work` adds up over its decisions. Make one for each thread.
 
     Parameters
     ----------
@@ -70,7 +70,7 @@ class Player:
 
 @dataclass(frozen=True, eq=False)
 class Advice(Decision):
-    """The `Decision` that `advise` returns, which prints as a table."""
+    """This is the `Decision` that `advise` returns, which prints as a table."""
 
     def __str__(self) -> str:
         lines = [

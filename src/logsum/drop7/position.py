@@ -1,4 +1,4 @@
-"""What a player can see, and the moves of a real game."""
+"""This module defines what a player can see, and the moves of a real game."""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ def _pack(board: str, disc: int, drops: int) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """All that a policy may see. The board is kept as 49 digits.
+    """A position is all that a policy may see. The board is kept as 49 digits.
 
     Parameters
     ----------
@@ -107,7 +107,7 @@ class Position:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """The result of a move, as `Position.drop` returns it.
+    """This is the result of a move, as `Position.drop` returns it.
 
     Attributes
     ----------

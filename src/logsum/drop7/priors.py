@@ -1,4 +1,4 @@
-"""The priors that can be asked for by name."""
+"""This module defines the priors that can be asked for by name."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ _SPELLINGS = {"center": "centre", "six": "six-feature", "linear-q": "linear"}
 
 @dataclass(frozen=True)
 class Recipe:
-    """A pruning in the words of the commands' options."""
+    """This describes a pruning in the words of the commands' options."""
 
     priors: str  # one name, or one for each ply with commas between
     widths: Sequence[int]

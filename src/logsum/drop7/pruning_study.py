@@ -1,4 +1,4 @@
-"""The study of pruning: the published one, then a better prior."""
+"""This module runs the published study of pruning, and then tries a better prior."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -22,7 +22,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False)
 class PruningStudy:
-    """The findings of `study`. It prints the verdict on each clause.
+    """This holds the findings of `study`. It prints the verdict on each clause.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""The study's report."""
+"""This module writes the study's report."""
 
 import json
 from importlib.resources import files

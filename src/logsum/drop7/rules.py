@@ -1,4 +1,4 @@
-"""The rules, on bitboards.
+"""This module applies the game's rules on bitboards.
 
 A board is four integers, one for each bit of the cell codes: 0 empty, 1 to 7 numbered, 8 solid, 9 cracked. A cell is
 bit 8 * row + column, with row 0 at the top, so bits ascend in reading order and the eighth of each byte stays clear.

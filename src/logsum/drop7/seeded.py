@@ -1,4 +1,4 @@
-"""Whole games. The seed stays here: a policy is shown only positions."""
+"""This module plays whole games. The seed stays here, and a policy is shown only positions."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ Policy = Callable[[Position], int]
 
 @dataclass(frozen=True)
 class Record:
-    """A game that `play_game` has played.
+    """This is a game that `play_game` has played.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""Games on all cores."""
+"""This module plays games on all cores."""
 
 import threading
 from collections.abc import Callable, Sequence

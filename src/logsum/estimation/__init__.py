@@ -1,1 +1,1 @@
-"""Maximum likelihood for any model that offers `core.likelihood.Likelihood`."""
+"""This package maximises the likelihood of any model that offers `core.likelihood.Likelihood`."""

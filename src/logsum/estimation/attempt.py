@@ -1,4 +1,4 @@
-"""The search from one start: warm up on subsamples, climb, then measure the true Hessian and test the maximum."""
+"""The search from one start warms up on subsamples, climbs, measures the true Hessian and tests the maximum."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -31,7 +31,7 @@ _AT_EDGE = "The log-likelihood rises towards values at which the model is undefi
 
 @dataclass(frozen=True)
 class Task:
-    """What all starts share."""
+    """This holds what all starts share."""
 
     stages: Sequence[Likelihood]  # the warm-ups, then the likelihood itself
     parameters: Parameters
@@ -65,7 +65,7 @@ class Task:
 
 @dataclass(eq=False)
 class Ending:
-    """Where a start ended. A maximum has its `information`, and anything else has an `error`."""
+    """This says where a start ended. A maximum has its `information`, and anything else has an `error`."""
 
     value: float
     theta: Floats
@@ -77,7 +77,7 @@ class Ending:
 
 
 class Attempt:
-    """The search from start `number`, which is a point or an earlier `state`. It calls `save` after each step."""
+    """This searches from start `number`, which is a point or an earlier `state`. It calls `save` after each step."""
 
     def __init__(
         self, task: Task, number: int, start: Floats | dict[str, Any], save: Callable[["Attempt", bool], None]
@@ -128,7 +128,7 @@ class Attempt:
 
     @property
     def _scale(self) -> Floats:
-        """The scale at the current point, kept above 0 for parameters that have lost their effect."""
+        """Return the scale at the current point, kept above 0 for parameters that have lost their effect."""
         if not isinstance(point := self.point, QuasiNewtonPoint):
             return self.task.likelihood.scale
         floor = 1e-3 / (1 + np.abs(point.theta))
@@ -140,12 +140,12 @@ class Attempt:
 
     @property
     def _is_rough(self) -> bool:
-        """Whether this climb may stop early, and leave the rest to the true Hessian."""
+        """Tell whether this climb may stop early, and leave the rest to the true Hessian."""
         return self.task.costly and isinstance(self.point, QuasiNewtonPoint) and not (self.point.exact or self.measured)
 
     @property
     def _is_at_edge(self) -> bool:
-        """Whether the search has stopped against the edge of the domain."""
+        """Tell whether the search has stopped against the edge of the domain."""
         return isinstance(self.point, QuasiNewtonPoint) and bool(self.point.reach.any()) and self.point.radius == 0
 
     def _search(self, stage: int, centre: Floats) -> NewtonSearch:

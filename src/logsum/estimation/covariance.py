@@ -1,4 +1,4 @@
-"""The three covariances of an estimate.
+"""This module computes the three covariances of an estimate.
 
     hessian  H^-1        bhhh  (sum of w s s')^-1        robust  H^-1 (sum of g g') H^-1
 

@@ -1,4 +1,4 @@
-"""Whether the point where the search stopped is a maximum that the data pins down.
+"""This module tests whether the point where the search stopped is a maximum that the data pins down.
 
 A direction is suspect if the Hessian has next to no curvature along it, or the wrong sign, or if no observation's
 score has a part in it (Rothenberg, 1971). The exact likelihood decides. If it rises along the direction, the point is
@@ -29,7 +29,7 @@ _CLEAR_FALL = 0.05, 2.0  # near enough for a bent ridge to be found again, and f
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What keeps a point from being a strict, finite maximum."""
+    """This says what keeps a point from being a strict, finite maximum."""
 
     flat: Bools  # [parameter] on a ridge
     rising: list[Floats]  # directions in which the likelihood never falls
@@ -37,7 +37,7 @@ class Diagnosis:
 
 
 class _Curvature:
-    """The Hessian among the `tested` parameters, in units of utility, and the directions that it leaves in doubt."""
+    """This holds the Hessian of the `tested` parameters, in units of utility, and the directions in doubt."""
 
     def __init__(self, theta: Floats, information: Information, scale: Floats, tested: Bools) -> None:
         self.tested, self.scale, self.position = tested, scale[tested], (theta * scale)[tested]
@@ -116,7 +116,7 @@ def never_chosen(likelihood: Likelihood, point: Point, bounds: Floats) -> Bools:
 
 
 class Surroundings:
-    """Probes of a likelihood of any shape around `theta`, which keep within the bounds and the domain."""
+    """This probes a likelihood of any shape around `theta`, within the bounds and the domain."""
 
     def __init__(
         self, likelihood: Likelihood, theta: Floats, information: Information, scale: Floats, bounds: Floats

@@ -1,4 +1,4 @@
-"""The objective on drawn plans.
+"""This module computes the objective of `sa` and `rl` on drawn plans.
 
 With r = exp(U) / q for a plan, and R the sum of r over a person's K or B draws, an observed plan y scores
 
@@ -50,7 +50,7 @@ class Unbounded(Exception):
 
 
 class DrawnLikelihood:
-    """The `Likelihood` of `sa` or `rl` on fixed draws.
+    """This is the `Likelihood` of `sa` or `rl` on fixed draws.
 
     Parameters
     ----------
@@ -228,7 +228,7 @@ def weighted_products(left: Floats, weights: Floats, right: Floats) -> Floats:
 
 
 class _Plans:
-    """The terms of each normaliser at one theta: log r = slopes @ theta + offsets.
+    """This holds the terms of each normaliser at one theta: log r = slopes @ theta + offsets.
 
     Features are relative to the observed ones at the origin, so that large ones lose no digits.
     """
@@ -263,7 +263,7 @@ class _Plans:
         return self
 
     def slope_sizes(self, theta: Floats) -> Floats:
-        """[parameter] A sum over the draws that changes with theta where their slopes do."""
+        """Return, for each parameter, a sum over the draws that changes with theta where their slopes do."""
         slopes = self.at(theta).slopes[:, : self.count].reshape(-1, len(theta))
         return np.random.default_rng(0).random(len(slopes)) @ np.abs(slopes)
 

@@ -1,4 +1,4 @@
-"""Maximum likelihood from one start or several, with a checkpoint to resume from."""
+"""This module maximises a likelihood from one start or several, with a checkpoint to resume from."""
 
 import hashlib
 import time
@@ -26,7 +26,7 @@ _SAVE_EVERY = 0.25  # seconds
 
 
 class Maximum(NamedTuple):
-    """Where one or more of the starts ended."""
+    """This says where one or more of the starts ended."""
 
     log_likelihood: float
     theta: Floats
@@ -36,7 +36,7 @@ class Maximum(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """The highest maximum found, with what its standard errors are made of."""
+    """This holds the highest maximum found, with what its standard errors are made of."""
 
     theta: Floats
     at_bound: Bools
@@ -138,7 +138,7 @@ def _is_of_rounded_diaries(task: Task, state: dict[str, Any]) -> bool:
 
 
 class _SavedStarts:
-    """The last state of each start so far. A start that has ended resumes just before its standard errors."""
+    """This keeps the last state of each start. A start that has ended resumes just before its standard errors."""
 
     def __init__(self, task: Task, path: Path | None) -> None:
         self.states: dict[int, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""Newton's method in a trust region, with bounds.
+"""This module runs Newton's method in a trust region, with bounds.
 
 With g the gradient and H minus the Hessian, the search stops on the Newton decrement g' H^-1 g: the squared distance
 to the maximum in standard errors, whatever the units. Gradients are exact, so a rough Hessian slows the approach but
@@ -27,7 +27,7 @@ RARE = 10.0  # occurrences in the sample
 
 @dataclass
 class Point:
-    """All that the search needs to go on, so that it resumes from a checkpoint to the same answer."""
+    """This holds all that the search needs to go on, so that it resumes from a checkpoint to the same answer."""
 
     theta: Floats
     value: float
@@ -66,7 +66,7 @@ def value_at(likelihood: Likelihood, theta: Floats) -> float:
 
 @dataclass
 class NewtonSearch:
-    """Maximises a concave likelihood, less penalty * (theta - centre)^2 / 2 for each parameter.
+    """This maximises a concave likelihood, less penalty * (theta - centre)^2 / 2 for each parameter.
 
     A parameter whose two bounds are equal is held there.
     """

@@ -1,4 +1,4 @@
-"""The search of a likelihood that is not concave.
+"""This module searches a likelihood that is not concave.
 
 `Likelihood.evaluate` then gives only a guide G to minus the Hessian, which may be dear and far off. The search keeps
 its own estimate H, and corrects it after every step by BFGS, damped as in Powell (1978) where the likelihood curves
@@ -27,7 +27,7 @@ _SCALE_MEMORY = 0.5  # a scale at most halves in the metric, or a parameter that
 
 @dataclass(kw_only=True)
 class QuasiNewtonPoint(Point):
-    """A point with what the search has learnt. Its value, gradient and Hessian hold no penalty."""
+    """This is a point with what the search has learnt. Its value, gradient and Hessian hold no penalty."""
 
     guide: Floats  # the one that `hessian` is a correction of
     scale: Floats  # as last reported; 0 for a parameter without effect
@@ -49,7 +49,7 @@ def search_for(likelihood: Likelihood, bounds: Floats, centre: Floats, penalty: 
 
 
 class QuasiNewtonSearch(NewtonSearch):
-    """Maximises any smooth likelihood. `penalty` is multiplied by the square of each parameter's current scale."""
+    """This maximises any smooth likelihood. `penalty` is multiplied by the square of each parameter's current scale."""
 
     def begin(self, theta: Floats, radius: float, earlier: Point | None = None) -> QuasiNewtonPoint:
         size, likelihood = len(theta), self.likelihood

@@ -1,4 +1,4 @@
-"""Maxima near one that is known: on a part of the persons, or with one parameter held."""
+"""This module finds maxima near one that is known: on a part of the persons, or with one parameter held."""
 
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ def refit(likelihood: Likelihood, parameters: Parameters) -> Floats:
 
 @dataclass
 class Profile:
-    """The log-likelihood's maximum at each value of one parameter."""
+    """This finds the log-likelihood's maximum at each value of one parameter."""
 
     likelihood: Likelihood
     parameters: Parameters

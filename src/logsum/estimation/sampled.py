@@ -1,4 +1,4 @@
-"""The sampled estimators, and the proposals that they draw from."""
+"""This module runs the sampled estimators, and updates the proposals that they draw from."""
 
 import math
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _ROUND_PENALTY = 0.05  # per squared unit of utility: far from the maximum, draw
 
 @dataclass(frozen=True)
 class Sampling:
-    """The settings of one sampled fit."""
+    """This holds the settings of one sampled fit."""
 
     method: str  # "sa" or "rl"
     draws: int
@@ -61,7 +61,7 @@ class Sampling:
 
 
 class SampledFitting:
-    """Fits by `sa` or `rl`. The exact `likelihood` supplies start values and the parameters' units."""
+    """This fits by `sa` or `rl`. The exact `likelihood` supplies start values and the parameters' units."""
 
     def __init__(self, likelihood: Likelihood, sampler: Sampler, parameters: Parameters, most_steps: int = 200) -> None:
         self.likelihood, self.sampler, self.parameters, self.most_steps = likelihood, sampler, parameters, most_steps
@@ -106,7 +106,7 @@ class SampledFitting:
             yield replace(corrected, evaluations=self.evaluations), facts | {"jensen_bias": bias}
 
     def _confirm(self, fit: Fit, noise: Floats) -> None:
-        """Where the draws add more variance than the data do, have the exact likelihood say whether it has a maximum.
+        """Ask the exact likelihood whether it has a maximum, where the draws add more variance than the data.
 
         Diaries with gaps may leave a ridge on which plans still differ. The draws then make up a slope and a curvature.
         """
@@ -232,7 +232,7 @@ class SampledFitting:
         )
 
     def _within_range(self, theta: Floats, moved: Floats) -> Floats:
-        """Drawn plans know nothing of where the value ceases to exist, so shorten a move that goes there."""
+        """Shorten a move to where the value does not exist, since drawn plans cannot see that edge."""
         for share in 0.5 ** np.arange(_MOST_HALVINGS):
             if self.sampler.can_draw(shorter := moved if share == 1 else theta + share * (moved - theta)):
                 return shorter

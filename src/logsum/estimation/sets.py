@@ -1,4 +1,4 @@
-"""Sampling of alternatives where each observation is a set S of plans.
+"""This module extends the sampling of alternatives to observations that are each a set S of plans.
 
 For one plan y, the score of `sa` is (1 - s(y)) (x(y) - m). Here x is the slope of U, m its mean over the draws by
 their r = exp(U) / q, and s(y) = r(y) / (r(y) + R). That score has mean 0 at the truth, for any number of draws and any
@@ -26,7 +26,7 @@ from logsum.estimation.drawn import DrawnLikelihood, weighted_products
 
 
 class AveragedScore:
-    """A `Likelihood` whose gradient is sum(psi), so that the optimiser finds its root.
+    """This is a `Likelihood` whose gradient is sum(psi), so that the optimiser finds its root.
 
     No function has just that gradient. The value here, which judges steps, is the objective's plus the integral of the
     remainder along the search's path: by the trapezoid rule, from the highest point so far.

@@ -1,4 +1,4 @@
-"""Where the search begins."""
+"""This module chooses where the search begins."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One step of the search: the maximum of a quadratic, within bounds and a trust region.
+"""One step of the search maximises a quadratic, within bounds and a trust region.
 
     maximise  g' s - s' H s / 2   subject to  lower <= s <= upper  and  s' M s <= radius^2
 
@@ -18,7 +18,7 @@ _MOST_PIVOTS = 60
 
 
 class Quadratic:
-    """The gain that a step is predicted to bring. `lower` and `upper` bound the step, and `metric` measures it."""
+    """This predicts the gain of a step. `lower` and `upper` bound the step, and `metric` measures it."""
 
     def __init__(self, gradient: Floats, hessian: Floats, metric: Floats, lower: Floats, upper: Floats) -> None:
         self.gradient, self.metric, self.lower, self.upper = gradient, metric, lower, upper
@@ -39,12 +39,12 @@ class Quadratic:
 
     @cached_property
     def matrix(self) -> Floats:
-        """The Hessian as it is used, which is positive definite."""
+        """Return the Hessian as it is used, which is positive definite."""
         return self.to_axes.T * self.curvatures @ self.to_axes
 
     @cached_property
     def newton(self) -> Floats:
-        """The best step of any length."""
+        """Return the best step of any length."""
         return self._best(0.0)
 
     def gain(self, step: Floats) -> float:

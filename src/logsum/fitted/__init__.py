@@ -1,4 +1,4 @@
-"""Fitted value iteration, for states that are too many to list or continuous."""
+"""This package fits value functions, where states are continuous or too many to list."""
 
 from logsum.fitted.fit import fit_values
 from logsum.fitted.gym import Gym

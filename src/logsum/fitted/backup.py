@@ -1,4 +1,4 @@
-"""The Bellman operator at the sampled states, with a hard maximum, a logsum or a given policy.
+"""This module applies the Bellman operator at the sampled states, with a hard maximum, a logsum or a given policy.
 
     q(a, s) = E[r(s, a) + discount * U(s')]
     u(s) = max_a q(a, s),  or  tau log sum_a exp(q(a, s) / tau),  or  sum_a pi(a, s) q(a, s)
@@ -16,7 +16,7 @@ import numpy as np
 from logsum.core.arrays import Floats
 from logsum.core.checks import probabilities
 from logsum.core.errors import InputError
-from logsum.fitted.model import Model, Outcomes, action_array
+from logsum.fitted.model import Outcomes, StepModel, action_array
 from logsum.fitted.space import Ahead, Space
 
 
@@ -56,7 +56,7 @@ def refuse_stuck(states: Floats, rewards: Floats) -> None:
 @dataclass(frozen=True)
 class BellmanOperator:
     space: Space
-    model: Model
+    model: StepModel
     discount: float
     temperature: float
     policy: Floats | None  # [action, state]
@@ -80,7 +80,7 @@ class BellmanOperator:
 
     @property
     def largest_reward(self) -> float:
-        """The largest size of a state's best reward, plus the most that a logsum can add."""
+        """Return the largest size of a state's best reward, plus the most that a logsum can add."""
         rewards = self.ahead.rewards if self.policy is not None else self.ahead.rewards.max(axis=0)
         return float(np.abs(rewards).max() + self.temperature * np.log(len(self.model.actions)))
 
@@ -92,7 +92,7 @@ class BellmanOperator:
 
     @cached_property
     def _goes_on(self) -> Floats:
-        """The probability that the episode continues, as [action, state]."""
+        """Return the probability that the episode continues, as [action, state]."""
         return np.array([each.chances.sum(axis=1) for each in self.outcomes or ()])
 
     def state_values(self, q: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Fitted value iteration, which alternates a backup at sampled states with a fit to the results (Gordon, 1995).
+"""Fitted value iteration alternates a backup at sampled states with a fit to the results (Gordon, 1995).
 
     u(s) = max over a of E[r(s, a) + discount * U(s')],    U = the approximator's fit to u
 
@@ -20,7 +20,7 @@ from logsum.fitted import iteration
 from logsum.fitted.backup import BellmanOperator, policy_shares
 from logsum.fitted.draws import Solver, measured_error, with_enough_draws
 from logsum.fitted.local import Grid, Neighbours
-from logsum.fitted.model import Model, Step, as_actions, as_states, per_state
+from logsum.fitted.model import Step, StepModel, as_actions, as_states, per_state
 from logsum.fitted.neural import NeuralSpace
 from logsum.fitted.regression import as_approximator
 from logsum.fitted.result import FittedValues
@@ -98,14 +98,14 @@ def fit_values(
     (True, array([6.]))
     """
     _check(step, discount, temperature, tolerance, policy, draws=draws, horizon=horizon, max_iterations=max_iterations)
-    model = Model(step, as_actions(actions), int(draws or 1), whole_number("seed", seed, 0))
+    model = StepModel(step, as_actions(actions), int(draws or 1), whole_number("seed", seed, 0))
     states, approximator = as_states(states), as_approximator(approximator)
     with using_threads(threads):
         space = approximator.on(states, model.seed)
         shares = None if policy is None else policy_shares(policy, space.states, model.actions)
         targets = _initial(initial, states, space.states, isinstance(approximator, Grid))
 
-    def solve(model: Model) -> iteration.Solution:
+    def solve(model: StepModel) -> iteration.Rounds:
         with using_threads(threads):
             backup = BellmanOperator(space, model, float(discount), float(temperature), shares)
             return iteration.solve(backup, targets, horizon, tolerance, max_iterations)
@@ -124,7 +124,7 @@ def fit_values(
     return FittedValues(model, approximator, solution, float(discount), float(temperature), error)
 
 
-def _error_if_random(solve: Solver, model: Model, solution: iteration.Solution) -> float:
+def _error_if_random(solve: Solver, model: StepModel, solution: iteration.Rounds) -> float:
     random = model.drew or model.seems_random(solution.periods[0][0].states)
     return measured_error(solve, model, solution) if random else 0.0
 

@@ -1,4 +1,4 @@
-"""Gymnasium's environments as models for `fit_values`."""
+"""This module turns Gymnasium's environments into models for `fit_values`."""
 
 import math
 from collections.abc import Callable
@@ -31,7 +31,7 @@ _ADVICE = "Pass get_state(env) and set_state(env, state), which read and write a
 
 
 class Gym:
-    """A Gymnasium environment whose state can be set, as a model for `fit_values`.
+    """This turns a Gymnasium environment whose state can be set into a model for `fit_values`.
 
     Parameters
     ----------

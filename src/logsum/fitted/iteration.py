@@ -1,4 +1,4 @@
-"""The rounds of fitted value iteration, repeated until the values settle or plainly never will.
+"""This module repeats rounds of fitted value iteration, until the values settle or plainly never will.
 
 Each round sets u <- T(fit(u)), where u [state] holds the values at the sampled states, fit is the approximator and T is
 the Bellman operator (Gordon, 1995).
@@ -32,7 +32,7 @@ _SWEEPS = 40  # between looks at the rate
 _SWEEPS_WORTH_A_SOLVE = 400  # for a large problem; a small one is solved at once
 
 
-class Solution(NamedTuple):
+class Rounds(NamedTuple):
     periods: list[tuple[Space, Floats]]  # a space and its backed-up values, for each period or for all
     residuals: list[float]
     status: str
@@ -55,7 +55,7 @@ def _size(values: Floats) -> float:
 
 def solve(
     backup: BellmanOperator, targets: Floats, horizon: int | None, tolerance: float | None, most: int | None
-) -> Solution:
+) -> Rounds:
     """Solve by the method that suits the horizon and the approximator."""
     if horizon:
         return backward(backup, targets, horizon)
@@ -66,7 +66,7 @@ def solve(
     return method(backup, targets, tolerance, most or usual_rounds(backup.discount, tolerance))
 
 
-def iterate(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
+def iterate(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Rounds:
     """Repeat the backup, and stop when the values converge, diverge or cycle."""
     discount, window = backup.discount, max(50, min(2000, int(2 * _memory(backup.discount))))
     start = _size(targets)
@@ -74,8 +74,8 @@ def iterate(backup: BellmanOperator, targets: Floats, tolerance: float, most: in
     residuals: list[float] = []
     sizes: list[float] = []
 
-    def ending(status: str) -> Solution:
-        return Solution([(backup.space, targets)], residuals, status)
+    def ending(status: str) -> Rounds:
+        return Rounds([(backup.space, targets)], residuals, status)
 
     for done in range(1, most + 1):
         with np.errstate(over="ignore", invalid="ignore"):
@@ -104,7 +104,7 @@ def iterate(backup: BellmanOperator, targets: Floats, tolerance: float, most: in
     return ending(DIVERGED if growing else UNFINISHED)
 
 
-def train(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
+def train(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Rounds:
     """Let a network learn its features between short runs of rounds, and then keep them so that values can settle."""
     backup = replace(backup.keeping_outcomes(), clipped=True)  # a network extrapolates wildly
     network = backup.space
@@ -133,8 +133,8 @@ def train(backup: BellmanOperator, targets: Floats, tolerance: float, most: int)
     return run._replace(residuals=residuals + run.residuals)
 
 
-def solve_finite(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Solution:
-    """An averager's fixed point is the value of a finite problem, whose moves are the weights.
+def solve_finite(backup: BellmanOperator, targets: Floats, tolerance: float, most: int) -> Rounds:
+    """Find an averager's fixed point, which is the value of a finite problem whose moves are the weights.
 
     Sweeps solve it where they gain fast. Otherwise Newton steps, which for a hard maximum are policy iteration, come
     in between. Either way the last round is a sweep, whose residual gives the bound.
@@ -150,7 +150,7 @@ def solve_finite(backup: BellmanOperator, targets: Floats, tolerance: float, mos
         goal = max(tolerance * (1 - discount) * max(size, tolerance * start), _ROUNDING * size)
         if residual <= goal or len(residuals) == most:
             bound = (discount * residual + _ROUNDING * size) / (1 - discount)
-            return Solution([(backup.space, new)], residuals, CONVERGED if residual <= goal else UNFINISHED, bound)
+            return Rounds([(backup.space, new)], residuals, CONVERGED if residual <= goal else UNFINISHED, bound)
         # Where episodes end, residuals collapse without warning. So sweeps first get as long as solving would take.
         if len(residuals) % _SWEEPS == 0 and len(residuals) >= patience:
             rate = min(residual / residuals[-11], 1) ** 0.1
@@ -172,7 +172,7 @@ def _newton_step(backup: BellmanOperator, chooser: Chooser, q: Floats, targets: 
         return new
 
 
-def backward(backup: BellmanOperator, targets: Floats, horizon: int) -> Solution:
+def backward(backup: BellmanOperator, targets: Floats, horizon: int) -> Rounds:
     """Back up each period's values from the next one's, starting with those after the last decision."""
     if isinstance(backup.space, NeuralSpace):
         backup = backup.keeping_outcomes()
@@ -185,10 +185,10 @@ def backward(backup: BellmanOperator, targets: Floats, horizon: int) -> Solution
         periods.insert(0, (backup.space, targets))
         if len(periods) > horizon:
             status = CONVERGED if _size(targets) <= ceiling else DIVERGED
-            return Solution(periods, residuals, status, 0.0 if isinstance(backup.space, Averager) else None)
+            return Rounds(periods, residuals, status, 0.0 if isinstance(backup.space, Averager) else None)
         with np.errstate(over="ignore", invalid="ignore"):
             new = backup(targets)
         if not _size(new) <= _BLOWN_UP * ceiling:
-            return Solution(periods[:1] * (horizon + 1 - len(periods)) + periods, residuals, DIVERGED)
+            return Rounds(periods[:1] * (horizon + 1 - len(periods)) + periods, residuals, DIVERGED)
         residuals.append(_size(new - targets))
         targets = new

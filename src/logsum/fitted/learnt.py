@@ -1,4 +1,4 @@
-"""Transitions learnt from logged rows.
+"""This module learns transitions from logged rows.
 
     outcome j at (s, a) = trend(s, a) + e(j),    e(j) = logged result of row j - trend(s_j, a_j)
 
@@ -61,7 +61,7 @@ def _blended(own: _Trend, joint: _Trend, jointly: Bools, action: Any, states: Fl
 
 class _Rows:
     def __init__(self, inputs: Floats, results: Floats, trend: Callable[[Floats], Floats], neighbours: int) -> None:
-        """A result is the next state, the reward and done."""
+        """Keep the logged rows. Each of `results` is the next state, the reward and done."""
         self.scaled, self.trend = Standardiser(inputs), trend
         rows, self.repeats = np.unique(np.hstack([inputs, results]), axis=0, return_counts=True)
         inputs, self.logged, self.done = rows[:, : inputs.shape[1]], rows[:, inputs.shape[1] : -1], rows[:, -1]
@@ -92,7 +92,7 @@ class _Rows:
 
 
 class LearntStep:
-    """A `step` with weighted outcomes. `actions` are those logged, or None where they are continuous."""
+    """This is a `step` with weighted outcomes. `actions` are those logged, or None where they are continuous."""
 
     def __init__(self, models: dict[Any, _Rows] | _Rows, next_states: Floats) -> None:
         self.actions, self._models = list(models) if isinstance(models, dict) else None, models

@@ -1,4 +1,4 @@
-"""Local approximators, whose value at a state is a weighted mean of those at nearby states.
+"""A local approximator's value at a state is a weighted mean of those at nearby states.
 
     U(s) = sum_i w(s, i) u(i),    w >= 0,    sum_i w(s, i) = 1
 
@@ -40,7 +40,7 @@ def nearest(tree: KDTree, points: Floats, count: int) -> tuple[Floats, Ints]:
 
 @dataclass
 class Grid(Approximator):
-    """Multilinear interpolation, which is flat beyond the edges. Values are backed up at the grid's own nodes.
+    """This interpolates multilinearly, and is flat beyond the edges. Values are backed up at its own nodes.
 
     Parameters
     ----------
@@ -106,7 +106,7 @@ class _Interpolation(Averager):
 
 @dataclass
 class Neighbours(Approximator):
-    """The mean over the nearest states, with each column measured in standard deviations.
+    """This takes the mean over the nearest states, with each column measured in standard deviations.
 
     Parameters
     ----------
@@ -145,7 +145,7 @@ class _Nearest(Averager):
 
 @dataclass
 class Kernel(Approximator):
-    """A mean with Gaussian weights.
+    """This takes a mean with Gaussian weights.
 
     Parameters
     ----------

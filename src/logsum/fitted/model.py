@@ -67,7 +67,7 @@ class Outcomes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class StepModel:
     step: Step
     actions: list[Any]
     draws: int

@@ -1,4 +1,4 @@
-"""A neural network as the approximator, trained by damped Gauss-Newton steps (Levenberg, 1944; Marquardt, 1963).
+"""This approximator is a neural network, trained by damped Gauss-Newton steps (Levenberg, 1944; Marquardt, 1963).
 
 For a batch of states, with residuals r [state] and the Jacobian J [state, weight] of the network's output, a step adds
 
@@ -33,7 +33,7 @@ _BLUR_BY_ERROR, _MOST_BLUR = 25, 0.12  # in standard deviations; the first multi
 
 @dataclass
 class Neural(Approximator):
-    """A tanh network. Its hidden layers learn during the early rounds, and its last layer is refitted in every round.
+    """This is a tanh network. Its hidden layers learn in the early rounds, and its last is refitted in every round.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ class Neural(Approximator):
 
 
 class NeuralSpace(LinearSpace):
-    """The functions that are linear in the states and in the last hidden layer. Row 0 of a layer holds its biases."""
+    """These functions are linear in the states and in the last hidden layer. Row 0 of a layer holds its biases."""
 
     def __init__(self, states: Floats, hidden: Sequence[int], seed: int, layers: list[Floats]) -> None:
         self.states, self.seed, self.scaled = states, seed, Standardiser(states)

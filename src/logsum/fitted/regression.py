@@ -1,4 +1,4 @@
-"""Global approximators: least squares on a basis, and scikit-learn's regressors.
+"""The global approximators are least squares on a basis, and scikit-learn's regressors.
 
 Least squares gives U(s) = phi(s) w with w = pinv(Phi) u, where Phi [state, feature] holds the basis phi at the sampled
 states and u [state] their backed-up values. The iteration may then diverge (Tsitsiklis and Van Roy, 1996).
@@ -46,7 +46,7 @@ def with_ones(*columns: Floats) -> Floats:
 
 @dataclass
 class Linear(Approximator):
-    """Least squares on the states and an intercept, or on a basis.
+    """This fits least squares on the states and an intercept, or on a basis.
 
     Parameters
     ----------
@@ -92,7 +92,7 @@ class Linear(Approximator):
 
 @dataclass
 class Polynomial(Approximator):
-    """Least squares on all products of the columns up to a total degree.
+    """This fits least squares on all products of the columns up to a total degree.
 
     Parameters
     ----------

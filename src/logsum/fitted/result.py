@@ -1,4 +1,4 @@
-"""A fitted value function: its values, its policy, its history, and its file."""
+"""This module holds a fitted value function with its policy and its history, and saves and loads it."""
 
 import io
 import json
@@ -17,9 +17,9 @@ from logsum.core.arrays import Array, Floats
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError
 from logsum.fitted.backup import choice_shares, refuse_stuck
-from logsum.fitted.iteration import CONVERGED, DIVERGED, Solution
+from logsum.fitted.iteration import CONVERGED, DIVERGED, Rounds
 from logsum.fitted.local import Grid, Kernel, Neighbours
-from logsum.fitted.model import Model, Step, action_array, as_actions, as_states
+from logsum.fitted.model import Step, StepModel, action_array, as_actions, as_states
 from logsum.fitted.neural import Neural
 from logsum.fitted.regression import Linear, Polynomial, as_approximator
 from logsum.fitted.space import Approximator, Space
@@ -33,7 +33,7 @@ _KINDS = {kind.__name__: kind for kind in (Grid, Kernel, Linear, Neighbours, Neu
 
 
 class FittedValues:
-    """A fitted value function, as `fit_values` and `load` return it.
+    """This is a fitted value function, as `fit_values` and `load` return it.
 
     With a horizon, the methods take the `period`, counted from 0. Those that look ahead take `draws`, which is the
     fit's own number by default.
@@ -59,9 +59,9 @@ class FittedValues:
 
     def __init__(
         self,
-        model: Model,
+        model: StepModel,
         approximator: Approximator,
-        solution: Solution,
+        solution: Rounds,
         discount: float,
         temperature: float,
         draws_error: float | Callable[[], float] | None,
@@ -78,7 +78,7 @@ class FittedValues:
 
     @property
     def draws_error(self) -> float | None:
-        """The largest change in a value that other draws made. It is 0 if `step` is not random.
+        """Return the largest change in a value that other draws made. It is 0 if `step` is not random.
 
         Where `draws` was given, the first look at it fits again. It is None for a file that did not record it.
         """
@@ -88,7 +88,7 @@ class FittedValues:
 
     @property
     def error_bound(self) -> float | None:
-        """For local approximators, the bound on the distance to their fixed point, plus `draws_error`."""
+        """Bound a local approximator's distance to its fixed point, and add `draws_error`."""
         return None if self._bound is None else self._bound + (self.draws_error or 0.0)
 
     @property
@@ -221,7 +221,7 @@ def load(
             raise InputError(f"{path} was fitted with actions that a file cannot hold. Pass the same ones as actions.")
         if actions is None:
             actions = stored["actions"].tolist() if stored["actions"].ndim == 1 else stored["actions"]
-        model = Model(step or _no_step, as_actions(actions), header["draws"], header["seed"])
+        model = StepModel(step or _no_step, as_actions(actions), header["draws"], header["seed"])
         approximator, learnt = as_approximator(approximator), [name for name in stored if name.startswith("learnt_")]
         states, periods = as_states(stored["states"]), []
         for period, targets in enumerate(stored["targets"].reshape(-1, len(states))):
@@ -230,7 +230,7 @@ def load(
                 space = approximator.on(states, model.seed, **own)
             periods.append((space, targets))
         facts = header["facts"]
-        solution = Solution(periods, stored["residuals"].tolist(), facts["status"], facts["error_bound"])
+        solution = Rounds(periods, stored["residuals"].tolist(), facts["status"], facts["error_bound"])
         error = header.get("draws_error")
         return FittedValues(model, approximator, solution, facts["discount"], facts["temperature"], error)
     except OSError as error:

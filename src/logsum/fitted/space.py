@@ -35,7 +35,7 @@ class Ahead(NamedTuple):
 
 
 class Space(ABC):
-    """The functions that an approximator can represent. A *fit* picks one of them."""
+    """A space holds the functions that an approximator can represent. A *fit* picks one of them."""
 
     states: Floats  # where values are backed up
 

@@ -1,4 +1,4 @@
-"""Random numbers that are spread evenly over the draws, so that their mean is nearer the expectation.
+"""These random numbers are spread evenly over the draws, so that their mean is nearer the expectation.
 
 Within one draw the numbers are independent, as from any generator. Across m draws, the uniform behind each of them is
 
@@ -35,7 +35,7 @@ class Stratified(np.random.Generator):
 
     @property
     def used(self) -> bool:
-        """Whether any number has been drawn."""
+        """Tell whether any number has been drawn."""
         return bool(self._calls) or self.bit_generator.state != self._unused
 
     def _spread(self, size: Any, *arguments: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Reading users' tables and skims, and writing results whole."""
+"""This package reads users' tables and skims, and writes results."""

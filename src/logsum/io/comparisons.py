@@ -1,4 +1,4 @@
-"""Matches what formulas compare with the cells of the columns that they compare it to.
+"""This module matches the text and ids in a formula's comparisons with the cells of the columns compared.
 
 A text in a formula matches cells as a mode's code does: by spelling, then as a number, then whatever the case. Two
 texts that differ only in case each keep the cells that are spelt their way. What matches no cell is reported.
@@ -24,7 +24,7 @@ Holder = TypeVar("Holder")
 
 
 class Held(NamedTuple):
-    """What a variable holds."""
+    """This describes the values that a variable holds."""
 
     values: Mapping[str, float]  # what formulas see, for each spelling
     complete: bool = False  # whether these are all that exist, as with zones, and not just those of a sample

@@ -1,4 +1,4 @@
-"""Tables with their joined and derived columns."""
+"""This module opens a table together with its joined and derived columns."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace

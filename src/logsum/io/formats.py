@@ -1,4 +1,4 @@
-"""Reads a text file, a Parquet file or folder, or a spreadsheet into a data frame."""
+"""This module reads a text file, a Parquet file or folder, or a spreadsheet into a data frame."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Ids and names as users spell them.
+"""This module matches ids and names, however users spell them.
 
 12, 12.0, 012 and " 12" are one id. Any other two spellings, such as 1.1 and 1.10, are two ids if one table lists
 both. Otherwise `Lookup` lets either stand for the other.
@@ -143,7 +143,7 @@ def stream_keys(ids: Array) -> Array:
 
 
 class Lookup:
-    """Finds cells among known names: by spelling, then as a number, then whatever the case, if that is unambiguous.
+    """This finds cells among known names by spelling, then as a number, then in any case, if that is unambiguous.
 
     `positions` says what each name stands for, and by default that is its own place.
 

@@ -1,4 +1,4 @@
-"""The tables that a caller gives in place of a model's files, and a cache of what has been made from them."""
+"""This module holds the tables that a caller gives in place of files, and caches what is made from them."""
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -8,7 +8,7 @@ Made = TypeVar("Made")
 
 
 class CachedInputs(Mapping[str, Any]):
-    """The `frames` of a loaded model. Each cached entry knows the tables that it came from."""
+    """This holds the `frames` of a loaded model. Each cached entry knows the tables that it came from."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._given = dict(given)
@@ -25,7 +25,7 @@ class CachedInputs(Mapping[str, Any]):
         return len(self._given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process gets the inputs, and fills its own cache."""
+        """Pickle only the inputs, so that another process fills its own cache."""
         return CachedInputs, (self._given,)
 
     def changed(self, given: Mapping[str, Any], stale: Collection[str]) -> "CachedInputs":

@@ -1,4 +1,4 @@
-"""Reads numbers that are written as text, with either decimal mark."""
+"""This module reads numbers that are written as text, with either decimal mark."""
 
 import re
 from collections.abc import Callable, Iterable

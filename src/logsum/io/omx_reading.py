@@ -1,4 +1,4 @@
-"""Reads Open Matrix files: HDF5 with matrices under /data, and optional labels for their rows under /lookup."""
+"""This module reads Open Matrix files: HDF5 with matrices under /data, and optional row labels under /lookup."""
 
 from collections.abc import Callable
 from functools import partial

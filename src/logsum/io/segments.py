@@ -1,4 +1,4 @@
-"""Persons sorted into segments by columns of their table."""
+"""This module sorts persons into segments by columns of their table."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Skim matrices from OMX files, tables, labelled frames or arrays, joined to the zones by id."""
+"""This module reads skims from OMX files, tables, labelled frames or arrays, and joins them to the zones by id."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,7 +29,7 @@ class _Matrix(NamedTuple):
 
 
 class Skims:
-    """The matrices on offer. Only those that are asked for are read.
+    """This knows the matrices on offer, and reads only those that are asked for.
 
     An input that is a mapping names each of its files, frames or arrays by a skim, or by one of `periods`.
     """

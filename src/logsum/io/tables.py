@@ -1,4 +1,4 @@
-"""Users' tables, from a file or a data frame, under the model's column names."""
+"""This module reads users' tables, from a file or a data frame, under the model's column names."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -25,7 +25,7 @@ _ID_COLUMNS = ("person", "zone", "home", "state", "action", "next", "goal")  # i
 
 
 class Column(NamedTuple):
-    """A column as formulas see it."""
+    """This is a column as formulas see it."""
 
     values: Floats  # NaN where missing; text as `text_code`
     first_text: str | None  # the first cell that is no number, and where it is
@@ -33,7 +33,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """A table whose columns are found by the model's names, and whose faults are told in the user's."""
+    """This finds a table's columns by the model's names, and tells its faults in the user's."""
 
     frame: pd.DataFrame  # indexed by row as the user's editor counts them
     label: str

@@ -1,4 +1,4 @@
-"""A column of departure times, as minutes after midnight."""
+"""This module reads a column of departure times, as minutes after midnight."""
 
 import re
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _PLACEHOLDER = pd.Timestamp("1971-01-01")  # programs give a date before this to
 
 
 class Times(NamedTuple):
-    """A column of times."""
+    """This holds a column of times."""
 
     minutes: Floats  # NaN where empty
     dated: Bools  # whether the cell says which day it means

@@ -1,1 +1,1 @@
-"""Dynamic logit models given as tables."""
+"""This package solves and scores dynamic logit models that are given as tables."""

@@ -1,4 +1,4 @@
-"""A solved table model as tables: its values, its policy, its flows and its stationary distribution."""
+"""This module lays out a solved model's values, policy, flows and stationary distribution as tables."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ _BYTES_A_ROW = 300
 
 
 class Answers(NamedTuple):
-    """The tables of `logsum solve`. The last two are None where there are none."""
+    """This holds the tables of `logsum solve`. The last two are None where there are none."""
 
     values: pd.DataFrame
     policy: pd.DataFrame
@@ -35,7 +35,7 @@ class Answers(NamedTuple):
 
 
 class Question:
-    """The groups to solve for: those of the observations if there are any, and every kind of person for `goals`."""
+    """This lists the groups to solve for: those of any observations, and every kind of person for `goals`."""
 
     def __init__(self, spec: MarkovSpec, frames: Mapping[str, Any], people: Starters | None, goals: Sequence[Any]):
         faults, self.people = Faults(), people

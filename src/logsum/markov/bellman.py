@@ -1,4 +1,4 @@
-"""The Bellman operator and its first two derivatives. It sees tables of numbers, and knows no formula.
+"""This module applies the Bellman operator and its first two derivatives to tables of numbers.
 
     Q(s, a) = u(s, a) + discount * sum_s' P(s' | s, a) V(s')
     V(s)    = soft(scale(s); each option's value)        soft(m; q) = m log sum exp(q / m)
@@ -24,7 +24,7 @@ from logsum.markov.process import Graph, Runs
 
 
 class Tables(NamedTuple):
-    """One entry for each of the model's tables: its values, slopes or adjoints. None stands for the default."""
+    """This holds the values, slopes or adjoints of each of the model's tables. None stands for the default."""
 
     utility: Any  # [choice]
     discount: Any = None  # [state]; as a value, it may be one number
@@ -34,7 +34,7 @@ class Tables(NamedTuple):
 
 
 class Openings(NamedTuple):
-    """What can be chosen in one period. It does not depend on the parameters."""
+    """This says what can be chosen in one period. It does not depend on the parameters."""
 
     closed: Ints  # the choices whose probability is 0
     moving: Bools  # [state] has an open choice; any other keeps its terminal value
@@ -42,7 +42,7 @@ class Openings(NamedTuple):
 
 
 class Soft:
-    """The soft maximum of each run of values."""
+    """This holds the soft maximum of each run of values."""
 
     def __init__(self, values: Floats, runs: Runs, scale: Floats | None) -> None:
         self.runs, self.scale = runs, scale
@@ -112,7 +112,7 @@ class SoftAdjoints(NamedTuple):
 
 
 class Pulled(NamedTuple):
-    """The adjoints of one backup."""
+    """This holds the adjoints of one backup."""
 
     tables: Tables
     next_values: Floats  # [state]
@@ -120,7 +120,7 @@ class Pulled(NamedTuple):
 
 
 class Pushed(NamedTuple):
-    """The slopes of one backup."""
+    """This holds the slopes of one backup."""
 
     tables: Tables
     values: Floats  # [state, parameter]
@@ -129,7 +129,7 @@ class Pushed(NamedTuple):
 
 
 class Backup:
-    """One application of the Bellman operator. Its *levels* are the sums within nests, if any, and then by state."""
+    """This applies the Bellman operator once. Its *levels* are the sums within nests, if any, and then by state."""
 
     def __init__(self, graph: Graph, tables: Tables, openings: Openings, next_values: Floats) -> None:
         self.graph, self.tables, self.openings = graph, tables, openings
@@ -151,7 +151,7 @@ class Backup:
 
     @cached_property
     def probabilities(self) -> Floats:
-        """[choice] These are also the slopes of V in Q."""
+        """Return each choice's probability, which is also the slope of V in its Q."""
         top = self.levels[-1].shares
         return top if len(self.levels) == 1 else self.levels[0].shares * top[self.graph.members.owner]
 

@@ -1,4 +1,4 @@
-"""The pieces that a table model is solved in.
+"""This module cuts a table model into the blocks that it is solved in.
 
 A *group* is the persons who share a solve: they have one goal, and agree on all that the formulas derive from them.
 A *block* is one graph to solve. A large process makes a block for each group. For small ones, a block lays the
@@ -29,7 +29,7 @@ _MOST_HINT_BYTES = 3e8
 
 
 class Visits(NamedTuple):
-    """Persons at states, one a row: observations, or the starts of episodes."""
+    """Each row is a person at a state: an observation, or the start of an episode."""
 
     person: Ints  # the first who is like them
     goal: Ints
@@ -43,7 +43,7 @@ class Visits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A graph made of parts of the process."""
+    """This is a graph made of parts of the process."""
 
     process: Process
     graph: Graph
@@ -53,20 +53,20 @@ class Layout:
 
     @cached_property
     def choice_order(self) -> Ints:
-        """The choices by state and then by the name of their action, so that draws do not follow the order of rows."""
+        """Order the choices by state and by their action's name, so that draws do not follow the rows' order."""
         return np.lexsort([self.process.action_rank[self.choices], self.graph.state])
 
     @cached_property
     def move_order(self) -> Ints:
-        """The moves by choice and then by the name of their next state."""
+        """Order the moves by choice and then by the name of their next state."""
         return np.lexsort([self.process.state_rank[self.states[self.graph.moves.indices]], self.graph.move_choice])
 
 
 class Block:
-    """A graph, the groups that its states belong to, and their visits."""
+    """This holds a graph, the groups that its states belong to, and their visits."""
 
     def __init__(self, definition: Definition, layout: Layout, visits: Visits, rows: Ints, here: Ints) -> None:
-        """`here` is the graph's state for each of these `rows` of `visits`."""
+        """Take these `rows` of `visits`. `here` is the graph's state for each of them."""
         self.definition, self.layout, self.graph = definition, layout, layout.graph
         self.siblings = 1  # the model's number of blocks
         self.tangent: tuple[Floats, Floats, Floats] | None = None  # theta, V and its slopes, as last computed
@@ -100,7 +100,7 @@ class Block:
 
     @cached_property
     def ends(self) -> Bools:
-        """[state] The episode ends there, and that end counts."""
+        """Flag the states at which an episode ends, where that end counts."""
         return self.at_goal | (np.arange(self.graph.size) >= self.graph.deciding) & (self.goal == ANY_END)
 
     def available(self, period: int) -> Bools:
@@ -114,7 +114,7 @@ class Block:
 
     @cached_property
     def openings(self) -> list[Openings]:
-        """What can be chosen in each period. A choice that might lead to a dead end cannot."""
+        """Find what can be chosen in each period. A choice that might lead to a dead end cannot."""
         graph, definition = self.graph, self.definition
         if not (definition.process.horizon or graph.static):
             return [self._stationary_openings()]
@@ -133,7 +133,7 @@ class Block:
 
     @cached_property
     def _undiscounted(self) -> Any:
-        """Whether going on for ever is worth nothing, by state or for all."""
+        """Tell, by state or for all, whether going on for ever is worth nothing."""
         formula = self.definition.formulas.discount
         if formula is None or not formula.constant:
             return not self.definition.spec.discounted

@@ -1,4 +1,4 @@
-"""A model file joined to its tables: the process, and its formulas ready to be evaluated on any part of it."""
+"""This module joins a model file to its tables, so that its formulas can be evaluated on any part of the process."""
 
 import weakref
 from collections.abc import Hashable, Mapping
@@ -20,7 +20,7 @@ _MOST_KEPT_BYTES = 4e8  # of formulas evaluated on their data; any beyond are ev
 
 
 class Definition:
-    """All that defines a table model, apart from who starts where and what they choose."""
+    """This holds all that defines a table model, apart from who starts where and what they choose."""
 
     def __init__(self, spec: MarkovSpec, process: Process, columns: Mapping[str, Floats], person_ids: Array) -> None:
         self.spec, self.process, self.columns, self.person_ids = spec, process, columns, person_ids
@@ -32,7 +32,7 @@ class Definition:
 
     @cached_property
     def formulas(self) -> Tables:
-        """The formula of each table. It is None where the model keeps the default, or has one discount for all."""
+        """Return each table's formula, or None where it keeps the default or is one discount for all."""
         spec, nest_scale = self.spec, ONE
         for index, nest in enumerate(spec.nests):
             nest_scale = apply("if", apply("==", variable(NEST), number(index)), nest.scale, nest_scale)
@@ -50,12 +50,12 @@ class Definition:
 
     @property
     def periods(self) -> int:
-        """The number of periods that differ."""
+        """Count the periods that differ."""
         return self.process.horizon or 1
 
     @property
     def may_diverge(self) -> bool:
-        """Whether cycles can make the value infinite."""
+        """Tell whether cycles can make the value infinite."""
         return not (self.spec.discounted or self.process.horizon or self.process.acyclic)
 
     def bind(self, formula: Formula, scope: Scope, kept: dict[Any, BoundFormula] | None) -> BoundFormula:

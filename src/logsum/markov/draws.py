@@ -1,4 +1,4 @@
-"""Simulated paths. Everyone takes each step together, from a stream of random numbers of their own."""
+"""This module simulates paths. Everyone takes each step together, each from their own stream of random numbers."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _LONGEST_EPISODE = 200_000
 
 
 class Walkers(NamedTuple):
-    """The episodes to draw."""
+    """This holds the episodes to draw."""
 
     keys: Array
     visit: Ints  # the model's visit at which each starts
@@ -27,7 +27,7 @@ class Walkers(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """The decisions of the walkers, each walker's in turn."""
+    """This holds the decisions of the walkers, each walker's in turn."""
 
     walker: Ints
     choice: Ints  # in the process

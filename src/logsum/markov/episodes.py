@@ -1,4 +1,4 @@
-"""Where the episodes of the observations begin, and which routes do not hang together.
+"""This module finds where the observed episodes begin, and which routes do not hang together.
 
 A *sequence* is one person's rows that have one goal. A new episode begins after every end. Rows are put in order by
 `period` where there is one. Certain moves need no order at all: an episode begins in each state that a sequence leaves
@@ -16,7 +16,7 @@ from logsum.markov.process import ANY_END, Process
 
 
 class Rows(NamedTuple):
-    """Observations. A state or a choice is -1 where it is not known."""
+    """These are the observations. A state or a choice is -1 where it is not known."""
 
     sequence: Ints
     goal: Ints
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """Flags on the rows."""
+    """These flags run over the rows of the observations."""
 
     starts: Bools
     may_end: Bools  # the episode can end with this choice

@@ -1,4 +1,4 @@
-"""Where a solved policy takes people: the expected choices, and the long run.
+"""This module computes a solved policy's expected choices, and its distribution in the long run.
 
 With P [state, next state] the policy's moves, undiscounted, and m the mass that starts in each state:
 

@@ -1,4 +1,4 @@
-"""From formulas to tables, and from the tables' adjoints back to the parameters. Only this module knows both.
+"""This module turns formulas into tables, and the tables' adjoints back into slopes in the parameters.
 
 A formula is split into three parts, of which most formulas have only the first two:
 
@@ -40,7 +40,7 @@ def _nothing(name: str) -> float:
 
 
 class Formula:
-    """A formula in the free parameters `names`. Its values must be above `above`, and at most `at_most`."""
+    """This is a formula in the free parameters `names`. Its values must be above `above`, and at most `at_most`."""
 
     def __init__(
         self, terms: Iterable[Term], names: Sequence[str], above: float = -_LARGEST, at_most: float = _LARGEST
@@ -83,7 +83,7 @@ class Formula:
 
 
 class BoundFormula:
-    """A formula on some rows of data. Rows whose data are missing are flagged, and hold harmless numbers."""
+    """This is a formula on some rows of data. Rows whose data are missing are flagged, and hold harmless numbers."""
 
     def __init__(self, formula: Formula, lookup: Lookup, rows: int) -> None:
         self.formula, self.rows = formula, rows
@@ -111,7 +111,7 @@ class BoundFormula:
 
 
 class Evaluated:
-    """A table at given parameters, with its derivatives in them."""
+    """This is a table at given parameters, with its derivatives in them."""
 
     def __init__(self, bound: BoundFormula, theta: Floats) -> None:
         formula = self.formula = bound.formula
@@ -144,7 +144,7 @@ class Evaluated:
 
     @cached_property
     def slopes(self) -> Floats:
-        """[row, parameter]"""
+        """Return the slopes, as [row, parameter]."""
         if not self.formula.curved and len(self._chain) == len(self.theta):
             return self.features
         slopes = self.features @ self._chain

@@ -1,4 +1,4 @@
-"""The identity of a table model's sample and formulas. It does not depend on the order of any table's rows."""
+"""This module digests a table model's sample and formulas, whatever the order of any table's rows."""
 
 from itertools import combinations
 from typing import Any

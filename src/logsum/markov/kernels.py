@@ -1,4 +1,4 @@
-"""Compiled loops, for recursions that no array operation expresses."""
+"""These compiled loops run the recursions that no array operation expresses."""
 
 import math
 
@@ -122,7 +122,7 @@ def _apply(bounds: Ints, targets: Ints, parts: Floats, vector: Floats, half: Flo
 
 @inline
 def _dot(a: Floats, b: Floats) -> float:
-    """Four running sums let the additions overlap."""
+    """Compute a dot product in four running sums, so that the additions overlap."""
     s0 = s1 = s2 = s3 = 0.0
     for quarter in range(len(a) // 4):
         i = 4 * quarter

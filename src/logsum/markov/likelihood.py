@@ -1,4 +1,4 @@
-"""The likelihood of observed choices: the weighted sum of log P(action | state) over persons and their observations.
+"""The log-likelihood is the weighted sum of log P(action | state), over persons and their observations.
 
 Its gradient comes from one adjoint solve, and its scores and Hessian from one forward solve for each parameter.
 """
@@ -32,7 +32,7 @@ _DISCOUNT_WORTH = 5.0  # units of utility that a change of 1 in the discount typ
 
 
 class PersonTerms:
-    """The model solved once, for a caller that weights the persons afterwards, as a mixture does.
+    """This solves the model once, for a caller that weights the persons afterwards, as a mixture does.
 
     Attributes
     ----------
@@ -65,7 +65,7 @@ class PersonTerms:
 
 
 class MarkovLikelihood:
-    """See `core.likelihood.Likelihood`. `person` numbers the persons of the model's visits from 0."""
+    """This is a table model's `Likelihood`. `person` numbers the persons of the model's visits from 0."""
 
     hessian_seconds = 0.0
 
@@ -83,7 +83,7 @@ class MarkovLikelihood:
 
     @cached_property
     def by_person(self) -> sparse.csr_array:
-        """[person, visit] This sums each person's visits."""
+        """Return the matrix [person, visit] that sums each person's visits."""
         count = len(self.person)
         return sparse.csr_array((np.ones(count), (self.person, np.arange(count))), (len(self.weights), count))
 
@@ -131,7 +131,7 @@ class MarkovLikelihood:
 
     @cached_property
     def _shapes(self) -> Floats:
-        """[parameter] Flags those of the discount and the scales."""
+        """Flag the parameters of the discount and the scales."""
         return np.isin(self.spec.parameters.names, self.spec.shape_parameters)
 
     def _with_valid_shape(self, theta: Floats, bounds: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Solvers for (I - M) x = b, where M [state, state] is sparse and not negative, and its powers die out.
+"""These solve (I - M) x = b, where M [state, state] is sparse and not negative, and its powers die out.
 
 Small systems are factorised. Large ones take Krylov steps, for as long as those cost less than factors would.
 """
@@ -44,7 +44,7 @@ def _substituted(triangle: sparse.csr_array, upper: bool, rows: Floats) -> Float
 
 
 class Triangular:
-    """For an acyclic process. Its ends come last, out of order, but nothing flows out of them."""
+    """This solves an acyclic process. Its ends come last, out of order, but nothing flows out of them."""
 
     def __init__(self, matrix: sparse.csr_array, deciding: int) -> None:
         self.deciding, self.matrix, self.triangle = deciding, matrix, -matrix[:deciding, :deciding]
@@ -61,7 +61,7 @@ class Triangular:
 
 
 class Factorised:
-    """LU without pivoting.
+    """This solves by an LU factorisation without pivoting.
 
     Its pivots are all positive exactly if the powers of M die out. It then only ever adds terms of one sign, so even
     tiny entries of x are accurate.
@@ -97,7 +97,7 @@ class Factorised:
 
 
 class Chooser:
-    """Picks the solver for one process, from what its earlier systems took.
+    """This picks the solver for one process, from what its earlier systems took.
 
     `largest` is the most states that are joined to each other. With `keeps_factors`, the last ones stay in memory
     to precondition later systems.
@@ -190,7 +190,7 @@ class _Large:
 
 
 class _Sweeps:
-    """I - M split into its triangles, for Krylov steps preconditioned by Gauss-Seidel sweeps."""
+    """This splits I - M into its triangles, for Krylov steps preconditioned by Gauss-Seidel sweeps."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         from logsum.markov.kernels import split_triangles

@@ -1,4 +1,4 @@
-"""A table model with the visits that are asked about. It picks the way to solve them, and spreads that over threads."""
+"""This module picks the way to solve a table model for some visits, and spreads that over threads."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -24,7 +24,7 @@ _BYTES_A_CHOICE = 64  # in each period of a horizon
 
 
 class MarkovModel:
-    """The blocks of some visits. States that no visit can lead to have no say in whether the value exists."""
+    """This holds the blocks of some visits. Only states that they can lead to decide whether the value exists."""
 
     def __init__(self, definition: Definition, visits: Visits) -> None:
         self.definition, self.visits, self.process = definition, visits, definition.process

@@ -1,4 +1,4 @@
-"""The observations of a table model and its persons, read and joined to the process."""
+"""This module reads a table model's observations and persons, and joins them to the process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -26,7 +26,7 @@ from logsum.markov.variables import first_alike, read_columns
 
 @dataclass(frozen=True)
 class FirstRows(Table):
-    """A row for each person, from a table with several. It refuses a column in which one person's rows differ."""
+    """This takes each person's first row, and refuses a column in which one person's rows differ."""
 
     whole: Any = None  # the table with several
     person: Any = None  # [row of `whole`]
@@ -63,7 +63,7 @@ def open_persons(spec: MarkovSpec, frames: Mapping[str, Any]) -> tuple[Table, In
 
 
 class Observations:
-    """What scoring and simulation both read. Arrays run over the rows of the observations, unless they say."""
+    """Scoring and simulation both read this. Arrays run over the rows of the observations, unless they say."""
 
     unit, widened = "persons", None
 
@@ -129,7 +129,7 @@ class Observations:
 
     @property
     def persons(self) -> Table:
-        """A row for each person."""
+        """Return a table with a row for each person."""
         return self._person_rows
 
     def _holder(self, name: str) -> Table:
@@ -150,7 +150,7 @@ class Observations:
         self.alike = self.all_alike[self.listed_row if self.listed else np.arange(count)]  # [person]
 
     def _read_goals(self, states: Lookup) -> None:
-        """A row without a goal has that of the person's other rows: of the one before, if they differ."""
+        """Read the goals. A row without one has that of the person's other rows, or of the one before it."""
         given, goals = self.table.cells("goal").notna().to_numpy(), states.find(self.table.cells("goal"))
         self.fail(given & (goals < 0), "a goal is no state", "the goal {goal} is no state")
         if not given.all():
@@ -159,7 +159,7 @@ class Observations:
         self.goal = goals
 
     def _read_periods(self) -> None:
-        """Without a horizon, periods only put the rows in order."""
+        """Read the periods. Without a horizon, they only put the rows in order."""
         table, horizon = self.table, self.spec.horizon
         self.period, self.time = np.zeros(len(table), np.int64), None
         if horizon:
@@ -187,7 +187,7 @@ class Observations:
 
     @cached_property
     def sequence(self) -> Ints:
-        """Numbers the pairs of person and goal."""
+        """Number the pairs of person and goal."""
         return (
             pd.factorize(self.person * (self.process.size + 1) + self.goal)[0] if self.goal.max() >= 0 else self.person
         )
@@ -202,7 +202,7 @@ class Observations:
 
     @property
     def runs_to_end(self) -> bool:
-        """Whether a simulated episode runs to its end, and not just for as many decisions as were observed."""
+        """Tell whether a simulated episode runs to its end, and not just for as many decisions as were observed."""
         return self.spec.runs_to_end or not self.spec.discounted or bool(self.process.horizon) or self.process.acyclic
 
     def column_in(self, wanted: str) -> str:

@@ -1,4 +1,4 @@
-"""A table model with the episodes to simulate, as the commands see it. See `core.problem.Population`."""
+"""This module gives the commands a table model with the episodes to simulate. See `core.problem.Population`."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +32,7 @@ from logsum.markov.spec import MarkovSpec
 
 
 class Starters(Observations):
-    """Each episode of the observations, at its first state."""
+    """This holds each episode of the observations, at its first state."""
 
     table_name = "observations"
 
@@ -71,7 +71,7 @@ class Starters(Observations):
 
     @property
     def persons(self) -> Table:
-        """A row for each person: of the table of persons, or else where their episodes start."""
+        """Return a row for each person: of the table of persons, or else where their episodes start."""
         return self._person_rows if self.listed else first_rows(self.table, self.starts, self.person)
 
     def model_for(self, rows: Ints) -> MarkovModel:
@@ -105,7 +105,7 @@ class Starters(Observations):
         return self.frame(rows[paths.walker], paths.choice, paths.period)
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
-        """A person's logsum is the sum of their episodes'."""
+        """Compute logsums and expected counts. A person's logsum is the sum of their episodes'."""
         rows, counts = self._episodes_of(persons)
         found = self.outlook_from(theta, rows, masses.repeat(counts), slopes)
         return found._replace(logsums=np.bincount(np.arange(len(persons)).repeat(counts), found.logsums))
@@ -144,7 +144,7 @@ class Starters(Observations):
 
 
 class EachEpisode:
-    """The episodes that start in `rows`, each standing for a person of its own in a welfare calculation."""
+    """This treats each episode that starts in `rows` as a person of its own, for a welfare calculation."""
 
     def __init__(self, people: Starters, rows: Ints, table: Table) -> None:
         self.people, self.rows, self.persons = people, rows, replace(table, frame=table.frame.iloc[rows])

@@ -1,4 +1,4 @@
-"""A table model with its observed choices, as the commands see it. See `core.problem.Observed`."""
+"""This module gives the commands a table model with its observed choices. See `core.problem.Observed`."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -71,7 +71,7 @@ class ObservedChoices(Observations):
 
     @property
     def ends(self) -> list[Any]:
-        """The ids of the states at which an episode ends."""
+        """Return the ids of the states at which an episode ends."""
         return list(self.tables.ends.tolist())
 
     def plans(self) -> pd.DataFrame:
@@ -157,7 +157,7 @@ class ObservedChoices(Observations):
     def count_all(
         self, theta: Floats, cell: Ints, cells: int, seed: int
     ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
-        """`cell` runs over the observations, as `segments` gives it."""
+        """Count observed and expected actions. `cell` runs over the observations, as `segments` gives it."""
         process, weights = self.process, self.weights[self.person]
         cell = cell if len(cell) == len(self.table) else cell[self.person]
         order = np.argsort(process.action_ids)

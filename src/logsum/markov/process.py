@@ -1,4 +1,4 @@
-"""The structure of a decision process: its states, their choices, and where those lead. It holds no utilities.
+"""A decision process has states, their choices, and the moves that follow. It holds no utilities.
 
 States with choices come first, and then the ends. Choices are in the order of their states, and within a state those
 of one nest are adjacent. An *option* is what a state chooses among: a nest, or a choice that is in none.
@@ -19,7 +19,7 @@ NO_NEST = -1
 
 
 class Runs(NamedTuple):
-    """Items that lie in consecutive runs, none of which is empty."""
+    """This describes items that lie in consecutive runs, none of which is empty."""
 
     owner: Ints  # [item] its run
     first: Ints  # [run + 1] its first item
@@ -40,7 +40,7 @@ class Runs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """States and choices by number."""
+    """This holds states and choices by number."""
 
     state: Ints  # [choice]
     nest: Ints | None  # [choice], or None in a model without nests
@@ -53,17 +53,17 @@ class Graph:
 
     @property
     def deciding(self) -> int:
-        """The number of states that have choices."""
+        """Return the number of states that have choices."""
         return int(self.state[-1]) + 1
 
     @cached_property
     def choices(self) -> Runs:
-        """The choices of each state."""
+        """Return the choices of each state."""
         return Runs.of(self.state)
 
     @cached_property
     def members(self) -> Runs:
-        """The choices of each option."""
+        """Return the choices of each option."""
         if self.nest is None:
             return Runs.of(np.arange(len(self.state)))
         begins = (np.diff(self.state, prepend=-1) != 0) | (np.diff(self.nest, prepend=-1) != 0) | (self.nest == NO_NEST)
@@ -71,17 +71,17 @@ class Graph:
 
     @cached_property
     def options(self) -> Runs:
-        """The options of each state."""
+        """Return the options of each state."""
         return self.choices if self.nest is None else Runs.of(self.state[self.members.first[:-1]])
 
     @cached_property
     def outcomes(self) -> Ints:
-        """[choice] The number of states that it may lead to."""
+        """Count the states that each choice may lead to."""
         return np.diff(self.moves.indptr)
 
     @cached_property
     def move_choice(self) -> Ints:
-        """[move] The choice that each entry of `moves` belongs to."""
+        """Return the choice that each entry of `moves` belongs to."""
         return np.repeat(np.arange(len(self.state)), self.outcomes)
 
     @cached_property
@@ -90,18 +90,18 @@ class Graph:
 
     @cached_property
     def static(self) -> bool:
-        """Whether every choice is the last of its episode."""
+        """Tell whether every choice is the last of its episode."""
         return bool((self.moves.indices >= self.deciding).all())
 
     @cached_property
     def first_move(self) -> Ints:
-        """[state + 1] The first entry of `moves` that leaves each state."""
+        """Return the first entry of `moves` that leaves each state, as [state + 1]."""
         first = self.moves.indptr[self.choices.first]
         return np.pad(first, (0, self.size - self.deciding), "edge")
 
     @cached_property
     def component(self) -> Ints:
-        """[state] Numbers the parts that no move joins, unless through an end. Ends count as in the first."""
+        """Number the states by the parts that no move joins, unless through an end. Ends are in the first."""
         if self.static:
             labels = np.arange(self.deciding)
         else:
@@ -127,7 +127,7 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class Process(Graph):
-    """The graph that the user's tables describe, with their names."""
+    """This is the graph that the user's tables describe, with their names."""
 
     state_ids: Array
     action_ids: Array
@@ -137,12 +137,12 @@ class Process(Graph):
 
     @cached_property
     def state_rank(self) -> Ints:
-        """[state] Its place among the sorted ids, which no order of rows changes."""
+        """Rank each state among the sorted ids, which no order of rows changes."""
         return np.argsort(np.argsort(self.state_ids))
 
     @cached_property
     def action_rank(self) -> Ints:
-        """[choice] The place of its action among the sorted ids."""
+        """Rank each choice's action among the sorted ids."""
         return np.argsort(np.argsort(self.action_ids))[self.action]
 
     def name(self, choice: int) -> str:

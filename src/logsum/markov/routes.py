@@ -1,4 +1,4 @@
-"""Certain moves, no discount and no scale: one linear system serves every goal.
+"""With certain moves, no discount and no scale, one linear system serves every goal.
 
 With M = exp(u) on the moves, G = (I - M)^-1 [state, state] sums exp(utility) over all paths, and exp V(s) is
 G(s, goal) / G(goal, goal). The divisor takes out the paths that pass the goal and come back. It is 1 for a goal that
@@ -25,14 +25,14 @@ LARGEST_UTILITY = 200.0
 
 
 class RouteNetwork:
-    """The blocks of one kind of person, one for each goal."""
+    """This holds the blocks of one kind of person, one for each goal."""
 
     def __init__(self, blocks: list[Block]) -> None:
         self.blocks, self.graph = blocks, blocks[0].graph
 
     @cached_property
     def openings(self) -> Openings:
-        """What can be chosen on the way to any of the goals."""
+        """Find what can be chosen on the way to any of the goals."""
         open_choices = np.zeros(len(self.graph.state), bool)
         for block in self.blocks:
             open_choices |= block.open_choices()
@@ -56,7 +56,7 @@ class RouteNetwork:
 
 
 class RouteSystem:
-    """I - M at given parameters, factorised."""
+    """This factorises I - M at given parameters."""
 
     def __init__(self, block: Block, theta: Floats, weights: Floats) -> None:
         self.graph, self.theta, self.weights = block.graph, theta, weights
@@ -86,7 +86,7 @@ class RouteSystem:
 
 
 class SolvedRoutes:
-    """See `Solved`. `exps` is G as [state, goal]."""
+    """This is a `Solved` for routes. `exps` is G as [state, goal]."""
 
     def __init__(self, system: RouteSystem, blocks: list[Block], exps: Floats) -> None:
         self.system, self._blocks, self.exps, self.graph = system, blocks, exps, system.graph

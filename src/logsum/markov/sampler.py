@@ -1,4 +1,4 @@
-"""Whole paths for the sampled estimators. A path's utility sums its choices', and the terminal value where it ends."""
+"""This module draws whole paths for `sa` and `rl`. A path's utility is its choices' plus its terminal value."""
 
 from functools import cached_property
 from typing import NoReturn
@@ -16,7 +16,7 @@ from logsum.markov.likelihood import MarkovLikelihood
 
 
 class PathSampler:
-    """See `core.sampling.Sampler`. `starts` are the likelihood's visits that begin an episode, and `ends` end one."""
+    """This is a table model's `Sampler`. `starts` are the visits that begin an episode, and `ends` end one."""
 
     def __init__(self, likelihood: MarkovLikelihood, person_ids: Array, starts: Ints, ends: Ints) -> None:
         self.model, self.spec, process = likelihood.model, likelihood.spec, likelihood.model.process

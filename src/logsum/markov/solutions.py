@@ -1,4 +1,4 @@
-"""Solutions of the Bellman equation V = T(V), with their derivatives. They see only tables.
+"""This module solves the Bellman equation V = T(V) on tables of numbers, and differentiates the solution.
 
 With F the slopes of T in V, and b those of T in the tables:
 
@@ -27,7 +27,7 @@ _SWEEPS_A_STEP = 40  # a Newton step carries news of a better choice one move fu
 
 
 class Solution(Protocol):
-    """Lists run over the periods. Without a horizon there is one."""
+    """A solution's lists run over the periods. Without a horizon there is one period."""
 
     @property
     def backups(self) -> Sequence[Backup]: ...
@@ -40,7 +40,7 @@ class Solution(Protocol):
 
 
 class BackwardInduction:
-    """One backup a period, from the terminal values. A static logit is the case of one period."""
+    """This makes one backup a period, from the terminal values. A static logit is the case of one period."""
 
     def __init__(self, graph: Graph, tables: Sequence[Tables], openings: Sequence[Openings]) -> None:
         self.backups: list[Backup] = []
@@ -67,7 +67,7 @@ class BackwardInduction:
 
 @dataclass
 class Hints:
-    """What makes the next solution of one graph quicker. It changes that solution by rounding only."""
+    """These make the next solution of one graph quicker. They change that solution by rounding only."""
 
     chooser: Chooser
     order: Callable[[], Ints]  # lists the states that can get to an end, those nearest an end first
@@ -75,7 +75,7 @@ class Hints:
 
 
 class FixedPoint:
-    """No horizon: one backward sweep where there is no cycle, and otherwise Newton steps."""
+    """This solves a model without a horizon: by one backward sweep if it has no cycle, or else by Newton steps."""
 
     def __init__(
         self, graph: Graph, tables: Tables, openings: Openings, hints: Hints, values: Floats | None = None

@@ -1,4 +1,4 @@
-"""A block solved at given parameters. This is where formulas and the solver meet:
+"""This module solves a block at given parameters. It is where formulas and the solver meet:
 
 tables = block.tables(theta)                  formulas in, numbers out
 solution = solve(tables)                      V at every state; it knows no formula
@@ -27,7 +27,7 @@ class Derivatives(NamedTuple):
 
 
 class Solved(Protocol):
-    """Some of a model's visits, solved. Arrays run over `rows`, and no method solves the Bellman equation again."""
+    """This holds some visits, solved. Arrays run over `rows`, and no method solves the Bellman equation again."""
 
     @property
     def rows(self) -> Ints: ...
@@ -54,7 +54,7 @@ def checked(logsums: Floats) -> Floats:
 
 
 class SolvedBlock:
-    """See `Solved`. `values` are the solution, if it is known already."""
+    """This is a `Solved` for one block. `values` are the solution, if it is known already."""
 
     def __init__(self, block: Block, theta: Floats, values: Floats | None = None) -> None:
         self.block, self.rows, self.theta, self.tables = block, block.rows, theta, block.tables(theta)
@@ -109,7 +109,7 @@ class SolvedBlock:
         return sums.items()
 
     def gradient(self, weights: Floats, of_logsums: bool = False) -> Floats:
-        """With `of_logsums`, the sum is of V at the visits."""
+        """Differentiate the weighted sum of log-probabilities, or with `of_logsums` that of V at the visits."""
         pulls = self._pull(weights, of_logsums)
         return sum((table.pull(adjoints) for table, adjoints in self._adjoints(pulls)), 0 * self.theta)
 

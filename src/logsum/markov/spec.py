@@ -1,4 +1,4 @@
-"""The model file of a table model, read and checked without touching any data."""
+"""This module reads and checks the file of a table model, without touching any data."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ _DERIVABLE = {"choices": ["choice.*"], "states": ["state.*"], "persons": ["perso
 
 
 class Nest(NamedTuple):
-    """Some actions that are chosen among together, and their scale relative to the state's."""
+    """A nest holds actions that are close substitutes, and their scale relative to the state's."""
 
     name: str
     actions: tuple[Any, ...]
@@ -30,7 +30,7 @@ class Nest(NamedTuple):
 
 @dataclass(frozen=True)
 class MarkovSpec:
-    """What the model file says. Fixed parameters have become numbers in the formulas."""
+    """This holds what the model file says. Fixed parameters have become numbers in the formulas."""
 
     utility: tuple[Term, ...]
     available: Node
@@ -57,17 +57,17 @@ class MarkovSpec:
 
     @property
     def scaled(self) -> bool:
-        """Whether the state or some nest has a scale other than 1."""
+        """Tell whether the state or some nest has a scale other than 1."""
         return self.scale != ONE or bool(self.nests)
 
     @property
     def shape_parameters(self) -> list[str]:
-        """The free parameters of the discount and the scales, for which 0 is no neutral value."""
+        """List the free parameters of the discount and the scales, for which 0 is no neutral value."""
         return parameters_in(self.discount, self.scale, *(nest.scale for nest in self.nests))
 
     @property
     def linear(self) -> bool:
-        """Whether the model is a plain logit whose utility is linear in the free parameters."""
+        """Tell whether the model is a plain logit whose utility is linear in the free parameters."""
         return not (self.scaled or parameters_in(self.discount, self.terminal, *(t.feature for t in self.utility)))
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The multinomial logit: every choice ends its episode, and there is no scale, so nothing needs solving.
+"""In a multinomial logit every choice ends its episode and there is no scale, so nothing needs solving.
 
     P(a | s) = exp u(s, a) / sum_b exp u(s, b)        score = x(s, a) - sum_b P(b | s) x(s, b)
 
@@ -17,7 +17,7 @@ from logsum.markov.solved import Derivatives, SolvedBlock, checked
 
 
 class PaddedChoices:
-    """The choices of a block's visited states, as [action, state]."""
+    """This holds the choices of a block's visited states, as [action, state]."""
 
     def __init__(self, block: Block) -> None:
         first = block.graph.choices.first
@@ -45,7 +45,7 @@ class PaddedChoices:
 
 
 class SolvedLogit:
-    """See `solved.Solved`."""
+    """This is a `solved.Solved` for a multinomial logit."""
 
     def __init__(self, choices: PaddedChoices, theta: Floats) -> None:
         self.choices, self.theta, self.rows = choices, theta, choices.block.rows
@@ -82,7 +82,7 @@ class SolvedLogit:
 
     @cached_property
     def _centred(self) -> tuple[Floats, Floats]:
-        """Each column less its mean in the state, as [column, cell], and the [column, parameter] that give slopes."""
+        """Centre each column in its state, as [column, cell]. Also return the [column, parameter] that give slopes."""
         columns, chain = self.utility.factored_slopes()
         padded = self.choices.padded(columns)
         centred = padded - np.einsum("kas,as->ks", padded, self.shares)[:, None]

@@ -1,4 +1,4 @@
-"""From the tables of choices, transitions and states to a process."""
+"""This module turns the tables of choices, transitions and states into a process."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _ROUNDING = 1.5e-4  # of probabilities typed with four decimals
 
 @dataclass(frozen=True)
 class ProcessTables:
-    """A process, with the tables that its formulas read."""
+    """This holds a process, with the tables that its formulas read."""
 
     process: Process
     choices: Table
@@ -33,7 +33,7 @@ class ProcessTables:
 
     @cached_property
     def ends(self) -> Array:
-        """The ids of the ends, sorted."""
+        """Return the ids of the ends, sorted."""
         return np.sort(self.process.state_ids[self.process.deciding :])
 
     def refuse_stray_ends(self, goals: Ints) -> None:

@@ -1,4 +1,4 @@
-"""From a table of road links to the tables of a route choice model, in which a state is the link just travelled."""
+"""This module turns a table of road links into a route choice model, where a state is the link just travelled."""
 
 from collections.abc import Sequence
 from typing import Any

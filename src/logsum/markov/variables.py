@@ -1,4 +1,4 @@
-"""What the variables of a table model's formulas mean, at given choices, states, goals, persons and periods."""
+"""This module gives the values of a table model's variables, at given choices, states, goals, persons and periods."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ NEST = "(nest)"  # a variable of the solver's own: the number of an option's nes
 
 
 class Scope(NamedTuple):
-    """Some rows to evaluate formulas on. Each index has one entry a row, or one for all."""
+    """This holds some rows to evaluate formulas on. Each index has one entry a row, or one for all."""
 
     columns: Mapping[str, Floats]
     state: Ints
@@ -62,7 +62,7 @@ def read_columns(
 
 
 class _Reading:
-    """The variables that have been read, and what the checks of comparisons need to know of them."""
+    """This holds the variables that have been read, and what the checks of comparisons need to know of them."""
 
     def __init__(self, spec: MarkovSpec, tables: ProcessTables, persons: Table | None) -> None:
         self.tables, self.persons = tables, persons

@@ -1,1 +1,1 @@
-"""Running long work: threads, progress and checkpoints."""
+"""This package runs long work, with threads, progress bars and checkpoints."""

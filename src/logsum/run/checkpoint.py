@@ -1,4 +1,4 @@
-"""The saved state of an unfinished fit."""
+"""This module saves and loads the state of an unfinished run."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ def only_resuming(announce: Callable[[], None]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file that holds a run's state, and is used only by the same run."""
+    """This is a file that holds a run's state, and is used only by the same run."""
 
     path: Path
     fingerprint: str  # of the model, its data and the start values
@@ -81,7 +81,7 @@ class Checkpoint:
         return None
 
     def stored_fingerprint(self) -> str:
-        """That of a checkpoint which has just been loaded."""
+        """Return the fingerprint in the checkpoint that has just been loaded."""
         return str(json.loads(self.path.read_bytes())["fingerprint"])
 
     def reject(self, why: str) -> None:

@@ -76,7 +76,7 @@ class Cluster:
             self.client.unregister_scheduler_plugin(name)
 
     def map(self, prepare: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job]) -> Iterator[Result]:
-        """Each worker calls `prepare` once, and what that returns on its share of the jobs."""
+        """Run the jobs. Each worker calls `prepare` once, and then calls its result on each job that it gets."""
         import cloudpickle
 
         pickler = cloudpickle.Pickler(content := io.BytesIO())
@@ -181,7 +181,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Work:
-    """A pickled function on the workers. Dask copies it between them, and each prepares its own."""
+    """This is a pickled function on the workers. Dask copies it between them, and each prepares its own."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content

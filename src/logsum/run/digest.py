@@ -1,4 +1,4 @@
-"""A digest of all the code and constants that go into a compiled function.
+"""This module computes a digest of all the code and constants that go into a compiled function.
 
 The digest is taken from the loaded bytecode and not from files. So it describes what the compiler would see even if
 a file has changed since the import, and an edit to a comment or to an unrelated function leaves it as it was.

@@ -1,4 +1,4 @@
-"""How much memory this process may use."""
+"""This module measures how much memory this process may use."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""A progress bar for long work, and notes for the user."""
+"""This module shows a progress bar for long work, and notes for the user."""
 
 import logging
 import sys

@@ -1,4 +1,4 @@
-"""How fast this machine is."""
+"""This module measures how fast this machine is."""
 
 import timeit
 from functools import cache

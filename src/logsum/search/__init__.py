@@ -1,4 +1,4 @@
-"""Expectimax for any game of one player against chance, pruned by any prior. See docs/search.md."""
+"""This package searches any game of one player against chance, by expectimax. See docs/search.md."""
 
 from logsum.search.chance import roll, uniform
 from logsum.search.expectimax import Decision, Pruning, Search

@@ -1,4 +1,4 @@
-"""Stratified draws for a game's functions. They depend on the node's seed and not on the action.
+"""This module makes stratified draws for a game's functions. They depend on the node's seed and not on the action.
 
 With n strata, stratum i of a move draws for the event e the number
 

@@ -1,4 +1,4 @@
-"""Expectimax search (Michie, 1966), with chance sampled in strata.
+"""This module runs an expectimax search (Michie, 1966), with chance sampled in strata.
 
     Q(s, a, d) = mean over strata i of [points(s, a, i) + V(next(s, a, i), d - 1)]
     V(s, d) = max over the kept actions a of Q(s, a, d),    V(s, 0) = leaf(s)
@@ -32,7 +32,7 @@ _FIRST_ROWS = 2**18
 
 @dataclass(frozen=True)
 class Pruning:
-    """A rule for which actions to search below the root. Its lists run from depth - 1 plies left down to 2.
+    """This rule says which actions to search below the root. Its lists run from depth - 1 plies left down to 2.
 
     Parameters
     ----------
@@ -80,7 +80,7 @@ class Pruning:
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """The answer of a search, as `Search.decide` returns it.
+    """This is the answer of a search, as `Search.decide` returns it.
 
     Attributes
     ----------
@@ -106,7 +106,7 @@ def _expand() -> Native:
 
 
 class Search:
-    """An expectimax search of one game. Threads that share one take turns.
+    """This is an expectimax search of one game. Threads that share one take turns.
 
     Parameters
     ----------
@@ -160,7 +160,7 @@ class Search:
             control[name] = function.address
         control["expand"], control["end_value"] = _expand().address, game.end_value
         by_action, by_stratum = (depth, game.action_count), (depth, strata)
-        self._tree = kernels.Tree(
+        self._tree = kernels.SearchTree(
             control, *self._cuts, np.zeros(by_action, np.int64), np.zeros(by_action),
             np.zeros((*by_stratum, game.state_size), np.int64), np.zeros(by_stratum), np.zeros(by_stratum, bool),
             np.zeros(by_stratum), np.zeros((0, 0), np.int64), slots, np.zeros(game.memory_size, np.int64),
@@ -213,7 +213,7 @@ class Search:
         self._control["room"] = len(self._tree.table) * 5 // 8
 
     def _search(self, state: Array, cuts: tuple[Any, Any], plies: int | None) -> Decision:
-        control, tree = self._control, kernels.Tree(self._control, *cuts, *self._tree[3:])
+        control, tree = self._control, kernels.SearchTree(self._control, *cuts, *self._tree[3:])
         control["work"] = control["prior_work"] = 0
         control["visit"] += 1
         tree.slots.fill(-1)

@@ -1,4 +1,4 @@
-"""Weights w for a linear prior, whose score of an action is x w.
+"""This module fits the weights w of a linear prior, whose score of an action is x w.
 
     ridge:    minimise mean (x w - v)^2 + penalty |w|^2                          (Hoerl and Kennard, 1970)
     ranking:  minimise -mean log softmax(x w)[best action] + penalty |w|^2 / 2   (the logit of McFadden, 1974)
@@ -22,7 +22,7 @@ _FOLDS = 4
 
 @dataclass(frozen=True, eq=False)
 class LinearScore:
-    """The weights that `fit_ridge` or `fit_ranking` found.
+    """This holds the weights that `fit_ridge` or `fit_ranking` found.
 
     Attributes
     ----------

@@ -30,7 +30,7 @@ SCORE = types.Tuple((FLOAT, INT))(INTS, INT, INT, INT, FLOATS)
 
 @dataclass(frozen=True, kw_only=True)
 class Game:
-    """A game of one player against chance, given as functions that Numba can compile.
+    """This is a game of one player against chance, given as functions that Numba can compile.
 
     Parameters
     ----------
@@ -100,7 +100,7 @@ class Game:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A cheap ranking of a node's actions. Without arguments, it keeps the game's own order.
+    """A prior ranks a node's actions cheaply. Without arguments, it keeps the game's own order.
 
     Parameters
     ----------

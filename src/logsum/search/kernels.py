@@ -24,7 +24,7 @@ DEPTH_BITS, WORK_BITS = 8, 28
 FULL = "the table is full"
 
 
-class Tree(NamedTuple):
+class SearchTree(NamedTuple):
     control: Any
     cuts: Array  # by depth
     weights: Floats
@@ -44,7 +44,7 @@ TREE = types.NamedTuple(
         from_dtype(CONTROL), from_dtype(CUT)[::1], FLOAT[:, ::1], INT[:, ::1], FLOAT[:, ::1], INT[:, :, ::1],
         FLOAT[:, ::1], types.boolean[:, ::1], FLOAT[:, ::1], INT[:, ::1], types.int32[::1], INTS,
     ],
-    Tree,
+    SearchTree,
 )  # fmt: skip
 EXPAND = INT(INTS, INT, INT, INT, TREE)
 _actions, _seed, _step, _move, _leaf, _leaves = map(caller, SIGNATURES.values())
@@ -84,7 +84,7 @@ def _find(state: Array, depth: int, bits: int, table: Array, control: Any) -> in
 
 
 @inline
-def _state_value(state: Array, depth: int, level: int, tree: Tree) -> float:
+def _state_value(state: Array, depth: int, level: int, tree: SearchTree) -> float:
     control, table, slots, size = tree.control, tree.table, tree.slots, len(state)
     bits = _hash(state, depth)
     row, slot = _find(state, depth, bits, table, control), (bits * len(slots)) >> 32
@@ -114,7 +114,7 @@ def _state_value(state: Array, depth: int, level: int, tree: Tree) -> float:
 
 
 @routine
-def _evaluate(state: Array, count: int, seed: int, plies: int, level: int, tree: Tree) -> None:
+def _evaluate(state: Array, count: int, seed: int, plies: int, level: int, tree: SearchTree) -> None:
     """Compute the values of a node's first `count` actions, looking `plies` ahead."""
     control, after, points, over = tree.control, tree.after[level], tree.points[level], tree.over[level]
     onward, strata = tree.onward[level], len(points)
@@ -161,7 +161,7 @@ def _keep(actions: Array, scores: Floats, count: int, width: int, gap: float) ->
 
 
 @routine
-def expand(state: Array, depth: int, plies: int, level: int, tree: Tree) -> int:
+def expand(state: Array, depth: int, plies: int, level: int, tree: SearchTree) -> int:
     """Fill the level's actions and values, and return their number. `plies` is `depth` but for a prior's own view."""
     control, actions, values, cut = tree.control, tree.actions[level], tree.values[level], tree.cuts[depth]
     count = _actions(control.actions, (state, actions))

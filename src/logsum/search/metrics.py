@@ -24,7 +24,7 @@ RESAMPLES = 10_000
 
 @dataclass(frozen=True)
 class Bounded:
-    """A figure with its uncertainty, as `bootstrap` returns it.
+    """This is a figure with its uncertainty, as `bootstrap` returns it.
 
     Attributes
     ----------

@@ -1,1 +1,1 @@
-"""The formula language: parsed and checked, never executed."""
+"""This package holds the formula language. Formulas are parsed and checked, and never executed."""

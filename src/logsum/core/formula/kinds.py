@@ -1,4 +1,4 @@
-"""Checks that text and numbers are not mixed, once the tables say which columns hold which."""
+"""This module checks that formulas do not mix text and numbers, once the tables say which columns hold which."""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from logsum.core.formula.tree import Node
 
 
 class Text(NamedTuple):
-    """What is known of a variable that holds text."""
+    """This holds what is known of a variable that holds text."""
 
     about: str  # such as: person.sex holds text ("F" on line 2)
     options: Collection[str] | None = None  # every value it can take, where the model file fixes them

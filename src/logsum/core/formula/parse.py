@@ -1,4 +1,4 @@
-"""From a formula's text to a sum of terms, each a free parameter times a feature wherever that is possible."""
+"""This module parses a formula into a sum of terms. Where possible, each is a free parameter times a feature."""
 
 import ast
 import copy
@@ -40,7 +40,7 @@ _MOST_PRODUCTS = 16  # terms that a product of two sums is multiplied out to
 
 
 class Formulas:
-    """Reads the formulas of one model file.
+    """This reads the formulas of one model file.
 
     `vocabulary` is every variable that some formula may read, with "person.*" standing for a table's columns.
     Those of them in `optional` give way to a parameter or definition of the same name. `unobserved` are `latent` and
@@ -75,22 +75,22 @@ class Formulas:
             self.terms(define, name, vocabulary)
 
     def terms(self, table: Section, key: str, readable: Collection[str]) -> tuple[Term, ...]:
-        """A formula that may hold parameters; no terms if it is absent."""
+        """Read a formula that may hold parameters, as terms. An absent one has none."""
         terms = self._read(table, key, readable, True) or ()
         return tuple(Term(term.parameter or None, term.feature) for term in terms if term.feature != ZERO)
 
     def value(self, table: Section, key: str, readable: Collection[str]) -> Node | None:
-        """A formula without parameters; None if it is absent."""
+        """Read a formula without parameters, or return None if it is absent."""
         terms = self._read(table, key, readable, False)
         return None if terms is None else _total(terms)
 
     def expression(self, table: Section, key: str, readable: Collection[str]) -> Node | None:
-        """A formula that may hold parameters, as one tree; None if it is absent."""
+        """Read a formula that may hold parameters as one tree, or return None if it is absent."""
         terms = self._read(table, key, readable, True)
         return None if terms is None else _total(terms)
 
     def with_values(self, values: Mapping[str, float]) -> "Formulas":
-        """With every parameter fixed: at its own value, or at that in `values`."""
+        """Return a reader in which every parameter is fixed, at its own value or at that in `values`."""
         reader, known = copy.copy(self), self.parameters.by_name
         held = {name: replace(p, fixed=True, value=values.get(name, p.value)) for name, p in known.items()}
         reader.parts, reader.parameters = 0, replace(self.parameters, by_name=held)
@@ -99,7 +99,7 @@ class Formulas:
     def number(
         self, table: Section, key: str, readable: Collection[str], values: Mapping[str, float] | None = None
     ) -> Node:
-        """A formula in which every parameter is a plain number: its own value, or that in `values`."""
+        """Read a formula in which every parameter is a plain number: its own value, or that in `values`."""
         reader = self.with_values(values or {})
         reader.vocabulary = (*self.vocabulary, *readable)
         return _total(reader._read(table, key, readable, True) or [])
@@ -132,7 +132,7 @@ class Formulas:
 
 
 def _checked_variables(level: list[Node]) -> list[str]:
-    """Multiplying out copies subtrees, so the size is checked once more on the result."""
+    """List the variables, and check the size once more, because multiplying out copies subtrees."""
     roots, size = level, 0
     for _ in range(MOST_DEPTH):
         level, size = [arg for node in level for arg in node.args], size + len(level)
@@ -162,7 +162,7 @@ def _scaled(terms: list[Term], op: str, factor: Node) -> list[Term]:
 
 
 def _smooth(op: str, *operands: list[Term]) -> list[Term]:
-    """An operation that need not be linear in its operands."""
+    """Apply an operation that need not be linear in its operands."""
     return [Term(_NONLINEAR if any(map(_has_free, operands)) else None, apply(op, *map(_total, operands)))]
 
 
@@ -171,7 +171,7 @@ def _marked(terms: list[Term]) -> list[Term]:
 
 
 def _product(left: list[Term], op: str, right: list[Term]) -> list[Term]:
-    """A product or quotient, kept as separate terms so that each reads few variables."""
+    """Multiply or divide. The terms stay separate, so that each reads few variables."""
     if not _has_free(right):
         return _scaled(left, op, _total(right))
     if op == "/" or len(left) * len(right) > _MOST_PRODUCTS:
@@ -192,7 +192,7 @@ def _branches(condition: Node, yes: list[Term], no: list[Term]) -> list[Term]:
 
 
 class _Reading:
-    """The walk over one formula. Fixed parameters become numbers."""
+    """This walks over one formula. Fixed parameters become numbers."""
 
     def __init__(self, formulas: Formulas, parameters_allowed: bool) -> None:
         self.formulas, self.parameters_allowed = formulas, parameters_allowed
@@ -254,7 +254,7 @@ class _Reading:
         raise InputError(f'"{ast.unparse(syntax)}" is not part of the formula language.{hint}')
 
     def plain(self, syntax: ast.expr, within: ast.expr) -> Node:
-        """An operand that must hold no free parameter."""
+        """Read an operand that must hold no free parameter."""
         terms = self.terms(syntax)
         if _has_free(terms):
             free = parameters_in(_total(terms))[:1] or ["a parameter"]

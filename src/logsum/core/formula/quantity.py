@@ -1,4 +1,4 @@
-"""Formulas of the parameters and the person, such as the utility of money or a value of time.
+"""This module reads formulas of the parameters and the person, such as the utility of money or a value of time.
 
 They may use parameters anywhere, in conditions too, so their slopes are central differences.
 """
@@ -21,7 +21,7 @@ Columns = Callable[[str], tuple[Floats, str | None]]  # a person column's values
 
 
 class Quantity:
-    """A formula, named `where` in messages, with every parameter at its current value."""
+    """This is a formula, named `where` in messages, with every parameter at its current value."""
 
     def __init__(self, where: str, source: Any, formulas: Formulas) -> None:
         self.where, self.source, self.formulas = where, source, formulas

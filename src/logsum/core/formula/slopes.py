@@ -1,4 +1,4 @@
-"""Values of formulas together with their slopes in the free parameters, by forward-mode differentiation.
+"""This module evaluates formulas with their slopes in the free parameters, by forward-mode differentiation.
 
 Each operation passes on slope = sum over its arguments of (its partial derivative) * (the argument's slope). Slopes
 broadcast against the value, and are kept only for the parameters that a formula reads.
@@ -14,7 +14,7 @@ from logsum.core.formula.tree import Node, Term, evaluate, operate, whole
 
 
 class Sloped(NamedTuple):
-    """A value, and its slope in each parameter that it depends on."""
+    """This holds a value, and its slope in each parameter that it depends on."""
 
     value: Floats
     slopes: dict[str, Floats]
@@ -50,13 +50,16 @@ def term_slopes(term: Term, lookup: Callable[[str], Any], values: Mapping[str, f
 
 
 def _chain(partial: Any, slope: Floats) -> Floats:
-    """A zero wins over an infinite or missing factor: that is a branch not taken, or sqrt(b * x) where x is 0."""
+    """Multiply for the chain rule.
+
+    A zero wins over an infinite or missing factor, as in a branch not taken, or in sqrt(b * x) where x is 0.
+    """
     product = np.asarray(partial * slope)
     return np.where((partial == 0) | (slope == 0), 0.0, product) if np.isnan(product.sum()) else product
 
 
 def _partial(node: Node, index: int, value: Floats, a: Floats, b: Any = None, _: Any = None) -> Any:
-    """The derivative in argument `index`, or None for a condition."""
+    """Return the derivative in argument `index`, or None for a condition."""
     match node.op, index:
         case ("+", _) | ("-", 0):
             return 1.0

@@ -1,4 +1,4 @@
-"""Text held as floats, so that comparing it needs no second kind of array."""
+"""This module codes text as floats, so that comparing it needs no second kind of array."""
 
 import hashlib
 import math

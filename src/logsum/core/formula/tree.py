@@ -1,4 +1,4 @@
-"""Expression trees, and their value on arrays.
+"""This module defines expression trees, and evaluates them on arrays.
 
 Every value is a float and NaN means missing. Text is held as a float too (see `text_code`), so that
 comparing it needs no second kind of array.
@@ -16,7 +16,7 @@ from logsum.core.formula.text import text_code
 
 
 class Node(NamedTuple):
-    """An operation on `args`. Leaves are "number", "text", "variable" and "parameter", and carry a `value`."""
+    """This is an operation on `args`. Leaves are "number", "text", "variable" and "parameter", and carry a `value`."""
 
     op: str
     args: tuple["Node", ...] = ()
@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
 
 class Term(NamedTuple):
-    """`feature` times a free parameter, or by itself where `parameter` is None.
+    """A term is `feature` times a free parameter, or `feature` alone where `parameter` is None.
 
     In a utility that is not linear, the feature reads free parameters too. See `slopes.term_slopes`.
     """
@@ -95,7 +95,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(node: Node, lookup: Callable[[str], Any], known: Mapping[Node, Floats] | None = None) -> Floats:
-    """The value of `node`, broadcast over what `lookup` gives for its variables. `known` holds ready subtrees."""
+    """Return the value of `node`, broadcast over what `lookup` gives for its variables.
+
+    `known` holds ready subtrees.
+    """
     with np.errstate(all="ignore"):
         return np.asarray(_value(node, lookup, known), float)
 
@@ -115,14 +118,14 @@ def _value(node: Node, lookup: Callable[[str], Any], known: Mapping[Node, Floats
 
 
 def operate(node: Node, args: Sequence[Any]) -> Any:
-    """The value of `node`, given those of its arguments."""
+    """Return the value of `node`, given those of its arguments."""
     if node.op == "curve":
         return np.where(np.isnan(args[0]), np.nan, np.interp(args[0], *node.value))
     return OPERATIONS[node.op](*args)
 
 
 def apply(op: str, *args: Node, value: Any = None) -> Node:
-    """A new node, with whatever is constant worked out."""
+    """Make a new node, with whatever is constant worked out."""
     node = Node(op, args, value)
     if all(arg.op in ("number", "text") for arg in args) and not (op == "if" and args[1].op == "text"):
         return number(float(evaluate(node, lambda _: math.nan)))
@@ -144,7 +147,7 @@ def join(op: str, nodes: Sequence[Node], empty: Node) -> Node:
 
 
 def whole(term: Term) -> Node:
-    """The term as one expression."""
+    """Return the term as one expression."""
     return apply("*", parameter(term.parameter), term.feature) if term.parameter else term.feature
 
 
@@ -159,7 +162,7 @@ def variables(*nodes: Node) -> list[str]:
 
 
 def parameters_in(*nodes: Node) -> list[str]:
-    """The free parameters that these read."""
+    """List the free parameters that these nodes read."""
     return list(dict.fromkeys(part.value for node in nodes for part in walk(node) if part.op == "parameter"))
 
 
@@ -170,7 +173,7 @@ def substitute(node: Node, replacements: Mapping[str, Node]) -> Node:
 
 
 def largest_subtrees(node: Node, within: Callable[[str], bool]) -> list[Node]:
-    """The largest subtrees that read some variable, only variables for which `within` holds, and no parameter."""
+    """Find the largest subtrees that read variables for which `within` holds, and no others, nor a parameter."""
     names = variables(node)
     if all(map(within, names)) and not parameters_in(node):
         return [node] if names else []
@@ -182,14 +185,14 @@ def conjuncts(node: Node) -> list[Node]:
 
 
 def factors(node: Node) -> list[Node]:
-    """Parts whose product is `node`."""
+    """Split `node` into parts whose product it is."""
     if node.op == "*":
         return factors(node.args[0]) + factors(node.args[1])
     return [*factors(node.args[0]), apply("/", ONE, node.args[1])] if node.op == "/" else [node]
 
 
 def addends(node: Node) -> list[Node]:
-    """Parts that sum to `node`. A product is multiplied out over one of its sides."""
+    """Split `node` into parts that sum to it. A product is multiplied out over one of its sides."""
     if node.op not in ("+", "-", "*", "/"):
         return [node]
     left, right = node.args
