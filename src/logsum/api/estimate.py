@@ -133,7 +133,7 @@ def estimate(
         from logsum.estimation.fit import maximise
         from logsum.estimation.newton import value_at
         from logsum.estimation.sampled import SampledFitting, Sampling
-        from logsum.policy.diagnostics import at_zero, kept_and_dropped, profiles
+        from logsum.policy.diagnostics import at_zero, kept_and_dropped, null_values, profiles
 
         how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
         observed, parameters = command.observed(), command.spec.parameters
@@ -162,7 +162,9 @@ def estimate(
             persons=observed.causes.kept,
             observations=observed.count,
             setting=command.spec.describe(),
-            log_likelihood_at_zero=math.nan if math.isnan(log_likelihood) else at_zero(observed, parameters),
+            log_likelihood_at_zero=math.nan
+            if math.isnan(log_likelihood)
+            else at_zero(observed, null_values(parameters, command.spec.scales())),
             **profiles(likelihood, parameters, fit, as_list(profile), observed.leads_with_robust),
             kept_and_dropped=kept_and_dropped(observed),
             identity=observed.identity(),

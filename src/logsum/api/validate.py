@@ -71,7 +71,7 @@ def validate(
 
         from logsum.api.validate_result import Validation
         from logsum.io.segments import segment
-        from logsum.policy.diagnostics import kept_and_dropped
+        from logsum.policy.diagnostics import kept_and_dropped, null_values
         from logsum.policy.validation import hold_out, side_by_side, worst_misfits
 
         observed, parameters = command.observed(), command.spec.parameters
@@ -86,7 +86,7 @@ def validate(
             segments = segment(observed.persons, as_list(by), present, observed.weights[present], observed.id_columns)
             cell[present] = segments.cell
         measures = side_by_side(*observed.count_all(parameters.theta, cell, segments.cells, seed), segments)
-        held_out, note = hold_out(observed, parameters, holdout, seed)
+        held_out, note = hold_out(observed, parameters, null_values(parameters, command.spec.scales()), holdout, seed)
         result = Validation(
             measures=measures,
             misfits=worst_misfits(measures),

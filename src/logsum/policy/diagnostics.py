@@ -1,12 +1,14 @@
 """This module computes what an estimation report needs of the model and the data, beyond the fit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from logsum.core.arrays import Bools, Floats
 from logsum.core.errors import InputError, RangeError
+from logsum.core.formula.slopes import differentiate
+from logsum.core.formula.tree import Node, parameters_in
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
 from logsum.core.problem import Observed
@@ -26,11 +28,19 @@ _NO_PROFILES = {  # an empty frame is far quicker to copy than to make
 }
 
 
-def at_zero(observed: Observed, parameters: Parameters) -> float:
+def null_values(parameters: Parameters, scales: Sequence[tuple[str, Node, Node]]) -> Floats:
+    """Put every free parameter at 0, but those of the nests' scales at 1 where that makes the model a plain logit."""
+    ones = parameters_in(*(scale for _, scale, _ in scales))
+    values = {name: float(name in ones) for name in parameters.names}
+    plain = all(differentiate(scale, lambda _: np.nan, values)[0] == 1 for _, scale, _ in scales)
+    return plain * np.array(list(values.values()), float)
+
+
+def at_zero(observed: Observed, null: Floats) -> float:
     describe("the log-likelihood at zero")
     weights = observed.weights[~observed.causes.infeasible]
     try:
-        return float(weights @ observed.log_likelihoods(np.zeros(len(parameters.free))) / weights.mean())
+        return float(weights @ observed.log_likelihoods(null) / weights.mean())
     except RangeError:
         return np.nan
 

@@ -95,7 +95,9 @@ def worst_misfits(measures: pd.DataFrame) -> pd.DataFrame:
     return worst[["measure", "category", "by", "segment", *SOURCES[1:], "z"]].reset_index(drop=True)
 
 
-def hold_out(observed: Observed, parameters: Parameters, share: float, seed: int) -> tuple[pd.DataFrame | None, str]:
+def hold_out(
+    observed: Observed, parameters: Parameters, null: Floats, share: float, seed: int
+) -> tuple[pd.DataFrame | None, str]:
     """Fit without this share of the clusters, and score both parts. Returns their table, or none, and what to say."""
     kept = np.flatnonzero(~observed.causes.infeasible)
     weights = observed.weights[kept]
@@ -113,15 +115,15 @@ def hold_out(observed: Observed, parameters: Parameters, share: float, seed: int
         return None, f"Without the {out.sum():,} held-out persons there is no estimate ({str(error).rstrip('. ')})."
     fitted = observed.log_likelihoods(theta)
     try:
-        at_zero = observed.log_likelihoods(np.zeros_like(theta))
+        at_zero = observed.log_likelihoods(null)
     except RangeError:
         at_zero = np.full(len(kept), np.nan)
     rows = []
     for name, own in (("fitted", ~out), ("held out", out)):
         shares = weights[own] / weights[own].sum()
-        mean, null = shares @ fitted[own], shares @ at_zero[own]
+        mean, zero = shares @ fitted[own], shares @ at_zero[own]
         spread = np.linalg.norm(np.bincount(clusters[own], shares * (fitted[own] - mean)))
-        rows.append((name, int(own.sum()), own.sum() * mean, mean, spread, null, 1 - mean / null if null else np.nan))
+        rows.append((name, int(own.sum()), own.sum() * mean, mean, spread, zero, 1 - mean / zero if zero else np.nan))
     columns = ["part", "persons", "log_likelihood", "mean", "std_error", "mean_at_zero", "rho_squared"]
     unit = "persons" if observed.clusters is None else "clusters"
     note = f"The model was estimated again without {share:.0%} of the {unit}. Both parts are scored at that estimate."

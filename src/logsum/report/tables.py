@@ -8,6 +8,7 @@ import pandas as pd
 
 Form = Literal["plain", "html", "latex_booktabs"]
 _NUMBER = re.compile(r"[<-]?[\d,.]+(e[-+]\d+)?( \(.*\))?")
+_P_VALUES = ("p", "p against 1", "p against above")
 
 
 def shown(value: Any, digits: int = 4) -> str:
@@ -35,7 +36,7 @@ def render(frame: pd.DataFrame, form: Form) -> str:
     """Users' text is escaped as the form needs."""
     from tabulate import tabulate
 
-    columns = [list(map(_p_value if name == "p" else shown, column)) for name, column in frame.items()]
+    columns = [list(map(_p_value if name in _P_VALUES else shown, column)) for name, column in frame.items()]
     numeric = [2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in column) > sum(map(bool, column)) for column in columns]
     return tabulate(
         list(zip(*columns, strict=True)),

@@ -37,7 +37,7 @@ def validation_page(measures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], 
     )
     whole = measures[measures["by"] == EVERYONE]
     if "means" in tables:
-        page.table(tables["means"])
+        page.table(tables["means"].assign(drawn=~whole.loc[tables["means"].index, "exact"]))
     shares = whole[whole["measure"] != MEANS]
     through_the_day, to_purpose = (shares["measure"].str.startswith(start) for start in ("doing: ", "mode to: "))
     for measure, (title, about) in _AS_TABLES.items():
@@ -50,7 +50,8 @@ def validation_page(measures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], 
         if len(rows):
             page.heading(title)
             page.charts(_chart(name, own) for name, own in rows.groupby("measure", sort=False))
-    page.table(_numbers(charted, "measure", "category"), "The shares as numbers")
+        if rows is charted:
+            page.table(_numbers(charted, "measure", "category"), "The shares as numbers")
     if len(rows := shares[to_purpose]):
         page.heading("Mode by purpose")
         page.text("Shares of the trips to each activity. The model's are drawn.")

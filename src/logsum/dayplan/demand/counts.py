@@ -119,7 +119,10 @@ class Measurer:
         widths = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
         self.lengths = np.arange(10) * widths[np.abs(np.log(widths / rough)).argmin()]
         self.patterns = self._commonest(scored, drawn)
-        self.traits = list(_traits(region, persons))
+        alike: dict[bytes, tuple[list[str], Ints]] = {}  # columns that split the persons alike are shown once
+        for labels, own in _traits(region, persons):
+            alike.setdefault(pd.factorize(own[region.weights > 0])[0].tobytes(), (labels, own))
+        self.traits = list(alike.values())
 
     def _commonest(self, *sources: Days) -> dict[int, str]:
         """Name the patterns with the largest shares in any source, so that one which only the model has shows too."""
