@@ -1,1 +1,1 @@
-"""The public functions, on data frames."""
+"""This package holds the public functions and their results."""

@@ -28,7 +28,7 @@ _MOST_TRIED_ALONE = 6  # each try is a search of its own
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Calibration(Result):
-    """`calibrate` returns this, and shows an example. Every function takes it as `params`.
+    """This holds calibrated parameters, and every function takes it as `params`. See `calibrate` for an example.
 
     Attributes
     ----------

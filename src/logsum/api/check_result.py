@@ -18,7 +18,7 @@ _GAPS_SHOWN = 3
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Check(Result):
-    """`check` returns this, and shows an example.
+    """This holds the diaries as they are scored, and the infeasible ones. See `check` for an example.
 
     Attributes
     ----------

@@ -21,7 +21,7 @@ from logsum.report.tables import render, shown
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Output):
-    """`compare` returns this, and shows an example.
+    """This holds several estimates side by side, with tests between them. See `compare` for an example.
 
     Attributes
     ----------

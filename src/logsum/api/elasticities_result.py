@@ -30,7 +30,7 @@ def _wide(table: pd.DataFrame, key: str, values: str) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Elasticities(Result):
-    """`elasticities` returns this, and shows an example.
+    """This holds the responses of travel to changes and closures. See `elasticities` for an example.
 
     Attributes
     ----------
@@ -115,7 +115,7 @@ class Elasticities(Result):
         return tables | super().tables()
 
     def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The headings are the user's own modes."""
+        """Leave the headings as they are, since they are the user's own modes."""
         return table
 
     def _captions(self) -> dict[str, str]:

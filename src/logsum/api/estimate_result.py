@@ -34,7 +34,7 @@ def _or_null(value: float) -> float | None:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimate(Result):
-    """`estimate` returns this, and shows an example.
+    """This holds the estimates, their standard errors and the fit. See `estimate` for an example.
 
     Attributes
     ----------

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Meaning(NamedTuple):
-    """The `travel` and the loops of some results. Without `loops`, every one is allowed at the utility 0."""
+    """This holds the `travel` and the loops of some results. Without `loops`, every one is allowed at the utility 0."""
 
     travel: Any = "rounded"
     loops: Mapping[str, Any] | None = None
@@ -20,7 +20,7 @@ class Meaning(NamedTuple):
 
 
 def meaning_of(results: Mapping[str, Any] | None) -> Meaning | None:
-    """None unless they are results of a day-plan model, with other than the defaults."""
+    """Return what day-plan results say of `travel` and loops, or None if they have the defaults."""
     if not isinstance(day := (results or {}).get("day"), Mapping):
         return None
     found = Meaning(day.get("travel", "rounded"), loops if isinstance(loops := day.get("loops"), Mapping) else None)
@@ -28,7 +28,7 @@ def meaning_of(results: Mapping[str, Any] | None) -> Meaning | None:
 
 
 def is_silent(document: Mapping[str, Any]) -> bool:
-    """Whether it is a day-plan model file with neither `travel` nor any `loop`."""
+    """Tell whether it is a day-plan model file with neither `travel` nor any `loop`."""
     day, activities = document.get("day"), document.get("activities", {})
     if not (isinstance(day, Mapping) and isinstance(activities, Mapping)):
         return False
@@ -36,7 +36,7 @@ def is_silent(document: Mapping[str, Any]) -> bool:
 
 
 def with_meaning(document: Mapping[str, Any], meaning: Meaning | None) -> Mapping[str, Any]:
-    """The file with `travel` and the loops written in, if it is silent on them."""
+    """Return the file with `travel` and the loops written in, if it is silent on them."""
     if meaning is None or not is_silent(document):
         return document
     activities = {"home": {}, **document.get("activities", {})}

@@ -1,4 +1,4 @@
-"""A model that stays loaded. Heavy imports wait until the model file has passed its checks."""
+"""This module keeps a model loaded. Heavy imports wait until the model file has passed its checks."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _NOTEBOOK_ROWS = 100
 
 
 class _Built(NamedTuple):
-    """An `Observed` or a `Population`, with all that it depends on apart from the tables."""
+    """This holds an `Observed` or a `Population`, with all that it depends on apart from the tables."""
 
     observed: bool
     key: tuple[Any, ...]
@@ -38,7 +38,7 @@ class _Built(NamedTuple):
 
 
 class Model:
-    """A model with its data, as `load` returns it. Every function takes one in place of a model file.
+    """This is a model with its data, as `load` returns it. Every function takes one in place of a model file.
 
     It never changes: it keeps copies of the frames and arrays that it was given. Other values of the free parameters
     rebuild nothing. Threads may share it, and their calls then take turns, each on all cores.
@@ -67,7 +67,7 @@ class Model:
         self._lock = threading.RLock()  # held for a whole command, because what is built has scratch space
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process gets the inputs, and builds its own."""
+        """Pickle only the inputs, so that another process builds its own."""
         return Model, (self._file, self._inputs)
 
     def replace(self, **tables: Any) -> Model:
@@ -134,7 +134,7 @@ class Model:
 
     @property
     def _files(self) -> tuple[Path, ...]:
-        """No command may overwrite these."""
+        """List the input files, which no command may overwrite."""
         return (*self._file.files, *_paths(self._inputs))
 
     def _has(self, table: str) -> bool:
@@ -172,7 +172,7 @@ class Model:
         return view
 
     def _with_values(self, values: Mapping[str, object], freed: Collection[str] = ()) -> Spec | MarkovSpec:
-        """Fixed values are written into the formulas, so only a change in one of those needs them read again."""
+        """Set parameter values. Fixed ones are part of the formulas, so only those need the file read again."""
         spec, faults = self._file.spec, Faults()
         parameters = spec.parameters.with_values(values, faults, freed)
         faults.raise_any()
@@ -259,7 +259,7 @@ class Model:
         return persons, load_region(spec, self._inputs, persons, faults)
 
     def _labelled(self, skims: Any) -> Any:
-        """Bare matrices are in the order of this model's zones. With labels, they also hold for another order."""
+        """Label bare matrices with this model's zones, so that they also hold for another order of zones."""
         import numpy as np
         import pandas as pd
 

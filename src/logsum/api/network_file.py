@@ -16,7 +16,7 @@ ROLES = ("time", "distance", "toll")  # the skims that a road network can supply
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """What [network] says."""
+    """This holds what [network] says."""
 
     nodes: Source
     links: Source

@@ -132,7 +132,7 @@ def list_causes(infeasible: pd.DataFrame) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Score(Result):
-    """`score` returns this, and shows an example.
+    """This holds the log-likelihood, its gradient and each person's logsum. See `score` for an example.
 
     Attributes
     ----------
@@ -174,7 +174,7 @@ class Score(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Simulation(Result):
-    """`simulate` returns this, and shows an example.
+    """This holds a drawn day, or path, for each person. See `simulate` for an example.
 
     Attributes
     ----------

@@ -53,7 +53,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Command:
-    """One call of a public function: the model, with the parameter values of this call."""
+    """This is one call of a public function: the model, with the parameter values of this call."""
 
     model: Model
     spec: Spec | MarkovSpec

@@ -66,7 +66,7 @@ def forecast_files(document: Mapping[str, Any]) -> list[Path]:
 
 
 def extended(base: Mapping[str, Any], changes: Mapping[str, Any], path: str = "") -> dict[str, Any]:
-    """Tables merge key by key. Anything else is replaced, and a formula may use the one it replaces as `inherited`."""
+    """Merge tables key by key, and replace anything else. A formula may read the old one as `inherited`."""
     merged = dict(base)
     for key, value in changes.items():
         old = base.get(key, _DEFAULTS.get(key))

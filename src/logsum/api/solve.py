@@ -1,4 +1,4 @@
-"""The functions that only table models have: `solve`, and `turns` for route choice."""
+"""This module holds the functions that only table models have: `solve`, and `turns` for route choice."""
 
 from __future__ import annotations
 

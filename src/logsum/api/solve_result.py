@@ -1,4 +1,4 @@
-"""What `solve` returns."""
+"""This module defines what `solve` returns."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -12,7 +12,7 @@ from logsum.api.results import Result
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SolvedModel(Result):
-    """A solved table model.
+    """This holds a table model's values, policy and flows. See `solve` for an example.
 
     Each table starts with the columns `person`, `goal`, `period` and `latent`, but only where the answer depends on
     them. `person` is the first of those who share the solve.

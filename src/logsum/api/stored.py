@@ -43,7 +43,7 @@ class Stored:
             raise InputError(f"{name}: this is not a whole results.json, as `logsum estimate` writes it.") from None
 
     def leading_error(self, weighted: bool = False) -> str:
-        """Results that do not name it go by their method, and by whether the model has weights or clusters."""
+        """Name the leading standard error. Results that do not say go by their method, weights and clusters."""
         robust = weighted or self.results["method"] != "exact"
         named = self.results.get("leading_error", "robust_std_error" if robust else "std_error")
         return "robust_std_error" if named == "robust_std_error" else "std_error"

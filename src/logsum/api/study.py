@@ -1,4 +1,4 @@
-"""The study of the estimators' errors."""
+"""This module runs the study of the estimators' errors."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ def _replications(
 
 
 class _Job:
-    """A study that equals its copies in other processes, so that each of those loads the model once."""
+    """This study equals its copies in other processes, so that each of those loads the model once."""
 
     def __init__(self, run: Command, design: Design) -> None:
         self.run, self.design, self.name = run, design, uuid4()

@@ -1,4 +1,4 @@
-"""What `study` returns."""
+"""This module defines what `study` returns."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -25,7 +25,7 @@ from logsum.run.progress import log
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Study(Result):
-    """The errors of each estimator over many simulated samples, as `logsum.study` returns them.
+    """This holds each estimator's errors over many simulated samples. See `study` for an example.
 
     Attributes
     ----------
@@ -69,12 +69,12 @@ class Study(Result):
 
     @property
     def rl_comparison(self) -> pd.DataFrame:
-        """A row for each B, with the published and the corrected `rl` side by side. Biases are in exact SDs."""
+        """Set the published and the corrected `rl` side by side, for each B. Biases are in exact SDs."""
         return compare_rl(at_floor(self.summary, self.design.get("usual_floor")), self.design["size"])
 
     @property
     def overview(self) -> pd.DataFrame:
-        """A row for each setting: medians over the parameters, and their mean coverage."""
+        """Return a row for each setting: medians over the parameters, and their mean coverage."""
         medians = dict.fromkeys(["share_with_maximum", "variance_ratio", "excess_variance", "seconds"], "median")
         means = {name: "mean" for name in ("coverage", *OF_DRAWS) if name in self.summary}
         return self.summary.groupby(setting_of(self.summary), as_index=False, dropna=False).agg(medians | means)
@@ -85,7 +85,7 @@ class Study(Result):
         return {name: table for name, table in tables.items() if len(table)} | super().tables()
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of study.json."""
+        """Return the content of study.json."""
         tables = {"summary": self.summary, "laws": self.laws, "failures": self.failures}
         tables |= {"gates": self.gates} if len(self.gates) else {}
         records = {

@@ -14,7 +14,7 @@ from logsum.report.tables import fixed, headed, render
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Validation(Result):
-    """`validate` returns this, and shows an example.
+    """This holds the observations beside what the model expects. See `validate` for an example.
 
     Attributes
     ----------

@@ -1,1 +1,1 @@
-"""The `logsum` command."""
+"""This package is the `logsum` command."""

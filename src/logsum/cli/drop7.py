@@ -1,4 +1,4 @@
-"""The commands under `logsum drop7`."""
+"""This module defines the commands under `logsum drop7`."""
 
 import argparse
 from collections.abc import Callable

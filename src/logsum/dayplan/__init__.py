@@ -1,1 +1,1 @@
-"""The day-plan model."""
+"""This package holds the day-plan model."""

@@ -1,4 +1,4 @@
-"""A day-plan model with its diaries, as the commands see it."""
+"""This module gives the commands a day-plan model with its diaries."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -29,7 +29,7 @@ from logsum.io.tables import Table
 
 
 class ObservedDays:
-    """The persons of a model, each with the set of plans that their diary stands for."""
+    """This holds the persons of a model, each with the set of plans that their diary stands for."""
 
     unit = "days"
 
@@ -64,7 +64,7 @@ class ObservedDays:
         self.incomplete = {name: count for name, count in counts.items() if count}
 
     def plans(self) -> pd.DataFrame:
-        """What a diary leaves unknown stays empty."""
+        """Return the nearest plans as a trips table. What a diary leaves unknown stays empty."""
         frame, gaps = self.matched.to_frame(self.region), self._kept.gaps()
         for name in self.incomplete:
             frame[name] = frame[name].astype(object).mask(gaps[name])
@@ -118,7 +118,7 @@ class ObservedDays:
 
 
 def _is_own_output(table: Table, plans: pd.DataFrame) -> bool:
-    """Simulated days may heap, as under an hourly timetable. They are known by arriving just when the model says."""
+    """Tell whether the trips were simulated, by their arriving just when the model says. Such days may heap."""
     if table.heading("arrive") is None:
         return False
     written = table.cells("arrive").value_counts()
@@ -126,7 +126,7 @@ def _is_own_output(table: Table, plans: pd.DataFrame) -> bool:
 
 
 def sampler_of(sample: Sample) -> Sampler:
-    """The sampled estimators' view of some days."""
+    """Return the sampled estimators' view of some days."""
     from logsum.dayplan.proposal.sampler import DayPlanSampler
 
     return DayPlanSampler(sample)

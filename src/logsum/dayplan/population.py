@@ -1,4 +1,4 @@
-"""A day-plan model with its persons alone, as the commands see it."""
+"""This module gives the commands a day-plan model with its persons alone."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -48,7 +48,7 @@ class DayPlanPopulation:
         return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.region)
 
     def open_pairs(self) -> dict[str, Bools]:
-        """For each mode, the [origin, destination] pairs that somebody can travel between at some time."""
+        """Flag, for each mode, the [origin, destination] pairs that somebody can travel at some time."""
         engine, zones = self.model.engine, len(self.region.zone_ids)
         found = {mode.name: np.zeros((zones, zones), bool) for mode in self.region.spec.modes}
         for task in {task.structure: task for task in self.model.tasks_for(np.arange(len(self.person_ids)))}.values():
@@ -58,7 +58,7 @@ class DayPlanPopulation:
         return found
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
-        """Without a tally, it counts no trips."""
+        """Compute these persons' logsums and expected counts. Without a tally, it counts no trips."""
         if (spec := self.region.spec).tally is None:
             return Outlook(*expect_features(self.model, theta, persons, masses), pd.Series(dtype=float))
         travel = expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)

@@ -1,4 +1,4 @@
-"""Built-in models."""
+"""This package holds the built-in models."""
 
 EXAMPLES = {
     "smallnet": "six zones and 200 persons",

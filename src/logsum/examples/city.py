@@ -1,4 +1,4 @@
-"""Synthetic cities. The presets have the sizes of published day-plan studies; the numbers in them are invented."""
+"""This module makes synthetic cities. They have the sizes of published day-plan studies, and invented numbers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Synthetic regions: the cities' geography, under a nested model and with a road network. The numbers are invented."""
+"""This module makes synthetic regions: the cities with a nested model and a road network. The numbers are invented."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Synthetic table models. Their observations hold only where each person starts, ready to simulate."""
+"""This module makes synthetic table models. Their observations hold only where each person starts."""
 
 from typing import Any
 

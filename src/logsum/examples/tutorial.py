@@ -1,4 +1,4 @@
-"""The tutorial's town: a nested model on few zones, so that each step of the tutorial takes seconds."""
+"""The tutorial's town is a nested model on few zones, so that each step of the tutorial takes seconds."""
 
 from pathlib import Path
 from typing import Any

@@ -1,1 +1,1 @@
-"""Replicated experiments that measure the error of each estimator."""
+"""This package runs replicated experiments that measure the error of each estimator."""

@@ -1,4 +1,4 @@
-"""The study file."""
+"""This module reads the study file."""
 
 import math
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ GATES = {
 
 @dataclass(frozen=True)
 class Design:
-    """What a study file asks for."""
+    """This holds what a study file asks for."""
 
     model: str
     sizes: tuple[int, ...]  # N, for the exact estimator
@@ -59,7 +59,7 @@ class Design:
 
     @property
     def usual_floor(self) -> float | None:
-        """The floor at which the numbers of draws are compared."""
+        """Return the floor at which the numbers of draws are compared."""
         return min(self.floors, key=lambda floor: (floor == 0, abs(floor - FLOOR)), default=None)
 
 

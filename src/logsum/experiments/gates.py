@@ -1,4 +1,4 @@
-"""The checks that Nazamuddin (2026) ran on a model small enough to list: of the sweep, and of the drawn logsums."""
+"""These are Nazamuddin's (2026) checks of the sweep and of the drawn logsums, on a model small enough to list."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def measure_logsums(design: Design, exact: Likelihood, sampler: Sampler, theta: 
         return np.logaddexp.reduce(utilities(drawn) - drawn.log_q, axis=1) - np.log(count)
 
     def listed(person: int) -> float:
-        """Plans whose probabilities sum to 1 are all the plans."""
+        """Find a person's logsum by listing drawn plans. They are all the plans once their chances sum to 1."""
         drawn = sampler.draw(theta, _EVENLY, _LISTING_DRAWS, seed, everyone[[person]])
         plans = np.column_stack([features_at(drawn.features, theta)[0], drawn.log_q[0]])
         distinct = np.unique(plans, axis=0, return_index=True)[1]

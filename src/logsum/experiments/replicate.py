@@ -1,4 +1,4 @@
-"""One replication: simulate at the true values, then fit by every method. Its number and the seed fix it."""
+"""A replication simulates at the true values, and then fits by every method. Its number and the seed fix it."""
 
 import time
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def replicate(design: Design, people: Population, parameters: Parameters, number
         return int(np.random.SeedSequence([design.seed, number, *purpose]).generate_state(1, np.uint64)[0])
 
     def record(methods: list[str], size: int, draws: int, floor: float | None, fits: Iterator[tuple[Fit, Row]]) -> None:
-        """Each method's fit builds on the one before, so it shares that one's time and failure."""
+        """Record each method's fit. It builds on the one before, so it shares that one's time and failure."""
         begun, outcome = time.perf_counter(), "converged"
         for method in methods:
             values, errors = [None] * len(truth), [None] * len(truth)

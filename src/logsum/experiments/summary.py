@@ -1,4 +1,4 @@
-"""From replications to errors and scaling laws. Failed fits are counted, and never averaged in."""
+"""This module turns replications into errors and scaling laws. Failed fits are counted, and never averaged in."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -51,7 +51,7 @@ def at_floor(table: pd.DataFrame, floor: float | None) -> pd.DataFrame:
 
 
 def _matrix(rows: pd.DataFrame, column: str) -> Floats:
-    """[replication, parameter] of one setting."""
+    """Arrange one setting's column as [replication, parameter]."""
     return rows[column].to_numpy(float).reshape(rows["replication"].nunique(), -1)
 
 

@@ -1,1 +1,1 @@
-"""From estimates to decisions: welfare, intervals, and tests between models."""
+"""This package computes what follows from estimates: welfare, forecasts, intervals, and tests between models."""

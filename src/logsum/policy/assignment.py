@@ -28,7 +28,7 @@ _SUMMED = {"distance": "length", "toll": "toll"}  # the links' column behind eac
 
 
 class Assigned(NamedTuple):
-    """An assignment of every period."""
+    """This holds an assignment of every period."""
 
     vehicles: Floats  # [period, link] an hour
     skims: dict[str, Floats]  # by role: "time", and those of "distance" and "toll" that were asked for
@@ -36,7 +36,7 @@ class Assigned(NamedTuple):
 
 
 class Assigner:
-    """A road network that is ready for assignment. It refuses one in which some zone cannot reach another."""
+    """This assigns trips to a road network. It refuses one in which some zone cannot reach another."""
 
     def __init__(
         self, roads: Roads, zones: Array, roles: Collection[str], through_centroids: bool, value_of_time: float

@@ -29,21 +29,21 @@ _MOST_STEPS = 100
 
 
 class Response(Protocol):
-    """What a model gives for the targets, as the adjusted parameters move."""
+    """This computes what a model gives for the targets, as the adjusted parameters move."""
 
     @property
     def levels(self) -> int:
-        """The number of sample sizes. The last is everyone."""
+        """Return the number of sample sizes. The last is everyone."""
 
     def values(self, adjusted: Floats) -> Floats:
-        """[target] for everyone."""
+        """Return each target's value, over all persons."""
 
     def slopes(self, adjusted: Floats, level: int) -> Floats:
-        """[target, adjusted] from the sample of that level."""
+        """Return the slopes [target, adjusted], from the sample of that level."""
 
 
 class Goals:
-    """The targets that take part, given what the model gives at the start. Each array is [target]."""
+    """This holds the targets that take part, given what the model gives at the start. Each array is [target]."""
 
     def __init__(self, names: list[str], values: Floats, errors: Floats, start: Floats) -> None:
         self.names, self.values, self.errors, self.hard = names, values, errors, np.isnan(errors)
@@ -71,7 +71,7 @@ class Goals:
 
 
 class Solution(NamedTuple):
-    """Where the search ended."""
+    """This says where the search ended."""
 
     adjusted: Floats
     found: Floats  # [target]
@@ -109,7 +109,7 @@ def following(goals: Goals, solution: Solution, slopes: Floats, moving: Bools) -
 
 
 class Search:
-    """The search for the adjusted parameters, from `start`, where the model gives `found`."""
+    """This searches for the adjusted parameters from `start`, where the model gives `found`."""
 
     def __init__(self, response: Response, goals: Goals, start: Floats, found: Floats, bounds: Floats) -> None:
         self.response, self.goals, self.bounds = response, goals, bounds
@@ -137,13 +137,13 @@ class Search:
 
     @property
     def _response_left(self) -> Floats:
-        """[target] how strongly it answers the parameters, over how it did at the start."""
+        """Return how strongly each target responds to the parameters, relative to the start."""
         then, now = (np.abs(own * self.units).max(axis=1) for own in (self.first, self._relative_slopes))
         return np.divide(now, then, out=np.ones_like(now), where=then > 0)
 
     @property
     def _jacobian(self) -> Floats:
-        """That of the residuals, in `units`."""
+        """Return the Jacobian of the residuals, in `units`."""
         return self.goals.weights(self.found)[:, None] * self.slopes * self.units
 
     def _step(self, found: Floats, radius: float) -> Floats:

@@ -1,4 +1,4 @@
-"""Welfare where persons have classes and random terms.
+"""This module computes welfare where persons have classes and random terms.
 
     change = sum over classes of share * mean over z of (scenario - base) / -money
 
@@ -40,7 +40,7 @@ def appraise(base: Side, scenario: Side, segments: Segments, covariance: pd.Data
 
 
 class ClassAppraisal(Appraisal):
-    """An appraisal whose `segments` have cells for each class, as cell * classes + class."""
+    """This appraisal's `segments` have cells for each class, as cell * classes + class."""
 
     def __init__(self, base: Side, scenario: Side, segments: Segments, covariance: pd.DataFrame | None) -> None:
         super().__init__(base, scenario, segments, covariance)
@@ -190,7 +190,7 @@ class ClassAppraisal(Appraisal):
 
 
 class _Copies(Appraisal):
-    """Copies of an appraisal's persons, each with a class and random terms, as if they were the persons."""
+    """These are copies of an appraisal's persons, each with a class and random terms, as if they were the persons."""
 
     def __init__(self, whole: ClassAppraisal, unit: Ints, latent: Ints, z: Floats, log_weights: Floats | float) -> None:
         self.whole, self.unit, self.latent, self.z, self.log_weights = whole, unit, latent, z, log_weights

@@ -56,7 +56,7 @@ def kept_and_dropped(observed: Observed) -> pd.DataFrame | None:
 def profiles(
     likelihood: Likelihood, parameters: Parameters, fit: Fit, names: list[str], robust: bool
 ) -> dict[str, pd.DataFrame]:
-    """With weights or clusters, the fall that marks 95% is scaled by the robust variance over the plain one."""
+    """Compute profiles. With weights or clusters, the fall that marks 95% is scaled by robust over plain variance."""
     points, intervals = [], []
     for name in names:
         index, plain = parameters.names.index(name), fit.covariances["hessian"]

@@ -1,4 +1,4 @@
-"""The distribution of a ratio, such as the value of time, over the classes, the random terms and the persons.
+"""This module finds the distribution of a ratio, such as the value of time, over classes, random terms and persons.
 
 Each statistic is taken on weighted points that stand for the population. Its 95% interval holds the middle 95% of its
 values at parameters drawn from the estimate's normal distribution (Krinsky and Robb, 1986). That allows for the skew of

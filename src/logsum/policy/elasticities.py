@@ -1,4 +1,4 @@
-"""Elasticities of expected travel, their standard errors, and where a closed mode's trips go.
+"""This module computes elasticities of expected travel, their standard errors, and where a closed mode's trips go.
 
     Q_j = dW / d tau_j                                    W is the weighted sum of logsums
     E_j = (log Q_j(f x) - log Q_j(x / f)) / (2 log f)     the arc elasticity to x, with f = 1 + change
@@ -30,14 +30,14 @@ _STEP = 1e-6  # of a trip's utility
 
 
 class Totals(NamedTuple):
-    """Expected travel in one variant of the model."""
+    """This holds expected travel in one variant of the model."""
 
     values: Floats  # [measure, mode]
     log_slopes: Floats | None  # [measure, mode, parameter]
 
 
 class Demand:
-    """The expected travel of a model's persons, in variants of the model that count it. See `counting_travel`."""
+    """This computes expected travel in variants of a model that count it. See `counting_travel`."""
 
     def __init__(self, base: Population, modes: Sequence[str], parameters: pd.Series) -> None:
         self.base, self.modes, self.names = base, list(modes), parameters.index

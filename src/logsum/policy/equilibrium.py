@@ -30,7 +30,7 @@ _SHARPER = 30  # an assignment's gap is this much under the loop's, or its error
 
 
 class Answer(NamedTuple):
-    """What the supply side makes of some trips."""
+    """This holds what the supply side makes of some trips."""
 
     skims: Skims
     trips: Skims  # those that each skim applies to
@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 
 
 class Settled(NamedTuple):
-    """The last loop."""
+    """This holds the last loop."""
 
     skims: Skims  # that went in
     trips: Floats  # [mode, period, origin, destination] that they gave

@@ -20,7 +20,7 @@ _FIRST_DAMPING, _DAMPING = 0.4, 0.6
 
 @dataclass
 class Anderson:
-    """The history of a search. Changes are kept in single precision, since a region's skims are large."""
+    """This keeps a search's history. Changes are kept in single precision, since a region's skims are large."""
 
     last: list[Floats] = field(default_factory=list)  # x and f
     changes: list[Array] = field(default_factory=list)  # each is [x or f, cell]

@@ -1,4 +1,4 @@
-"""95% intervals for functions of the estimates.
+"""This module computes 95% intervals for functions of the estimates.
 
 Money and values of time are ratios, whose errors are skewed. Fieller's (1954) interval allows for that: it holds the
 t for which numerator - t * denominator is within Z standard errors of 0. Without a denominator it is the usual one.
@@ -19,7 +19,7 @@ _STEP = 1e-6  # of a parameter's size, for the slopes of formulas
 
 
 class Interval(NamedTuple):
-    """Errors and intervals, NaN where the covariance is. The ends are also NaN if the denominator may be 0."""
+    """These are NaN where the covariance is. The ends are also NaN if the denominator may be 0."""
 
     std_error: Floats
     low: Floats

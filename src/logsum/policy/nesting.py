@@ -1,4 +1,4 @@
-"""The test of one estimate against a larger one that contains it.
+"""This module tests one estimate against a larger one that contains it.
 
 With L the log-likelihood, C the [restriction, parameter] contrasts that the smaller model holds at 0, c their values at
 the larger model's estimate and V its robust covariance:
@@ -26,7 +26,7 @@ _NO_CHI_SQUARED = "so the statistic has no chi-squared distribution"
 
 
 class Fitted(NamedTuple):
-    """What a comparison needs of one estimate."""
+    """This holds what a comparison needs of one estimate."""
 
     name: str
     method: str
@@ -40,7 +40,7 @@ class Fitted(NamedTuple):
 
 
 class PairTest(NamedTuple):
-    """The test between two estimates, or why there is none."""
+    """This holds the test between two estimates, or why there is none."""
 
     smaller: str
     larger: str

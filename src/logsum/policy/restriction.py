@@ -1,4 +1,4 @@
-"""Whether one model is another with restrictions on its parameters, and which those are.
+"""This module finds whether one model is another with restrictions on its parameters, and which those are.
 
 The smaller model, with parameters theta, is nested in the larger, with phi, if there is a map phi(theta) at which both
 have the same utilities and nest scales. Near the estimate, phi(theta) = null + mapping (theta - estimate), where `null`
@@ -30,7 +30,7 @@ _KINKS = ("min", "max", "abs", "floor", "//", "%")
 
 
 class Restriction(NamedTuple):
-    """The larger model's parameters that give the smaller one."""
+    """This holds the larger model's parameters that give the smaller one."""
 
     null: Floats
     mapping: Floats
@@ -97,7 +97,7 @@ def _typical(slopes: Floats) -> Floats:
 
 
 class _FormulaPair:
-    """The formulas of the smaller model (side 0) and of the larger (side 1), on the same random data."""
+    """This evaluates the smaller model's formulas (side 0) and the larger's (side 1) on the same random data."""
 
     def __init__(self, inner: Form, outer: Form, large: pd.Series) -> None:
         self.trees: list[list[Node]] = [[], []]

@@ -1,4 +1,4 @@
-"""Nest scales at an estimate, with their tests.
+"""This module computes nest scales at an estimate, with their tests.
 
 Utility maximisation needs each scale to be at most the one above it, and the highest at most 1 (McFadden, 1978). With
 d the difference between two scales and J its slopes in the parameters, the test of d = 0 is t = d / sqrt(J' V J), where

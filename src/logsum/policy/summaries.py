@@ -1,4 +1,4 @@
-"""The tables that describe a finished estimate. They compute nothing on the model."""
+"""These tables describe a finished estimate. They compute nothing on the model."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -26,7 +26,7 @@ _CHANGE = 1e-7  # the relative change that a difference aims at: far above round
 
 
 class Ratios:
-    """The targets' values for a population, as functions of the parameters in `columns`.
+    """This computes the targets' values for a population, as functions of the parameters in `columns`.
 
     `tilted` takes theta followed by lambda, some persons and their masses, and returns the slopes of L in both.
     """

@@ -1,4 +1,4 @@
-"""Observations beside the model's expectation, and the likelihood of persons whom the fit has not seen.
+"""This module sets observations beside the model's expectation, and scores persons whom the fit has not seen.
 
 Each measure is a ratio R = Y / X of weighted counts. A misfit is z = (R of the plans - R of the model) / its standard
 error. That comes from random groups g of persons, which keep each cluster together:

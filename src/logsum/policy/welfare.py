@@ -1,4 +1,4 @@
-"""The change in each person's logsum, in money, with its sums and their intervals.
+"""This module computes the change in each person's logsum, in money, with its sums and their intervals.
 
     change = (scenario - base) / -money
 
@@ -26,7 +26,7 @@ from logsum.run.progress import describe
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two models, and where it has the persons who are compared."""
+    """This is one of the two models, and where it has the persons who are compared."""
 
     name: str
     people: Population
@@ -66,7 +66,7 @@ class Appraisal:
             raise InputError(f"{quantity.where}: {quantity.source} is {first} for {self._who(bad)}. {rule}")
 
     def _sums(self, masses: Floats, slopes: Mapping[str, Floats]) -> Floats:
-        """[segment, parameter]"""
+        """Sum the slopes by [segment, parameter]."""
         sums = np.zeros((len(self.segments.labels), len(self.covariance)))
         for name, slope in slopes.items():
             sums[:, self.covariance.index.get_loc(name)] = self.segments.sums(masses * slope)
@@ -89,7 +89,7 @@ class Appraisal:
         return values, found
 
     def ratio(self, quantity: Quantity) -> pd.DataFrame:
-        """Its weighted mean in each segment; or just once, if it is the same for all."""
+        """Return a quantity's weighted mean in each segment, or just once if it is the same for all."""
         (values, slopes), sizes = self._of_persons(quantity), self.segments.sums(self.weights)
         self._refuse(quantity, values, ~np.isfinite(values), "A ratio must be finite.")
         with np.errstate(all="ignore"):
@@ -101,7 +101,7 @@ class Appraisal:
         return self.segments.labels.assign(value=means).join(ends).head(None if np.ptp(values) else 1)
 
     def changes(self, money: tuple[Floats, dict[str, Floats]]) -> tuple[pd.DataFrame, pd.DataFrame, list[pd.DataFrame]]:
-        """The persons, the segments, and each side's expected counts as [segment, count]."""
+        """Return the persons, the segments, and each side's expected counts as [segment, count]."""
         segments, weights = self.segments, self.weights
         (base, base_slopes, before), (scenario, scenario_slopes, after) = (
             self._sweep(s, -money[0]) for s in self.sides
@@ -148,7 +148,7 @@ class Appraisal:
 
 
 def match_persons(base: Population, scenario: Population) -> Ints:
-    """The scenario's row for each of the base's persons. Each must be in both, with a plan in both or neither."""
+    """Find the scenario's row for each of the base's persons. Each must have a plan in both or in neither."""
     rows = Lookup(scenario.person_ids).find(base.person_ids)
     strays = {"base": base.person_ids[rows < 0], "scenario": np.delete(scenario.person_ids, rows[rows >= 0])}
     if faults := [f"only the {name} has person {listing(ids.tolist())}." for name, ids in strays.items() if len(ids)]:

@@ -1,1 +1,1 @@
-"""Pages: one HTML file each, which opens offline."""
+"""This package writes reports, each as one HTML file that opens offline."""

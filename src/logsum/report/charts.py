@@ -1,4 +1,4 @@
-"""Small charts of one size, which a page sets side by side. Their margins are fixed: fitting them doubles the time."""
+"""These charts have one size, so a page can set them side by side. Fitting their margins would double the time."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def by_clock(axes: Any, span: float) -> None:
 
 
 def lines(title: str, frame: pd.DataFrame, shares: bool = False) -> Figure:
-    """A line for each column, against an index of clock minutes."""
+    """Draw a line for each column, against an index of clock minutes."""
     figure, axes = chart(title, legend_rows=-(-frame.shape[1] // 3))
     handles = [
         axes.plot(frame.index, column, color=COLOURS[i % len(COLOURS)], linestyle=("-", "--", ":")[i % 3])[0]
@@ -90,7 +90,7 @@ def _rows(title: str, labels: Any, legend_rows: int) -> tuple[Figure, Any]:
 
 
 def bars(title: str, frame: pd.DataFrame, shares: bool = False) -> Figure:
-    """A group of bars for each row; of many rows, for the largest."""
+    """Draw a group of bars for each row, or of many rows for the largest."""
     if len(frame) > _MOST_BARS:
         frame, title = frame.iloc[np.argsort(-frame.abs().max(axis=1).to_numpy())[:_MOST_BARS]], f"{title}: the largest"
     figure, axes = _rows(title, frame.index, 1)

@@ -1,4 +1,4 @@
-"""The report that sets estimates side by side."""
+"""This report sets estimates side by side."""
 
 from collections.abc import Mapping
 

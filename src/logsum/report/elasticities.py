@@ -1,4 +1,4 @@
-"""The report of elasticities."""
+"""This module writes the report of elasticities."""
 
 from collections.abc import Mapping
 

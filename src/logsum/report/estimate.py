@@ -1,4 +1,4 @@
-"""The report of an estimate."""
+"""This module writes the report of an estimate."""
 
 from collections.abc import Mapping
 from typing import Any

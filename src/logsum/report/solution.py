@@ -1,4 +1,4 @@
-"""The page of a solved table model: its policy and its value against a column of the states."""
+"""This report plots a solved table model's policy and value against a column of the states."""
 
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The report of a study."""
+"""This module writes the report of a study."""
 
 from collections.abc import Mapping
 from itertools import product

@@ -1,4 +1,4 @@
-"""Data frames as text, HTML and LaTeX, with the same digits in each."""
+"""This module renders data frames as text, HTML and LaTeX, with the same digits in each."""
 
 import math
 import re
@@ -24,7 +24,7 @@ def shown(value: Any, digits: int = 4) -> str:
 
 
 def fixed(value: float, decimals: int = 2) -> str:
-    """For log-likelihoods, whose differences matter whatever their size."""
+    """Format with fixed decimals, as for log-likelihoods, whose differences matter whatever their size."""
     return f"{value:,.{decimals}f}" if math.isfinite(value) else ""
 
 
@@ -33,7 +33,7 @@ def _p_value(value: Any) -> str:
 
 
 def render(frame: pd.DataFrame, form: Form) -> str:
-    """Users' text is escaped as the form needs."""
+    """Render a table, with users' text escaped as the form needs."""
     from tabulate import tabulate
 
     columns = [list(map(_p_value if name in _P_VALUES else shown, column)) for name, column in frame.items()]
@@ -48,5 +48,5 @@ def render(frame: pd.DataFrame, form: Form) -> str:
 
 
 def headed(frame: pd.DataFrame) -> pd.DataFrame:
-    """With our own column names as words."""
+    """Return the frame with our own column names as words."""
     return frame.rename(columns=lambda name: name.replace("_", " "))

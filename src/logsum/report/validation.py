@@ -1,4 +1,4 @@
-"""The report of a validation."""
+"""This module writes the report of a validation."""
 
 from collections.abc import Mapping
 

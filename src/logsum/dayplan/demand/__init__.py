@@ -1,1 +1,1 @@
-"""Expected and simulated travel, for validation and forecasts."""
+"""This package computes expected and simulated travel, for validation and forecasts."""

@@ -1,4 +1,4 @@
-"""The counts of a validation: in the diaries, in the plans that they are scored as, and as the model expects them.
+"""This module makes a validation's counts: of the diaries, of their scored plans, and as the model expects them.
 
 Each count is a weighted array [cell of persons, category]. Where a diary can hold something that the model has no name
 for, the last category takes it. For standard errors, most counts are also kept by random group of persons.
@@ -228,7 +228,7 @@ class Measurer:
         return counts
 
     def _of_tours(self, days: Days, part: Ints, weight: Floats) -> dict[str, Floats]:
-        """A tour runs from home to home, unless the day's start or end cuts it. Its stops are the stays elsewhere."""
+        """Count tours, which run from home to home unless the day cuts them, and their stops elsewhere."""
         trips, weight = days.trips, standing_in(days, weight, days.trips.activity < 0)
         begins = trips.is_first | (trips.before == HOME)
         day, tours = trips.person[begins], np.bincount(trips.person[begins], minlength=len(part))
@@ -329,5 +329,5 @@ def _spread(values: Ints, rows: Ints, persons: Table) -> Ints:
 
 
 def _without_dust(sums: Floats) -> Floats:
-    """Differences of sums leave rounding where nobody is."""
+    """Clear the rounding that differences of sums leave where nobody is."""
     return np.where(sums > 1e-11 * sums.sum(axis=1, keepdims=True), sums, 0.0)

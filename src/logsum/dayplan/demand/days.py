@@ -1,4 +1,4 @@
-"""Diaries, scored plans and drawn plans in one form, so that a validation counts them all alike.
+"""This module puts diaries, scored plans and drawn plans in one form, so that a validation counts them alike.
 
 A blank in a diary stays unknown, also where the day is scored: the plan that fills it is only one of many.
 """
@@ -21,7 +21,7 @@ UNKNOWN = -1
 
 
 class Days(NamedTuple):
-    """Some days with their trips. A mode or activity that the model lacks has the number after the model's last."""
+    """This holds days with their trips. A mode or activity that the model lacks has the number after its last."""
 
     persons: Ints  # [day]
     trips: Diaries  # whose `person` is the day, and whose `before` is filled in on every trip

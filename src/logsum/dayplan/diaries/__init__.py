@@ -1,1 +1,1 @@
-"""From reported trips to the plans that are scored, or to the causes why there are none."""
+"""This package turns reported trips into the plans that are scored, or finds why there are none."""

@@ -1,4 +1,4 @@
-"""Persons for whom no day at all is feasible.
+"""This module finds persons for whom no day at all is feasible.
 
 The sweep settles that, but costs as much as the work it is meant to precede. One feasible day is proof enough, and
 for nearly everyone the plainest day is one: leave home, do what must be done, and come back.
@@ -40,7 +40,7 @@ def note_impossible(model: DayPlanModel, persons: Ints, causes: Causes) -> None:
 
 
 def _have_plain_day(model: DayPlanModel, groups: Ints, mode: int) -> Ints:
-    """The examples of those groups who can make one tour by `mode`, through each required activity in turn."""
+    """Return the examples of those groups who can make one tour by `mode`, through each required activity in turn."""
     region, engine = model.region, model.engine
     limits, day, activities = region.limits, region.spec.day, len(region.spec.activities)
     simple: Bools = ((limits.min_times <= (limits.place >= 0)) & (limits.min_times <= limits.max_times)).all(axis=0)

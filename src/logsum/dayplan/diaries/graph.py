@@ -1,4 +1,4 @@
-"""Diaries as sets of plans.
+"""This module holds each diary as a set of plans.
 
 A diary leaves things open: the step at which each trip arrives, the steps that a rounded time stands for, and whatever
 is blank. The plans that agree with it are the paths of a small graph. Its *arrivals* are the starts of stays. From
@@ -19,7 +19,7 @@ ARRIVALS, DEPARTURES, TRIPS = range(3)
 
 @dataclass(frozen=True)
 class DiaryGraphs:
-    """The graphs of some days, one after another. Indices within a graph count from that day's first row."""
+    """This holds some days' graphs, one after another. Indices within a graph count from its first row."""
 
     persons: Ints  # [day]
     counts: Ints  # [day, ARRIVALS, DEPARTURES or TRIPS]
@@ -32,12 +32,12 @@ class DiaryGraphs:
 
     @cached_property
     def starts(self) -> Ints:
-        """[day + 1, ARRIVALS, DEPARTURES or TRIPS]"""
+        """Return each day's first rows, as [day + 1, ARRIVALS, DEPARTURES or TRIPS]."""
         return np.cumsum(np.vstack([np.zeros((1, 3), np.int64), self.counts]), axis=0)
 
     @property
     def single(self) -> bool:
-        """Whether every day is one plan, at the weight 1."""
+        """Tell whether every day is one plan, at the weight 1."""
         return len(self.arrivals) == len(self.departures) == len(self.trips) + len(self.persons) and not (
             self.log_shares.any() or self.log_weights.any()
         )
@@ -59,7 +59,7 @@ class DiaryGraphs:
 
     @classmethod
     def joined(cls, parts: list["DiaryGraphs"]) -> "DiaryGraphs":
-        """In the order of the persons."""
+        """Join several parts, in the order of the persons."""
         if len(parts) == 1:
             return parts[0]
         both = cls(*(np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(cls)))

@@ -1,4 +1,4 @@
-"""Departures that were plainly rounded to something coarser than the model's step."""
+"""This module detects departures that were plainly rounded to something coarser than the model's step."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""From diaries to the sets of plans that are scored: which steps each reported departure stands for.
+"""This module matches diaries to sets of plans, by finding the steps that each reported departure stands for.
 
 An exact departure stands for one step. Together, a day's steps are the feasible ones nearest to those reported, by the
 sum of squared shifts. A rounded departure stands for every step that overlaps its interval, and where no plan does, the
@@ -40,14 +40,14 @@ _BYTES_A_ROW = 400
 
 
 class Reading(NamedTuple):
-    """How reported departures are taken."""
+    """This says how reported departures are taken."""
 
     max_shift: float
     resolution: float = 0.0  # above 0, each stands for an interval this long, with the departure at its centre
 
 
 class Matched(NamedTuple):
-    """The days that have a plan."""
+    """This holds the days that have a plan."""
 
     graphs: DiaryGraphs
     plans: Plans  # for each, the plan nearest to what was reported
@@ -81,7 +81,7 @@ def match_diaries(region: Region, diaries: Diaries, persons: Ints, reading: Read
 
 
 def graphs_of_plans(region: Region, plans: Plans) -> DiaryGraphs | None:
-    """The diaries that some plans would be reported as. None where each is just its plan."""
+    """Return the diaries that some plans would be reported as, or None where each is just its plan."""
     spec, trips = region.spec, plans.trips.T.astype(np.int64)
     if not (spec.day.interpolated or spec.nests):
         return None
@@ -101,21 +101,21 @@ def graphs_of_plans(region: Region, plans: Plans) -> DiaryGraphs | None:
 
 
 def persons_who_fit(region: Region, diaries: Diaries, reading: Reading) -> Ints:
-    """Those among the diaries' persons who have a plan."""
+    """Return those among the diaries' persons who have a plan."""
     matcher = _Matcher(region, count_states(region), diaries, reading)
     unfoldings = matcher.unfold(np.unique(diaries.person), matcher.widest_windows(), None)
     return np.concatenate([unfolding.persons[unfolding.fits] for unfolding, _ in unfoldings])
 
 
 class _Matcher:
-    """Where a method takes `rows`, those are an unfolding's trips among all the diaries'."""
+    """This matches diaries. Where a method takes `rows`, those are an unfolding's trips among all the diaries'."""
 
     def __init__(self, region: Region, states: States, diaries: Diaries, reading: Reading) -> None:
         self.region, self.diaries, self.reading, self.day = region, diaries, reading, region.spec.day
         self.states, self.last_step = states, self.day.steps - 1 - self.day.shortest_trip
 
     def _within(self, reach: Floats | float) -> Ints:
-        """[trip, 2] the first and last step within `reach` minutes of each departure."""
+        """Return the first and last step within `reach` minutes of each departure, as [trip, 2]."""
         day, depart = self.day, self.diaries.depart
         first = np.fmax(np.ceil((depart - reach - day.start) / day.step), 1).clip(max=day.steps)
         last = np.fmin(np.floor((depart + reach - day.start) / day.step), self.last_step).clip(min=0)
@@ -129,7 +129,7 @@ class _Matcher:
         return self._within(self._widest_reach())
 
     def usual_windows(self, slack: Floats) -> Ints:
-        """The steps that overlap each interval, widened by `slack`; or the one step nearest to an exact departure."""
+        """Return the steps that overlap each interval widened by `slack`, or the one nearest an exact time."""
         day, depart = self.day, self.diaries.depart
         if resolution := self.reading.resolution:
             return self._within(np.minimum(resolution / 2 + slack + day.step / 2 - _TOLERANCE, self._widest_reach()))
@@ -140,7 +140,7 @@ class _Matcher:
         ).astype(np.int64)
 
     def unfold(self, persons: Ints, windows: Ints, causes: Causes | None) -> Iterator[tuple[Unfolding, Ints]]:
-        """A few days at a time, so that memory stays bounded."""
+        """Unfold a few days at a time, so that memory stays bounded."""
         diaries, spec, zones = self.diaries, self.region.spec, len(self.region.zone_ids)
         rows = np.flatnonzero(np.isin(diaries.person, persons))
         own = diaries.take(rows)
@@ -172,11 +172,11 @@ class _Matcher:
             )
 
     def _shifts(self, departures: Rows, rows: Ints) -> Floats:
-        """Minutes after the reported time; NaN for an unknown one, and for the day's end."""
+        """Return the minutes after the reported time, with NaN for an unknown one and for the day's end."""
         return self.day.time_at(departures.step) - np.append(self.diaries.depart[rows], np.nan)[departures.row]
 
     def widening(self, unfolding: Unfolding, rows: Ints) -> Floats:
-        """[day] the least minutes that put every departure of some plan inside its interval."""
+        """Return each day's least widening, in minutes, that puts some plan's departures in their intervals."""
         levels, half = unfolding.levels, self.reading.resolution / 2
         outside = [np.fmax(np.abs(self._shifts(level.departures, rows)) - half, 0) for level in levels]
         least = np.full(len(unfolding.persons), np.inf)
@@ -185,7 +185,7 @@ class _Matcher:
         return np.where(unfolding.fits, least, 0.0)
 
     def nearest_plans(self, unfolding: Unfolding, rows: Ints, costs: list[tuple[Floats, ...]] | None = None) -> Ints:
-        """The trips of each day's nearest plan, with persons in the PLAN column. Ties go to the earlier departure."""
+        """Return the trips of each day's nearest plan, with persons as PLAN. Ties go to the earlier departure."""
         levels = unfolding.levels
         costs, paths = costs or self._costs(unfolding, rows), []
         least = np.full(len(unfolding.persons), np.inf)
@@ -231,7 +231,7 @@ class _Matcher:
         return _least_onward(unfolding.levels, squares, np.add)
 
     def graphs(self, persons: Ints, windows: Ints, slack: Floats) -> Iterator[tuple[DiaryGraphs, Ints]]:
-        """The graphs of those of `persons` who have a plan within `windows`, with their nearest plans' trips."""
+        """Yield the graphs of the `persons` who have a plan within `windows`, and their nearest plans' trips."""
         step, resolution = self.day.step, self.reading.resolution
         for unfolding, rows in self.unfold(persons, windows, None):
             log_shares = []
@@ -247,7 +247,7 @@ class _Matcher:
 
 
 def _least_onward(levels: list[Level], own: list[Floats], combine: np.ufunc) -> list[tuple[Floats, ...]]:
-    """For each level's arrivals, departures and trips, the least cost of the rest of the day; inf if it has none.
+    """Find the least cost of the rest of the day, or inf, from each level's arrivals, departures and trips.
 
     `own` holds the departures' costs, which `combine` joins to those that follow.
     """

@@ -26,7 +26,7 @@ FIRST_STAY = "from_activity"
 
 @dataclass(frozen=True)
 class Diaries:
-    """Trips by person, then in the order of the day. What is unknown is -1, or NaN for a departure."""
+    """This holds trips by person, then in the order of the day. What is unknown is -1, or NaN for a departure."""
 
     person: Ints
     depart: Floats
@@ -40,7 +40,7 @@ class Diaries:
         return Diaries(*(getattr(self, field.name)[rows] for field in fields(Diaries)))
 
     def gaps(self) -> dict[str, Bools]:
-        """For each column of the trips table, the trips for which it is unknown."""
+        """Flag the trips for which each column of the trips table is unknown."""
         return {
             name: ~(getattr(self, name) >= 0 if name != "depart" else np.isfinite(self.depart))
             for name in TRIP_FIELDS[1:]
@@ -56,18 +56,18 @@ class Diaries:
 
     @property
     def position(self) -> Ints:
-        """Within the person's day, from 0."""
+        """Return each trip's place in its person's day, from 0."""
         return np.arange(len(self.person)) - latest(self.is_first)
 
     @property
     def tour_start(self) -> Ints:
-        """The first trip of each trip's tour."""
+        """Return the first trip of each trip's tour."""
         return latest(self.is_first | (np.roll(self.activity, 1) == HOME))
 
 
 @dataclass(frozen=True)
 class Reports:
-    """Trips in the table's own order, before any is moved to the next morning."""
+    """This holds trips in the table's own order, before any is moved to the next morning."""
 
     rows: Diaries
     dated: Bools
@@ -81,13 +81,13 @@ class Reports:
 
 @dataclass(frozen=True)
 class Survey(Diaries):
-    """Everyone's diaries, with the reports from which they can be put in order again under other rules."""
+    """This holds everyone's diaries, with the reports from which they can be put in order again under other rules."""
 
     reports: Reports
 
 
 def latest(flags: Bools) -> Ints:
-    """For each row, the last row so far that is flagged."""
+    """Return, for each row, the last row so far that is flagged."""
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), 0))
 
 
@@ -171,7 +171,7 @@ def _found(rows: Diaries) -> dict[str, Ints]:
 
 
 def _in_order(region: Region, rows: Diaries, sequence: Floats) -> Ints:
-    """A day with an unknown departure goes by its `sequence` if that is whole, and otherwise by its rows."""
+    """Order the trips. A day with an unknown departure goes by a complete `sequence`, or else by its rows."""
     if (untimed := np.isin(rows.person, rows.person[np.isnan(rows.depart)])).any():
         numbered = ~np.isin(rows.person, rows.person[np.isnan(sequence)])
         rows, sequence = (
@@ -204,7 +204,7 @@ def _next_morning(
     own = np.isin(person, person[undecided])
 
     def merit(moved: Bools) -> Ints:
-        """[person] 2 for a feasible day, and 1 more for trips that join up from home to home."""
+        """Score each person 2 for a feasible day, and 1 more for trips that join up from home to home."""
         diaries = replace(rows, depart=rows.depart + 1440 * moved).take(own)
         diaries = diaries.take(_in_order(region, diaries, sequence[own]))
         whole = ~np.isin(np.arange(everyone), diaries.person[_is_broken(region, diaries)])
@@ -243,7 +243,7 @@ def _join_ties(diaries: Diaries, sequence: Floats, homes: Ints) -> Ints:
 
 
 def _first_trail(here: int, legs: dict[int, tuple[int, int]]) -> list[int] | None:
-    """Fleury's rule: take the first leg after which all the others can still be reached."""
+    """Order the legs by Fleury's rule: take the first after which all the others can still be reached."""
 
     def all_reachable(start: int, others: list[tuple[int, int]]) -> bool:
         seen = {start}
@@ -270,7 +270,7 @@ def stray_kind(column: str, cell: object) -> str:
 
 
 def _refuse_strays(spec: Spec, diaries: Diaries, column: str, cells: Array, causes: Causes) -> None:
-    """An empty cell is unknown. One that names what the model lacks makes the day infeasible."""
+    """Make a day infeasible if a cell names what the model lacks. An empty cell is only unknown."""
     position, known = diaries.position, [own.name for own in (spec.modes if column == "mode" else spec.activities)]
     hint = cache(lambda word: suggestion(word, known))
 
@@ -285,6 +285,6 @@ def _refuse_strays(spec: Spec, diaries: Diaries, column: str, cells: Array, caus
 
 
 def _is_broken(region: Region, diaries: Diaries) -> Bools:
-    """[trip] whether it fails to start where the last one ended, or to start or end the day at home."""
+    """Flag the trips that fail to start where the last one ended, or to start or end the day at home."""
     here = np.where(diaries.is_first, region.limits.place[HOME, diaries.person], np.roll(diaries.destination, 1))
     return (diaries.origin != here) | diaries.is_last & (diaries.activity != HOME)

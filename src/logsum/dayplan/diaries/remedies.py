@@ -51,7 +51,7 @@ _NO_LINE = "No line admits these. Mend the cells, or empty those that are in dou
 
 
 class Line(NamedTuple):
-    """One line of a model file."""
+    """This is one line of a model file."""
 
     table: tuple[str, ...]
     key: str
@@ -68,7 +68,7 @@ class Line(NamedTuple):
 
 
 class Remedies(NamedTuple):
-    """What would keep more days."""
+    """This lists what would keep more days."""
 
     table: pd.DataFrame  # cause, days, lines, admits, advice
     toml: str  # all the lines
@@ -140,7 +140,7 @@ def _formula(node: Node, bracket: bool = False) -> str:
 
 
 class _Trial:
-    """The infeasible days, ready to be matched under other lines."""
+    """This holds the infeasible days, ready to be matched under other lines."""
 
     def __init__(self, region: Region, reports: Reports) -> None:
         self.region, self.spec, self.reports = region, region.spec, reports

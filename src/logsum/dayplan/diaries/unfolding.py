@@ -1,4 +1,4 @@
-"""Every plan that agrees with a diary, found trip by trip for many diaries at once.
+"""This module finds every plan that agrees with a diary, trip by trip and for many diaries at once.
 
 Each round takes the arrivals that are still possible, lets their stays end in the window given for the next trip, and
 makes that trip in every way that the diary leaves open. The rules are applied one at a time, so the first that leaves
@@ -93,7 +93,7 @@ def kind_of(rule: str, name: str = "") -> str:
 
 
 class Rows(SimpleNamespace):
-    """Columns of equal length."""
+    """This holds columns of equal length."""
 
     def take(self, rows: Ints) -> "Rows":
         return Rows(**{name: column.take(rows) for name, column in vars(self).items()})
@@ -108,7 +108,7 @@ class Rows(SimpleNamespace):
 
 
 class Level(NamedTuple):
-    """One position in the day: a stay, and the trip after it. Rows are in the order of the days."""
+    """A level is one position in the day: a stay, and the trip after it. Rows are in the order of the days."""
 
     arrivals: Rows  # day, stay, zone, tour, state, begun; and the range of its departures, first and end
     departures: Rows  # day, step, and the diary's row, or -1 for the day's end
@@ -116,7 +116,7 @@ class Level(NamedTuple):
 
 
 class Unfolding:
-    """The plans of some days. `diaries` holds the trips of just these `persons`, who are in rising order.
+    """This finds the plans of some days. `diaries` holds the trips of just these `persons`, in rising order.
 
     `windows` is [trip, 2]: the first and last step at which each may leave. `fits` says which days have a plan.
     """
@@ -170,7 +170,7 @@ class Unfolding:
         return rows.take(np.flatnonzero(allowed))
 
     def _first_stays(self) -> Rows:
-        """A day without trips is at home. So is the start of one that leaves the home zone and says no more."""
+        """List the first stays. It is home without trips, or if the day leaves the home zone and says no more."""
         diaries, place, days = self.diaries, self.region.limits.place, np.arange(len(self.persons))
         row, moves = np.minimum(self.first_row, len(diaries.person) - 1), self.trip_count > 0
         home = place[HOME, self.persons].astype(np.int64)
@@ -198,7 +198,7 @@ class Unfolding:
         )
 
     def _stay(self, rows: Rows) -> tuple[Rows, Rows]:
-        """The arrivals whose stay can end in its window, and the departures that they can reach."""
+        """Return the arrivals whose stay can end in its window, and the departures that they can reach."""
         limits, steps, diaries = self.region.limits, self.spec.day.steps, self.diaries
         rows.row = np.where(self.trip_count[rows.day] > self.position, self.first_row[rows.day] + self.position, -1)
         rows.person, rows.activity = self.persons[rows.day], self.activity_of[rows.stay]
@@ -237,7 +237,7 @@ class Unfolding:
         return rows, departures
 
     def _closes(self, rows: Rows) -> Ints:
-        """The first step, from each arrival on, at which its activity is not available."""
+        """Return the first step, from each arrival on, at which its activity is not available."""
         steps = self.spec.day.steps
         closes, hours = np.full(len(rows.day), steps), np.arange(steps, dtype=np.int16)
         for index in np.unique(rows.activity).tolist():
@@ -257,7 +257,7 @@ class Unfolding:
         return closes
 
     def _travel(self, departures: Rows) -> tuple[Rows, Rows]:
-        """The trips that can follow, and the arrivals that they lead to."""
+        """Return the trips that can follow, and the arrivals that they lead to."""
         rows = self._timed(self._choices(departures))
         sizes = (
             len(self.persons),
@@ -277,7 +277,7 @@ class Unfolding:
         )
 
     def _choices(self, departures: Rows) -> Rows:
-        """Each departure with every activity, zone and mode that the diary and the rules allow."""
+        """Pair each departure with every activity, zone and mode that the diary and the rules allow."""
         limits, diaries, source = self.region.limits, self.diaries, np.flatnonzero(departures.row >= 0)
         rows = departures.take(source)
         rows.source, rows.state = source, self.states.after[rows.state, rows.activity]
@@ -301,7 +301,7 @@ class Unfolding:
         return rows
 
     def _timed(self, rows: Rows) -> Rows:
-        """Those trips that exist, at each step at which they can arrive and their stay can start."""
+        """Keep those trips that exist, at each step at which they can arrive and their stay can start."""
         spec, (time, has_path, available) = self.spec, np.ones((3, len(rows.day)))
         for index in np.unique(rows.mode).tolist():
             own, mode = np.flatnonzero(rows.mode == index), spec.modes[index]
@@ -333,7 +333,7 @@ class Unfolding:
         return self._keep(rows, can_start, "can_start")
 
     def _words(self, one: Rows) -> dict[str, object]:
-        """What a cause may say of one row."""
+        """Gather the words that a cause may use of one row."""
         spec, diaries, limits, person = self.spec, self.diaries, self.region.limits, self.persons[one.day]
         own = diaries.take(slice(self.first_row[one.day], self.first_row[one.day] + self.trip_count[one.day]))
         purpose, here = getattr(one, "purpose", HOME), min(self.position, len(own.person) - 1)
@@ -370,7 +370,7 @@ def _filled(rule: tuple[str, str], words: dict[str, object]) -> tuple[str, str]:
 
 
 def _opens_run(*columns: Ints) -> Bools:
-    """Whether each row differs from the one before."""
+    """Tell whether each row differs from the one before."""
     differs = np.ones(len(columns[0]), bool)
     differs[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
     return differs

@@ -1,1 +1,1 @@
-"""The model file, and the data that it names."""
+"""This package reads the model file, and the data that it names."""

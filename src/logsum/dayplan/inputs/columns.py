@@ -1,4 +1,4 @@
-"""The columns of a plan's features, in which utility is linear near any parameter vector.
+"""This module defines the columns of a plan's features, in which utility is linear near any parameter vector.
 
 A feature is the slope of utility in a free parameter. Two more columns follow those: CONSTANT holds utility less
 theta times the slopes, so that features @ coefficients(theta) is the utility itself, and SLACK holds the minutes that
@@ -18,12 +18,12 @@ EXTRA_COLUMNS = 2
 
 
 def coefficients(theta: Floats) -> Floats:
-    """Features times these are utility."""
+    """Return the vector that turns features into utility."""
     return np.append(theta, [1.0, 0.0])
 
 
 class Tangent:
-    """Turns terms into features at one parameter vector."""
+    """This turns terms into features at one parameter vector."""
 
     def __init__(self, parameters: Parameters, theta: Floats) -> None:
         names = parameters.names
@@ -32,7 +32,7 @@ class Tangent:
         self.constant, self.size = len(names), len(names) + EXTRA_COLUMNS
 
     def features(self, term: Term, scope: Scope, known: dict[Node, Floats] | None = None) -> list[tuple[int, Floats]]:
-        """The columns that a term adds to, and what it adds. Which columns they are does not depend on theta."""
+        """Find the columns that a term adds to, and what it adds. The columns do not depend on theta."""
         if not parameters_in(term.feature):
             return [
                 (self.column[term.parameter] if term.parameter else self.constant, scope.value(term.feature, known))
@@ -40,7 +40,7 @@ class Tangent:
         return self.spread(scope.sloped(whole(term), self.values, known))
 
     def spread(self, found: Sloped) -> list[tuple[int, Floats]]:
-        """A value with its slopes, as columns."""
+        """Lay out a value and its slopes as columns."""
         with np.errstate(all="ignore"):
             rest = found.value - sum(self.values[name] * slope for name, slope in found.slopes.items())
         return [*((self.column[name], slope) for name, slope in found.slopes.items()), (self.constant, rest)]

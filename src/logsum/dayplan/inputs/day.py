@@ -1,4 +1,4 @@
-"""The day's grid of steps."""
+"""This module defines the day's grid of steps."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from logsum.core.formula.tree import ONE, Node, apply, evaluate, number, variabl
 
 @dataclass(frozen=True)
 class Day:
-    """Times are minutes after midnight."""
+    """This is the day's grid. Times are minutes after midnight."""
 
     start: float
     end: float
@@ -23,23 +23,23 @@ class Day:
 
     @property
     def shortest_trip(self) -> int:
-        """The fewest steps that a trip can take."""
+        """Return the fewest steps that a trip can take."""
         return 0 if self.interpolated else 1
 
     def time_at(self, step: Ints | Floats | float) -> Floats:
         return self.start + self.step * np.asarray(step, float)
 
     def rounded(self, minutes: Node) -> Node:
-        """The one rule that turns minutes into steps."""
+        """Return the formula that rounds minutes to whole steps."""
         return apply("max", ONE, apply("floor", apply("+", apply("/", minutes, number(self.step)), number(0.5))))
 
     def to_steps(self, minutes: Floats) -> Ints:
-        """`rounded` on an array, with anything longer than the day held at one step more than the day."""
+        """Round an array of minutes to steps. Anything longer than the day becomes one step more than the day."""
         steps = evaluate(self.rounded(variable("minutes")), lambda _: minutes)
         return np.fmin(steps, self.steps + 1).astype(np.int64)
 
     def trip_lengths(self, minutes: Floats, marks: int = 1) -> tuple[Ints, Floats]:
-        """Each trip's length in marks, of which a step has `marks`, and the weight of its being one mark longer.
+        """Return each trip's length in marks, and the weight of its being one mark longer. A step has `marks`.
 
         The length is -1 where `minutes` is no travel time. A trip longer than the day is held just beyond it.
         """

@@ -1,4 +1,4 @@
-"""The [nests] table of a day-plan model."""
+"""This module reads the [nests] table of a day-plan model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _READS = ("purpose",)
 
 @dataclass(frozen=True)
 class ModeGroup:
-    """Modes that are closer substitutes for each other than for the rest."""
+    """These modes are closer substitutes for each other than for the rest."""
 
     name: str
     modes: tuple[int, ...]
@@ -22,7 +22,7 @@ class ModeGroup:
 
 @dataclass(frozen=True)
 class Nests:
-    """The scales, as formulas of the parameters and `purpose`."""
+    """This holds the scales, as formulas of the parameters and `purpose`."""
 
     mode: Node = ONE
     groups: tuple[ModeGroup, ...] = ()
@@ -32,7 +32,7 @@ class Nests:
         return next((group for group in self.groups if mode in group.modes), None)
 
     def scales(self, mode: int, purpose: str) -> tuple[Node, Node, Node]:
-        """A trip's scales of destinations, of its group, and of modes. Outside any group, the last two are equal."""
+        """Return a trip's scales of destinations, its group and modes. Outside any group, the last two are equal."""
         middle = group.scale if (group := self.group_of(mode)) else self.mode
         lowest, middle, top = (
             substitute(scale, {"purpose": text(purpose)}) for scale in (self.destination or middle, middle, self.mode)
@@ -40,7 +40,7 @@ class Nests:
         return lowest, middle, top
 
     def formulas(self) -> dict[str, Node]:
-        """By the key that each was written under."""
+        """Return the scales by the key that each was written under."""
         written = {
             "mode": self.mode,
             **{f"{g.name}.scale": g.scale for g in self.groups},
@@ -50,7 +50,7 @@ class Nests:
 
 
 def read_nests(table: Section, modes: Sequence[str], formulas: Formulas) -> Nests | None:
-    """None where every scale is 1, which is the plain logit."""
+    """Read [nests]. Return None where every scale is 1, which is the plain logit."""
     groups: list[ModeGroup] = []
     for name in (name for name in table if name not in ("mode", "destination")):
         if not isinstance(table.content[name], Mapping):

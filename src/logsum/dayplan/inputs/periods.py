@@ -1,4 +1,4 @@
-"""Named periods of the day."""
+"""This module reads the named periods of the day, and finds each step's period."""
 
 from collections.abc import Mapping
 

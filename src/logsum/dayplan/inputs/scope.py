@@ -1,4 +1,4 @@
-"""What the variables of a formula mean, at given persons, zones and times."""
+"""This module gives the values of a formula's variables, at given persons, zones and times."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _AXES = {
 
 @dataclass(frozen=True)
 class Scope:
-    """Index arrays that broadcast against each other: rows of a table, or the axes of a grid.
+    """These index arrays broadcast against each other, as rows of a table or as the axes of a grid.
 
     Beside the model file's variables it knows two of the engine's own: `limit.NAME.ACTIVITY` (see `Limits`),
     and `lasted`, the steps of a stay if it ends after this one.
@@ -46,7 +46,7 @@ class Scope:
         return evaluate(node, self._lookup, known)
 
     def sloped(self, node: Node, values: Mapping[str, float], known: dict[Node, Floats] | None = None) -> Sloped:
-        """The value with the free parameters at `values`, and its slopes in them."""
+        """Return the value with the free parameters at `values`, and its slopes in them."""
         return differentiate(node, self._lookup, values, known)
 
     def _lookup(self, name: str) -> Any:

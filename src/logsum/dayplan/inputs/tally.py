@@ -1,4 +1,4 @@
-"""What a run counts beside the logsums: trips by hour and period, their lengths, and totals of trip formulas."""
+"""A tally counts trips by hour and period, their lengths, and totals of trip formulas, beside the logsums."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,7 +21,7 @@ def tallied(
     length: Any = None,
     periods: Mapping[str, Any] | None = None,
 ) -> Spec:
-    """`periods` are those of the matrices: name = when it begins."""
+    """Add a tally to a model. `periods` are those of the matrices, as name = when it begins."""
     faults = Faults()
     formulas = spec.reader
     asked = Section({"total": totals or {}, "length": length, "periods": periods or {}}, "", faults)
@@ -38,7 +38,7 @@ def tallied(
 
 
 def with_totals(spec: Spec) -> Spec:
-    """Each total as the feature of one more parameter. That stays at 0, and the logsum's slope in it is the total."""
+    """Make each total the feature of a parameter that stays at 0. The logsum's slope in it is then the total."""
     totals = {f"total {name}": node for name, node in spec.tally.totals.items()} if spec.tally else {}
     modes = []
     for mode in spec.modes:

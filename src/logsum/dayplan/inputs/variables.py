@@ -1,4 +1,4 @@
-"""Reads the columns of zones and persons that formulas use, so that equal ids get equal values."""
+"""This module reads the columns of zones and persons that formulas use, so that equal ids get equal values."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ Holder = TypeVar("Holder")
 
 
 class Variables:
-    """The columns that some formulas read. Call `zones`, then `persons`, then `matched`.
+    """This holds the columns that some formulas read. Call `zones`, then `persons`, then `matched`.
 
     `formulas` holds each formula with the key that it was written under.
     """
@@ -47,7 +47,7 @@ class Variables:
 
     @property
     def texts(self) -> dict[str, Text]:
-        """The variables that hold text."""
+        """Return the variables that hold text."""
         if "zone" in self._texts and not self._texts["zone"].computable:  # then any column may hold ids, of either kind
             return {name: about._replace(numbers_too=True) for name, about in self._texts.items()}
         return self._texts

@@ -1,1 +1,1 @@
-"""Compiled loops. They take arrays and fill buffers; checks and wording live outside."""
+"""These compiled loops take arrays and fill buffers. Checks and messages live outside."""

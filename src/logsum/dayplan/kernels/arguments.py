@@ -1,4 +1,4 @@
-"""The arrays that the kernels are given, and the words for them.
+"""This module defines the arrays that the kernels are given, and the words for them.
 
 Steps are k = 0 .. K - 1. A trip leaves, and a stay begins, at the start of a step. A trip's length is counted in
 *marks*, which are whole steps, or quarter steps in a nested model with interpolated times.
@@ -44,7 +44,7 @@ LARGEST_UTILITY = 80.0  # of one factor; beyond it, products of a few could leav
 
 @by_address
 class Trellis(NamedTuple):
-    """The rules of the day as arrays, the same for everyone."""
+    """This holds the rules of the day as arrays, the same for everyone."""
 
     steps: int
     zones: int
@@ -71,7 +71,7 @@ class Trellis(NamedTuple):
 
 @by_address
 class Tree(NamedTuple):
-    """The nests. The first nodes are the trip types, and every other node comes after its children."""
+    """This holds the nests. The first nodes are the trip types, and every other node comes after its children."""
 
     nodes: Ints  # [node] FIRST to LAST index `children`
     children: Ints
@@ -80,7 +80,7 @@ class Tree(NamedTuple):
 
 @by_address
 class Layout(NamedTuple):
-    """Where things are in the workspace."""
+    """This says where things are in the workspace."""
 
     row: int  # the zones, and one spare that pads the last tile
     personal_flows: int  # the distance from a personal weight to its flow
@@ -108,7 +108,7 @@ class Layout(NamedTuple):
 
 @by_address
 class Links(NamedTuple):
-    """Trips between zones.
+    """This holds trips between zones.
 
     Most tables are tiles: a row holds one destination and one length, for a tile of origins. A table of trips
     to an anchor is dense instead, as [destination, origin, lower or upper mark], and SEGMENTS points into `lengths`.
@@ -126,7 +126,7 @@ class Links(NamedTuple):
 
 @by_address
 class Weights(NamedTuple):
-    """One parameter vector: exps or logs, as the workspace has them, apart from `personal`."""
+    """This holds the weights at one parameter vector: exps or logs as in the workspace, apart from `personal`."""
 
     links: Floats  # [row, origin]
     shared: Floats
@@ -135,7 +135,7 @@ class Weights(NamedTuple):
 
 @by_address
 class Gather(NamedTuple):
-    """How personal utilities get into lanes: entry (target, source, block) adds source + bases[block, group]."""
+    """This puts personal utilities in lanes: the entry (target, source, block) adds source + bases[block, group]."""
 
     entries: Ints
     credited: int  # this many entries, the first, have flows that are wanted
@@ -145,7 +145,7 @@ class Gather(NamedTuple):
 
 @by_address
 class Flows(NamedTuple):
-    """Slopes in the utilities of `Weights`, and in the scales. Seeded at the start alone, they are expected counts."""
+    """These are slopes in the utilities of `Weights` and in the scales. Seeded only at the start, they are counts."""
 
     links: Floats
     shared: Floats
@@ -155,7 +155,7 @@ class Flows(NamedTuple):
 
 @by_address
 class Seeds(NamedTuple):
-    """Slopes in the values of marks and nodes, in the order in which the forward sweep takes them in."""
+    """These are slopes in the values of marks and nodes, in the order in which the forward sweep takes them in."""
 
     starts: Ints  # [(k * states + state) * 2 + (0 for marks, 1 for nodes)], and one more
     cells: Ints  # where in the workspace each is added
@@ -166,7 +166,7 @@ class Seeds(NamedTuple):
 
 @by_address
 class Batch(NamedTuple):
-    """The persons in the lanes, and the parts of the day that at least one of them can use."""
+    """This holds the persons in the lanes, and the parts of the day that at least one of them can use."""
 
     groups: Ints  # [lane] within the chunk
     zones: Ints  # [stay type, lane] for anchored ones

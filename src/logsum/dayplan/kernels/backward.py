@@ -1,4 +1,4 @@
-"""The backward sweep, in Z = exp(V), for steps k, zones o, d and z, and trips of s steps with the weight w:
+"""The backward sweep works in Z = exp(V). For steps k, zones o, d and z, and trips of s steps with the weight w:
 
     leave[k, o]  = sum over trip types and links of  w[o, d, s] * arrive[k + s, d]
     arrive[k, z] = sum over activities of  start * stay[k, z]
@@ -143,7 +143,7 @@ def load_personal_weights(space: Array, utilities: Floats, personal: Gather, gro
 
 @inline
 def open_steps(day: Trellis, window: Ints, state: int, k: int) -> tuple[int, int]:
-    """The range of the steps, in the stride from k, at which a trip can leave. All tours in use share it."""
+    """Return the range of the steps, in the stride from k, at which a trip can leave. All tours in use share it."""
     layer = state * day.tours
     return max(k, window[layer, 0]), min(k + day.stride, window[layer, 1] + 1 - day.shortest)
 
@@ -155,25 +155,25 @@ def can_arrive(batch: Batch, layer: int, arrival_set: int, k: int) -> Any:
 
 @inline
 def has_marks(day: Trellis, batch: Batch, layer: int, arrival_set: int, k: int) -> Any:
-    """Whether some mark from step k to before k + 1 can lead to an arrival."""
+    """Tell whether some mark from step k to before k + 1 can lead to an arrival."""
     return batch.arrivals[layer, arrival_set, 0] - (day.marks > 1) <= k <= batch.arrivals[layer, arrival_set, 1]
 
 
 @inline
 def exit_layer(day: Trellis, state: int, tour: int, exit_: int) -> int:
-    """The layer that holds an exit's values for trips on this tour."""
+    """Return the layer that holds an exit's values for trips on this tour."""
     return state * day.tours + (0 if day.exits[exit_, OPENS_TOUR] else tour)
 
 
 @inline
 def outer_weight(space: Array, day: Trellis, shared: Floats, trip_type: int, k: int) -> Any:
-    """The factor of a trip that reads no zone."""
+    """Return the factor of a trip that reads no zone."""
     return weight(space, shared, locate(day.components, trip_component(day, trip_type), 0, 0, k, 0), 0)
 
 
 @inline
 def origins_of(day: Trellis, batch: Batch, trip_type: int, layer: int, k: int) -> int:
-    """The row of `batch.origins` that holds."""
+    """Return the row of `batch.origins` that applies to a trip type at step k."""
     return int(k >= batch.flexible[layer] and not day.trip_types[trip_type, FROM_ANCHORS])
 
 
@@ -365,7 +365,7 @@ def _begin(space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch,
 
 @inline
 def may_end(space: Array, day: Trellis, shared: Floats, stay: int, k: int, age: int) -> Any:
-    """The weight of ending a timed stay after step k. One that the day's end cuts has no least duration."""
+    """Return the weight of ending a timed stay after step k. One that the day's end cuts has no least duration."""
     if k + 1 == day.steps:
         return load(space, PERSONAL_WEIGHTS)
     return weight(space, shared, locate(day.components, COMPONENTS_PER_STAY * stay + END, 0, 0, 0, age), 0)

@@ -1,4 +1,4 @@
-"""The logsum over the plans that agree with a diary, and the moments of their features.
+"""This module computes the logsum over the plans that agree with a diary, and the moments of their features.
 
 A diary is a small graph (`diaries.graph`). From an arrival a stay leads to each of a range of departures, and from a
 departure each trip leads to an arrival. With u the utility of a stay or a trip, and the log of its weight:
@@ -29,7 +29,7 @@ Graph = tuple[Ints, Ints, int]  # one day's arrivals, its departures, and the pl
 
 @by_address
 class Graphs(NamedTuple):
-    """Some days' graphs, with their utilities at one parameter vector."""
+    """This holds some days' graphs, with their utilities at one parameter vector."""
 
     groups: Ints  # [day] within the chunk
     starts: Ints  # [day + 1, 3] its first arrival, departure and trip
@@ -45,7 +45,7 @@ class Graphs(NamedTuple):
 
 @by_address
 class Posterior(NamedTuple):
-    """What is found. Leave `covariance` or `means` empty to save their cost."""
+    """These buffers take the results. Leave `covariance` or `means` empty to save their cost."""
 
     logsums: Floats  # [day]
     means: Floats  # [day, column]

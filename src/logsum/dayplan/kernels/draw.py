@@ -1,4 +1,4 @@
-"""Exact draws of whole days from a finished backward sweep.
+"""This module draws whole days exactly, from a finished backward sweep.
 
 Each decision takes one uniform number and runs through its options in an order that the model alone fixes, so a
 day depends neither on the other lanes nor on the tiles. Where rounding leaves a remainder, it goes to the last
@@ -97,7 +97,7 @@ def lane_weight(space: Array, shared: Floats, at: Cursor, zone: int, lane: int) 
 
 @inline
 def may_take(day: Trellis, batch: Batch, trip_type: int, stay: int, layer: int, k: int) -> bool:
-    """Whether a trip type can follow a stay that is left into `layer` at k."""
+    """Tell whether a trip type can follow a stay that is left into `layer` at k."""
     state, tour = divmod(layer, day.tours)
     fits = day.exits[day.exit_of[stay], OPENS_TOUR] > 0 or day.trip_types[trip_type, TOUR] == tour
     return fits and day.uses[trip_type, stay] and k <= batch.live[state, trip_type]
@@ -161,7 +161,7 @@ def begin_value(
     k: int,
     place: int,
 ) -> float:
-    """The value of beginning a stay. `place` is its zone, or 0 if it is anchored."""
+    """Return the value of beginning a stay. `place` is its zone, or 0 if it is anchored."""
     state, tour = divmod(layer, day.tours)
     start = locate(day.components, COMPONENTS_PER_STAY * stay + START, tour, state, k, 0)
     row = at.stay[layer, stay] + k * extent(day, at, day.anchored[stay])[1]
@@ -173,7 +173,7 @@ def begin_value(
 def draw_first_stay(
     space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch, lane: int, left: float
 ) -> tuple[int, int]:
-    """The stay type and the zone in which a day starts."""
+    """Draw the stay type and the zone in which a day starts."""
     chosen: Any
     chosen, inverse = (np.intp(0), batch.zones[0, lane]), _inverse(space, peek(space, TOTAL, lane))
     if batch.stays[0, 0, OPENS] == 0:
@@ -258,7 +258,7 @@ def _draw_link(
 
 @inline
 def _lengths(day: Trellis, links: Links, batch: Batch, state: int, trip_type: int, k: int) -> tuple[int, int]:
-    """The shortest and the longest trip of a type that can be made at k, in whole steps."""
+    """Return the shortest and the longest trip of a type that can be made at k, in whole steps."""
     fields, table = day.trip_types[trip_type], links.table_at[trip_type, k]
     least, most = reachable(day, batch, state * day.tours + fields[TOUR], fields[PURPOSES], k)
     return max(least, links.tables[table, SHORTEST]), min(most, links.tables[table, LONGEST])

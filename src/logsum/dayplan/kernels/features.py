@@ -1,4 +1,4 @@
-"""The features of given stays, read from the tables that the sweep uses."""
+"""This module reads the features of given stays from the tables that the sweep uses."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ STAY_COLUMNS = 6
 
 @by_address
 class StayTerms(NamedTuple):
-    """The blocks of a chunk that hold utilities of stays, in the order of their stay types."""
+    """These are the blocks of a chunk that hold utilities of stays, in the order of their stay types."""
 
     blocks: Ints
     firsts: Ints  # [stay type + 1] its first block
@@ -63,7 +63,7 @@ def list_stays(trips: Ints, next_state: Ints, steps: int, owners: Ints, stays: I
 
 @inline
 def paid_steps(terms: StayTerms, block: int, stay: Ints, first: int, end: int) -> tuple[int, int]:
-    """The range of the steps, among those from `first` to before `end` of a stay, at which a block is paid."""
+    """Return the range of the steps, among those from `first` to before `end` of a stay, at which a block is paid."""
     if terms.blocks[block, KIND] == START:  # the day's first stay at home is no arrival
         return first, first + (first == stay[BEGUN] and (first > 0 or stay[STAY_TYPE] > 0))
     if terms.blocks[block, KIND] == CLOSE:
@@ -73,7 +73,7 @@ def paid_steps(terms: StayTerms, block: int, stay: Ints, first: int, end: int) -
 
 @inline
 def stay_cell(terms: StayTerms, block: int, group: int, stay: Ints, k: int) -> int:
-    """The place of a stay's step k among the cells of all blocks."""
+    """Return the place of a stay's step k among the cells of all blocks."""
     fields = terms.blocks[block]
     own = terms.profiles[block, group] * fields[BY_PROFILE] + stay[STAY_ZONE] * fields[BY_ZONE]
     return max(cell(fields, stay[STAY_TOUR], stay[STAY_STATE], k, k - stay[BEGUN]) + own, 0)

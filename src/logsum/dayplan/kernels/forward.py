@@ -1,4 +1,4 @@
-"""The forward sweep, which is the adjoint of the backward one.
+"""The forward sweep is the adjoint of the backward one.
 
 A mass F is the slope of some sum in a backward value Z, so F * Z is its slope in V = log Z: a flow. The day starts
 with F = (the lane's weight) / Z, and flows are then expected numbers of trips and stays. A nested model also takes
@@ -366,7 +366,7 @@ def _begin(
 
 @inline
 def _exit_row(day: Trellis, at: Layout, window: Ints, layer: int, stay: int, k: int) -> Any:
-    """Where the mass of stays that end at k goes."""
+    """Return the row that takes the mass of stays that end at k."""
     if day.anchored[stay]:
         return at.exiting[layer, stay] + k
     if k == day.steps:

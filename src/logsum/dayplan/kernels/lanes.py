@@ -1,4 +1,4 @@
-"""Vectors with one lane per person, which stay in the processor's registers.
+"""These vectors have one lane for each person, and stay in the processor's registers.
 
 A workspace is an array whose dtype says how many lanes an element has, and whether it holds exp(V) or V. On
 its vectors `+` and `*` mean the sum and product of exp(V) either way, so one kernel serves both forms.
@@ -30,13 +30,13 @@ WIDE = _register_width()  # four vectors of this many lanes fill half of the reg
 
 
 def workspace(size: int, width: int) -> Floats:
-    """`size` vectors of zeros, on cache-line boundaries."""
+    """Allocate `size` vectors of zeros, on cache-line boundaries."""
     memory = np.zeros(size * width + 8)
     return memory[-memory.ctypes.data % 64 // 8 :][: size * width].reshape(size, width)
 
 
 def lane_view(floats: Floats, logs: bool) -> Array:
-    """A workspace as the kernels take it."""
+    """View a workspace as the kernels take it."""
     return floats.reshape(-1).view(_dtype(floats.shape[1], logs))
 
 
@@ -88,7 +88,7 @@ def lanes_of(space: Any) -> Lanes:
 
 
 def emit(result: Any, argument_types: tuple[Any, ...], body: Callable[..., Any]) -> Any:
-    """An intrinsic's signature and code. `body` gets the builder and the arguments, with arrays as pointers."""
+    """Return an intrinsic's signature and code. `body` gets the builder and the arguments, with arrays as pointers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = [
@@ -162,7 +162,7 @@ def in_logs(_: Any, space: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, space: Any, values: Any, index: Any) -> Any:
-    """`values[index]` in every lane."""
+    """Put `values[index]` in every lane."""
     lanes = lanes_of(space)
 
     def body(b: Any, _: Any, floats: Any, i: Any) -> Any:
@@ -178,7 +178,7 @@ def _filled(space: Any, lanes: Lanes, value: float) -> Any:
 
 @intrinsic
 def nothing(_: Any, space: Any) -> Any:
-    """The value of no plan at all."""
+    """Return the value of no plan at all."""
     lanes = lanes_of(space)
     return _filled(space, lanes, -math.inf if lanes.logs else 0.0)
 
@@ -205,7 +205,7 @@ def larger(_: Any, one: Any, other: Any) -> Any:
 
 @intrinsic
 def smaller_unless_zero(_: Any, one: Any, other: Any) -> Any:
-    """`one` is at most 1."""
+    """Return the smaller of the two, but pass over an `other` of 0. `one` is at most 1."""
 
     def body(b: Any, x: Any, y: Any) -> Any:
         y = b.select(b.fcmp_ordered(">", y, vm.constant(y, 0.0)), y, vm.constant(y, 1.0))
@@ -216,33 +216,33 @@ def smaller_unless_zero(_: Any, one: Any, other: Any) -> Any:
 
 @intrinsic
 def fill(_: Any, space: Any, value: Any) -> Any:
-    """An ordinary number in every lane."""
+    """Put an ordinary number in every lane."""
     width = lanes_of(space).width
     return emit(Lanes(width, False), (space, types.float64), lambda b, p, x: vm.spread(b, x, width))
 
 
 @intrinsic
 def log_of(_: Any, vector: Any) -> Any:
-    """The logarithm, as an ordinary number."""
+    """Return the logarithm, as an ordinary number."""
     return emit(Lanes(vector.width, False), (vector,), lambda b, v: v if vector.logs else vm.log(b, v))
 
 
 @intrinsic
 def exp_of(_: Any, numbers: Any) -> Any:
-    """The exp of ordinary numbers up to 709, and 0 for NaN."""
+    """Return the exp of ordinary numbers up to 709, and 0 for NaN."""
     return emit(numbers, (numbers,), vm.exp)
 
 
 @intrinsic
 def lift(_: Any, space: Any, numbers: Any) -> Any:
-    """Ordinary numbers in the workspace's form, which undoes `plain`."""
+    """Put ordinary numbers in the workspace's form, which undoes `plain`."""
     lanes = lanes_of(space)
     return emit(lanes, (space, numbers), lambda b, p, v: vm.log(b, v) if lanes.logs else v)
 
 
 @intrinsic
 def from_log(_: Any, space: Any, logs: Any) -> Any:
-    """exp(logs) in the workspace's form. What float64 cannot hold is put at the ends of its range, to be noticed."""
+    """Put exp(logs) in the workspace's form. What float64 cannot hold goes to the ends of its range, to be noticed."""
     lanes = lanes_of(space)
 
     def body(b: Any, _: Any, x: Any) -> Any:
@@ -257,7 +257,7 @@ def from_log(_: Any, space: Any, logs: Any) -> Any:
 
 @intrinsic
 def over(_: Any, one: Any, other: Any) -> Any:
-    """`one` divided by `other`, and nothing where `other` is nothing."""
+    """Divide `one` by `other`. The result is the value of no plan wherever `other` is."""
 
     def body(b: Any, x: Any, y: Any) -> Any:
         none = vm.constant(x, -math.inf if one.logs else 0.0)

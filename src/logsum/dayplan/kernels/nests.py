@@ -1,4 +1,4 @@
-"""The nested choice on leaving a stay, and its adjoint. With s a node's scale:
+"""This module computes the nested choice on leaving a stay, and its adjoint. With s a node's scale:
 
     marked[mark, d] = ((1 - q) arrive[k, d] + q arrive[k + 1, d]) ** (1 / s)      where mark = k + q
     V(trip type)    = its utility that reads no zone + s log sum over links of  w * marked
@@ -58,7 +58,7 @@ def node_row(day: Trellis, at: Layout, tree: Tree, state: int, node: int, k: int
 
 @inline
 def arrive_rows(day: Trellis, at: Layout, batch: Batch, layer: int, arrival_set: int, k: int) -> tuple[int, int]:
-    """The values of arriving at k and at k + 1."""
+    """Return the values of arriving at k and at k + 1."""
     stride = extent(day, at, day.arrivals[arrival_set, ANCHOR] >= 0)[1]
     first, last = batch.arrivals[layer, arrival_set, 0], batch.arrivals[layer, arrival_set, 1]
     row = at.arrive[layer, arrival_set] + k * stride
@@ -136,7 +136,7 @@ def mass_of_trip_type(space: Array, flows: int, row: int, count: int, scale: flo
 def _child_row(
     space: Array, day: Trellis, at: Layout, tree: Tree, batch: Batch, state: int, node: int, child: int, k: int
 ) -> int:
-    """A child's values, as its parent sees them: an anchored node reads each lane's own zone."""
+    """Return a child's values as its parent sees them. An anchored node reads each lane's own zone."""
     row, anchor = node_row(day, at, tree, state, child, k), tree.nodes[node, ANCHOR]
     if anchor < 0 or tree.nodes[child, ANCHOR] >= 0:
         return row

@@ -1,4 +1,4 @@
-"""Where rows of zones are in the workspace, and the operations on them that all kernels share."""
+"""This module locates rows of zones in the workspace, and has the operations on them that all kernels share."""
 
 import math
 from typing import Any
@@ -61,13 +61,13 @@ def weight(space: Array, shared: Floats, at: Cursor, zone: int) -> Any:
 
 @inline
 def times(space: Array, one: float, other: float) -> float:
-    """The product of two numbers in the workspace's form."""
+    """Return the product of two numbers in the workspace's form."""
     return one + other if in_logs(space) else one * other
 
 
 @inline
 def plus(space: Array, one: float, other: float) -> float:
-    """The sum of two numbers in the workspace's form."""
+    """Return the sum of two numbers in the workspace's form."""
     if not in_logs(space):
         return one + other
     top, low = max(one, other), min(one, other)
@@ -81,13 +81,13 @@ def as_plain(space: Array, value: float) -> float:
 
 @inline
 def is_open(day: Trellis, window: Ints, layer: int, k: int) -> Any:
-    """Whether a trip can leave in this layer at step k."""
+    """Tell whether a trip can leave in this layer at step k."""
     return window[layer, 0] <= k <= window[layer, 1] - day.shortest
 
 
 @inline
 def extent(day: Trellis, at: Layout, anchored: bool) -> tuple[int, int]:
-    """How many zones a plane's rows have, and how far apart they are."""
+    """Say how many zones a plane's rows have, and how far apart they are."""
     return (1, 1) if anchored else (day.zones, at.row)
 
 
@@ -103,7 +103,7 @@ def trip_component(day: Trellis, trip_type: int) -> int:
 
 @inline
 def exit_row(day: Trellis, at: Layout, window: Ints, layer: int, stay: int, k: int) -> int:
-    """The value of ending a stay at k."""
+    """Locate the value of ending a stay at k."""
     if day.anchored[stay]:
         return at.exits[layer, stay] + k
     if k == day.steps:
@@ -114,19 +114,19 @@ def exit_row(day: Trellis, at: Layout, window: Ints, layer: int, stay: int, k: i
 
 @inline
 def leaving_row(at: Layout, layer: int, exit_: int, k: int) -> int:
-    """The mass of those who leave at k."""
+    """Locate the mass of those who leave at k."""
     return at.leaving[layer, exit_] + k % at.leaving_rows[layer] * at.row
 
 
 @inline
 def ring_of(day: Trellis, links: Links, anchored: bool) -> int:
-    """The steps in a ring of arriving masses. An anchored one is so small that it need not wrap."""
+    """Count the steps in a ring of arriving masses. An anchored one is so small that it need not wrap."""
     return 2 * (day.steps + 1) if anchored else links.longest + 2
 
 
 @inline
 def reachable(day: Trellis, batch: Batch, layer: int, arrival_set: int, k: int) -> tuple[int, int]:
-    """The shortest and the longest trip from step k, in whole steps, that can lead to an arrival."""
+    """Return the shortest and the longest trip from step k, in whole steps, that can lead to an arrival."""
     first, last = batch.arrivals[layer, arrival_set, 0], batch.arrivals[layer, arrival_set, 1]
     return first - k - (day.marks > 1), last - k
 
@@ -139,7 +139,7 @@ def add_row(space: Array, row: int, other: int, count: int) -> None:
 
 @routine
 def where_equal(space: Array, value: Any, zones: Ints, others: Ints) -> Any:
-    """`value` in the lanes whose two zones are the same, and nothing in the others."""
+    """Return `value` in the lanes whose two zones are the same, and the value of no plan in the others."""
     store(space, SPARE, value)
     for lane in range(width_of(space)):
         if zones[lane] != others[lane]:
@@ -169,13 +169,13 @@ def settle(space: Array, row: int, count: int) -> None:
 
 @inline
 def side_of(batch: Batch, layer: int) -> Any:
-    """The row of `batch.lanes` that holds in this layer."""
+    """Return the row of `batch.lanes` that holds in this layer."""
     return np.intp(layer >= batch.end)
 
 
 @routine
 def gather(space: Array, row: int, zones: Ints, lanes: Ints) -> Any:
-    """Each lane's value at its own zone."""
+    """Return each lane's value at its own zone."""
     for lane in range(width_of(space)):
         poke(space, SPARE, lane, peek(space, row + zones[lane], lanes[lane]))
     return load(space, SPARE)

@@ -1,4 +1,4 @@
-"""Days drawn at a temperature, with their probabilities.
+"""This module draws days at a temperature, and computes their probabilities.
 
 The first decision is the day's first stay. After each step of a stay, one is taken among "stay one more step" and every
 (mode, zone, arrival step, activity). Each has a probability proportional to exp(Q / temperature), with Q from the

@@ -1,4 +1,4 @@
-"""A tile of origins as one vector: the lanes of its first origin, then those of the second, and so on.
+"""A tile of origins is one vector: the lanes of its first origin, then those of the second, and so on.
 
 With many lanes it spans many registers. With one it fills a single register, so a lone person is vectorised too.
 """
@@ -14,7 +14,7 @@ from logsum.dayplan.kernels.lanes import Lanes, emit, lanes_of, vector_at
 
 
 def tile_for(width: int) -> int:
-    """How many origins share each load of a destination's vector."""
+    """Say how many origins share each load of a destination's vector."""
     return 8 if width == 1 else 4
 
 
@@ -59,7 +59,7 @@ def tile_of(_: Any, space: Any) -> Any:
 
 @intrinsic
 def link_weights(_: Any, space: Any, weights: Any, row: Any) -> Any:
-    """Each of a row's weights, in all the lanes of its origin."""
+    """Put each of a row's weights, in all the lanes of its origin."""
     lanes = lanes_of(space)
     return emit(_tile(lanes), (space, weights, types.intp), lambda b, _, floats, i: _weights(b, floats, i, lanes.width))
 
@@ -92,7 +92,7 @@ def add_to_row(_: Any, space: Any, row: Any, origins: Any, tile: Any) -> Any:
 
 @intrinsic
 def add_origins(_: Any, start: Any, tile: Any) -> Any:
-    """`start`, plus the tile's sum over its origins."""
+    """Add the tile's sum over its origins to `start`."""
 
     def body(b: Any, total: Any, vector: Any) -> Any:
         while start.width == 1 and vector.type.count > 1:
@@ -106,7 +106,7 @@ def add_origins(_: Any, start: Any, tile: Any) -> Any:
 
 @intrinsic
 def add_link_flows(_: Any, space: Any, flows: Any, weights: Any, row: Any, products: Any) -> Any:
-    """For each origin i of a tile: flows[row, i] += weights[row, i] times its products, summed over the lanes."""
+    """Add to flows[row, i], for each origin i of a tile, weights[row, i] times the sum of its products."""
     width = lanes_of(space).width
 
     def body(b: Any, _: Any, flow: Any, weight: Any, index: Any, tile: Any) -> None:
@@ -135,5 +135,5 @@ def fetch_soon(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def fetch_later(_: Any, array: Any, index: Any) -> Any:
-    """Likewise, but only as near as the second cache."""
+    """Ask the second-level cache for the line of this float."""
     return emit(types.void, (array, types.intp), lambda b, floats, i: _prefetch(b, floats, i, 2))

@@ -1,4 +1,4 @@
-"""The products over links, which are nearly all of the work.
+"""This module computes the products over links, which are nearly all of the work.
 
 Both run through trips by their number of whole steps, so the one row that they read at a time stays in the cache.
 With many zones the links do not, and the processor does not see their stream among the other loads, so both ask ahead
@@ -30,14 +30,14 @@ _FLOATS_AHEAD = 512
 
 @inline
 def segment(links: Links, table: Ints, tiles: int, steps: int, tile: int) -> tuple[int, int]:
-    """The rows of one tile's trips of one length."""
+    """Return the rows of one tile's trips of one length."""
     at = table[SEGMENTS] + steps * tiles + tile
     return table[ROWS] + links.segments[at], table[ROWS] + links.segments[at + 1]
 
 
 @inline
 def _is_left(space: Array, origins: Ints, among: Bools) -> Any:
-    """`among` flags the zones that anyone can leave from."""
+    """Tell whether anyone can leave from a tile's origins. `among` flags the zones that can be left."""
     for i in range(tile_of(space)):  # noqa: SIM110 (Numba compiles no generator here)
         if among[max(origins[i], 0)]:
             return True
@@ -65,7 +65,7 @@ def pull(
     least: int,
     most: int,
 ) -> None:
-    """leave[o] += factor * sum of w[o, d, s] * arrive[s, d], over trips of `least` to `most` whole steps."""
+    """Add factor * sum of w[o, d, s] * arrive[s, d] to leave[o], over trips of `least` to `most` whole steps."""
     width = width_of(space)
     for steps in range(max(table[SHORTEST], least), min(table[LONGEST], most) + 1):
         source = arrive + steps * stride
@@ -172,7 +172,7 @@ def pull_to_anchor(
     leave: int,
     arrive: int,
 ) -> None:
-    """As `pull`, for trips from `span` origins to each lane's own one of `zones`."""
+    """Do what `pull` does, for trips from `span` origins to each lane's own one of `zones`."""
     store(space, SPARE, factor)
     for lane in range(width_of(space)):
         lengths, own = links.lengths[table[SEGMENTS] + zones[lane] * span :], peek(space, SPARE, lane)
@@ -192,7 +192,7 @@ def push_to_anchor(
     space: Array, links: Links, weights: Floats, flows: Floats, table: Ints, zones: Ints, span: int, factor: Any,
     leaving: int, arriving: int, arrive: int,
 ) -> Any:  # fmt: skip
-    """As `push`, for the same trips as `pull_to_anchor`."""
+    """Do what `push` does, for the same trips as `pull_to_anchor`."""
     store(space, SPARE, factor)
     for lane in range(width_of(space)):
         first = table[ROWS] * tile_of(space) + 2 * zones[lane] * span

@@ -1,4 +1,7 @@
-"""exp, log and logaddexp on LLVM vectors. LLVM's own would call the C library once per lane, ten times as slowly."""
+"""This module emits exp, log and logaddexp on LLVM vectors.
+
+LLVM's own call the C library once a lane, ten times as slowly.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -37,7 +40,7 @@ def fold(builder: Any, vector: Any, width: int) -> Any:
 
 
 def sums(builder: Any, vectors: Sequence[Any]) -> Any:
-    """One vector with the sum of each of `vectors`, whose number is a power of two."""
+    """Return one vector with the sum of each of `vectors`, whose number is a power of two."""
     level = [fold(builder, vector, min(vector.type.count, 8)) for vector in vectors]
     block = 1  # each vector holds partial sums of this many inputs, interleaved
     while len(level) > 1:
@@ -64,7 +67,7 @@ def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
 
 
 def _called(body: Callable[..., Any]) -> Callable[..., Any]:
-    """Emit `body` once a module and call it: copies in every caller would take long to compile."""
+    """Emit `body` once a module and call it, since copies in every caller would take long to compile."""
 
     def call(builder: Any, *args: Any) -> Any:
         name = f"logsum_{body.__name__}_{args[0].type.count}"
@@ -82,7 +85,7 @@ def _called(body: Callable[..., Any]) -> Callable[..., Any]:
 
 @_called
 def exp(builder: Any, x: Any) -> Any:
-    """For x up to 709; 0 below -708 and for NaN. Splits x into n log 2 + r, and sums the series of exp(r)."""
+    """Compute exp(x) for x up to 709, by the series of exp(r) in x = n log 2 + r. It is 0 below -708 and for NaN."""
     in_range = builder.fcmp_ordered(">=", x, constant(x, -708.0))
     x = builder.select(in_range, x, constant(x, 0.0))
     rounded = builder.fadd(builder.fmul(x, constant(x, 1 / math.log(2))), constant(x, _ROUNDER))
@@ -97,7 +100,7 @@ def exp(builder: Any, x: Any) -> Any:
 
 @_called
 def logaddexp(builder: Any, a: Any, b: Any) -> Any:
-    """The larger, plus log(1 + e) = 2 atanh(e / (2 + e)) by its series, where e = exp(-|a - b|)."""
+    """Add to the larger log(1 + e) = 2 atanh(e / (2 + e)), by its series, where e = exp(-|a - b|)."""
     first = builder.fcmp_ordered(">", a, b)
     larger = builder.select(first, a, b)
     e = exp(builder, builder.fsub(builder.select(first, b, a), larger))
@@ -108,7 +111,7 @@ def logaddexp(builder: Any, a: Any, b: Any) -> Any:
 
 @_called
 def log(builder: Any, x: Any) -> Any:
-    """For x of 0 or more. Splits x into 2^n m, with m near 1, and sums the series of 2 atanh((m - 1) / (m + 1))."""
+    """Compute log(x) for x = 2^n m >= 0, with m near 1, by the series of 2 atanh((m - 1) / (m + 1))."""
     bits = builder.bitcast(x, ir.VectorType(INT64, x.type.count))
     biased = builder.lshr(builder.add(bits, constant(bits, (1023 << 52) - _ROOT_HALF_BITS)), constant(bits, 52))
     power = builder.shl(builder.sub(biased, constant(bits, 1023)), constant(bits, 52))

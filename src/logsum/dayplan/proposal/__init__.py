@@ -1,1 +1,1 @@
-"""Day plans drawn for the sampled estimators: from the exact values, or under fitted ones with a floor."""
+"""This package draws day plans for the sampled estimators, under exact values or fitted ones with a floor."""

@@ -1,4 +1,4 @@
-"""What the fitted proposal's kernels are given, and how they read a plan's factors. Terms are as in `dayplan.kernels`.
+"""This module defines the arguments of the fitted proposal's kernels. Terms are as in `dayplan.kernels`.
 
 A *variant* is a trip type with one of its lengths: with interpolated times it has two, the shorter and the longer.
 Values are exp(V), divided by a scale for each step that keeps them in range.
@@ -20,7 +20,7 @@ LEAVE, BEGIN = range(2)
 
 
 class Trips(NamedTuple):
-    """The variants and their links. A table holds those of one length in one phase of the day.
+    """This holds the variants and their links. A table holds those of one length in one phase of the day.
 
     A variant that stays within its zone has its tables in `steps_within` and `weights_within`.
     """
@@ -43,7 +43,7 @@ class Trips(NamedTuple):
 
 
 class Persons(NamedTuple):
-    """The groups of a chunk, which are the first axis, and their factors."""
+    """This holds the groups of a chunk, which are the first axis, and their factors."""
 
     places: Ints  # [stay type] for anchored ones
     longest: Ints  # [stay type] steps
@@ -58,7 +58,7 @@ class Persons(NamedTuple):
 
 
 class Values(NamedTuple):
-    """One group's fitted value function. An anchored stay has its value in the place of zone 0."""
+    """This is one group's fitted value function. An anchored stay has its value in the place of zone 0."""
 
     personal: Floats  # factors
     fades: Floats  # [k] the scale of k + 1 over that of k
@@ -76,7 +76,7 @@ class Values(NamedTuple):
 
 
 class Walks(NamedTuple):
-    """The plans to draw or to follow."""
+    """This holds the plans to draw or to follow."""
 
     seed: Any
     power: float  # 1 / temperature
@@ -117,7 +117,7 @@ def factors_of(utilities: Floats) -> Floats:
 
 
 class Factors(NamedTuple):
-    """The components' tables for one group, as exps."""
+    """This holds the components' tables for one group, as exps."""
 
     components: Ints
     shared: Floats

@@ -1,4 +1,4 @@
-"""One call's drawn plans, which a proposal fills in piece by piece."""
+"""This module holds one call's drawn plans, which a proposal fills in piece by piece."""
 
 from collections.abc import Callable
 from functools import partial
@@ -37,7 +37,7 @@ def features_of(model: DayPlanModel, plans: Plans, utilities: Utilities, weights
 
 
 class DrawnDays:
-    """The request for `count` plans for each day of a sample, and the answer.
+    """This holds the request for `count` plans for each day of a sample, and the answer.
 
     `numbers` [day] name the days' random streams. `given` holds the same number of plans for each day in turn, whose
     probabilities under the proposal are wanted too. A *row* is a day's place in the sample.

@@ -1,4 +1,4 @@
-"""The proposal that draws under the exact values."""
+"""This proposal draws under the exact values."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def draw_exactly(days: DrawnDays) -> None:
 
 
 def _draw_from_model(days: DrawnDays, members: Members) -> None:
-    """At temperature 1, a plan's probability is the model's own."""
+    """Draw at temperature 1, where a plan's probability is the model's own."""
     model, tasks, utility = days.model, days.sample.tasks, np.append(days.utilities.theta, 1)
     keys = days.keys(np.arange(len(days.numbers))).reshape(-1, days.count)
 

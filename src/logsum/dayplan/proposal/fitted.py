@@ -1,4 +1,4 @@
-"""The proposal that draws under fitted values, without an exact solve."""
+"""This proposal draws under fitted values, without an exact solve."""
 
 import threading
 from functools import partial
@@ -24,7 +24,7 @@ _PERSONS_AT_ONCE = 64
 
 
 class FittedProposal:
-    """Fills in `DrawnDays`. A plan is expected to have `floor` decisions that ignore the values."""
+    """This fills in `DrawnDays`. A plan is expected to have `floor` decisions that ignore the values."""
 
     def __init__(self, engine: Engine, floor: float, landmarks: int) -> None:
         if floor > (decisions := max(engine.day.steps - 1, 1)):
@@ -74,7 +74,7 @@ def _cut(rows: Ints, groups: Ints, most_groups: int, most_rows: int) -> list[Int
 
 
 class _Round(threading.local):
-    """One call's draws. Each thread has its own values and scratch."""
+    """This makes one call's draws. Each thread has its own values and scratch."""
 
     def __init__(self, proposal: FittedProposal, days: DrawnDays) -> None:
         self.proposal, self.days, engine = proposal, days, proposal.engine

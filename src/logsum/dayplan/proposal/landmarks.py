@@ -1,4 +1,4 @@
-"""The zones at which values are backed up, and the weights that spread those values over all zones."""
+"""This module chooses the zones at which values are backed up, and the weights that spread them over all zones."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The trips' weights at one parameter vector: between all zones, and from each landmark to each cell."""
+"""This module computes the trips' weights: between all zones, and from each landmark to each cell."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,7 @@ _LINKS_AT_ONCE = 50_000  # stays in the cache
 
 
 def _utilities(scope: Scope, links: LinkSet, values: Mapping[str, float]) -> Floats:
-    """Missing values count as 0: no feasible plan meets one."""
+    """Sum the links' terms. Missing values count as 0, since no feasible plan meets one."""
     total = np.zeros(())
     with np.errstate(all="ignore"):
         for coefficient, feature, _ in links.terms:

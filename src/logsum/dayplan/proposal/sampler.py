@@ -1,4 +1,4 @@
-"""Day plans as the sampled estimators see them: the `Sampler` of `core.sampling`."""
+"""This module gives the sampled estimators a `core.sampling.Sampler` of day plans."""
 
 import copy
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _MEMBER_STREAMS = 1 << 31  # a day's streams from here on draw from its diary, a
 
 
 class DayPlanSampler:
-    """Draws plans for the days of a sample. `proposal` fills in each request."""
+    """This draws plans for the days of a sample. `proposal` fills in each request."""
 
     def __init__(self, sample: Sample, proposal: Callable[[DrawnDays], None] = draw_exactly) -> None:
         if sample.nested:

@@ -1,4 +1,4 @@
-"""Fitted value iteration for one group's day, backward over the steps, with the logsum as its backup.
+"""This module runs fitted value iteration backward through one group's day, with the logsum as its backup.
 
 Nearly all the work of the exact sweep is in trips from any zone to any zone. Here their value is backed up at the
 landmarks alone, with destinations pooled in cells, and then spread over all zones by the approximator's weights.

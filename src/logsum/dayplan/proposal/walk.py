@@ -1,4 +1,4 @@
-"""Days drawn under the fitted values, with their exact probabilities.
+"""This module draws days under the fitted values, and computes their exact probabilities.
 
 After each step of a stay comes one decision. The *guide* stays or leaves in proportion to the fitted values, and
 picks a trip in proportion to its weight times the fitted value of arriving. The *floor* knows nothing of values: it

@@ -1,1 +1,1 @@
-"""The likelihood of observed days, and its standard errors."""
+"""This package computes the likelihood of observed days, and its standard errors."""

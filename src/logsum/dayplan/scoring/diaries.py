@@ -1,4 +1,4 @@
-"""The observed side of the likelihood: for each diary, the logsum over the plans that agree with it."""
+"""This module computes the observed side of the likelihood: each diary's logsum over the plans that agree with it."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _DEPARTURES_AT_ONCE = 20_000
 
 
 class TripTerms(NamedTuple):
-    """The features of the graphs' trips, as [trip, term]."""
+    """This holds the features of the graphs' trips, as [trip, term]."""
 
     columns: Ints
     values: Floats
@@ -33,7 +33,7 @@ class TripTerms(NamedTuple):
 
 
 class DiaryValues(NamedTuple):
-    """What the diaries are worth at one parameter vector."""
+    """This holds what the diaries are worth at one parameter vector."""
 
     logsums: Floats  # [day]
     means: Floats  # [day, column] of the features of its plans
@@ -61,7 +61,7 @@ def value_diaries(
     threads: int | None = None,
     draws: tuple[Array, Bools] | None = None,
 ) -> DiaryValues:
-    """With the days' `weights`, also find the covariance. With `draws`, run `draw_diaries` on them instead."""
+    """Value the diaries, with the covariance if there are `weights`. With `draws`, run `draw_diaries` instead."""
     engine, count, size = utilities.engine, len(graphs.persons), utilities.tangent.size
     chunks, groups = np.divmod(engine.group_of[graphs.persons], engine.chunk_size)
     logsums, found, (chances, flows) = (

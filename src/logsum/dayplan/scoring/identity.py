@@ -1,4 +1,4 @@
-"""The identity of a day-plan sample. It does not depend on the order of the persons, zones or modes."""
+"""This module digests a day-plan sample, whatever the order of the persons, zones or modes."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The Hessian and the days' scores, for standard errors.
+"""This module measures the Hessian and the days' scores, for standard errors.
 
 Along one direction, a tiny step gives both: the change in the exact gradient, and in each day's log-probability. That
 costs one gradient a direction. Where all directions would take long, a plain logit's covariance of drawn plans serves
@@ -38,7 +38,7 @@ class _Estimate:
 
 
 def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: bool) -> Information:
-    """`guide` is a positive definite Hessian from nearby."""
+    """Measure what standard errors need. `guide` is a positive definite Hessian from nearby."""
     size, spec = len(theta), sample.model.region.spec
     directions = np.linalg.inv(guide)  # a standard error depends, to first order, on the Hessian along its column only
     errors, uncertain, curved = np.zeros(size), np.ones(size, bool), np.zeros(size, bool)
@@ -67,7 +67,7 @@ def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: boo
 
 
 def _errors(moments: Moments, directions: Floats, lost: Floats | float) -> Floats:
-    """The relative standard deviation of each standard error; NaN if no drawn plan bears on it."""
+    """Return each standard error's relative standard deviation, or NaN if no drawn plan bears on it."""
     hessian = np.asarray(moments.covariance)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS] - lost
     with np.errstate(all="ignore"):
         return np.sqrt(_ROBUST_FACTOR * moments.noise) / np.abs((directions * (hessian @ directions)).sum(axis=0))
@@ -76,7 +76,7 @@ def _errors(moments: Moments, directions: Floats, lost: Floats | float) -> Float
 def _plan_draws(
     sample: Sample, theta: Floats, guide: Floats, directions: Floats, lost: Floats | float
 ) -> tuple[int, Floats | None]:
-    """How many plans to draw, and under what tilt: the cheapest mix with exact directions, going by trials."""
+    """Choose by trials how many plans to draw and under what tilt, for the cheapest mix with exact directions."""
     describe("standard errors: trial draws")
     groups = int(np.count_nonzero(sample.masses))
     pilot = sample.thinned(min(groups // 6, 1024)) if groups >= 1536 else sample
@@ -98,7 +98,7 @@ def _plan_draws(
 
 
 def _fit_tilt(pilot: Moments, covariance: Floats, directions: Floats) -> Floats:
-    """The change of parameters that makes the largest errors smallest, going by reweighted trial draws."""
+    """Find the change of parameters that makes the largest errors smallest, going by reweighted trial draws."""
     from scipy.optimize import minimize
 
     features, weights = map(np.concatenate, zip(*pilot.kept, strict=True))

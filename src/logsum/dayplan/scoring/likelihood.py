@@ -1,4 +1,4 @@
-"""The exact likelihood of observed days, as the optimiser sees it.
+"""This module gives the optimiser the exact likelihood of observed days.
 
 Its value and gradient are exact. The Hessian that guides the steps is rough. In a plain logit it is the covariance of
 the features of drawn plans, less that within the diaries. In a nested model it is the outer product of some days'
@@ -33,7 +33,7 @@ _RIDGE_REASON = (
 
 
 class DayPlanLikelihood:
-    """The likelihood of a sample of days. Its units are first taken at `start`."""
+    """This is the likelihood of a sample of days. Its units are first taken at `start`."""
 
     def __init__(self, sample: Sample, start: Floats) -> None:
         self.sample, self.model, self.start = sample, sample.model, start
@@ -51,7 +51,7 @@ class DayPlanLikelihood:
         return self.sample.thinned(size) if np.count_nonzero(self.sample.masses) > 1.5 * size else self.sample
 
     def _units(self, utilities: Utilities) -> tuple[Floats, Floats]:
-        """The scale and the metric at some parameter values. The scale is 0 for what has no effect there."""
+        """Return the scale and the metric at some parameter values. The scale is 0 for what has no effect there."""
         features = self.sample.features(utilities)[:, _FREE]
         scale = np.sqrt(np.einsum("ij,ij->j", features, features) / np.maximum(np.count_nonzero(features, axis=0), 1))
         scale = scale if scale.all() else np.where(scale > 0, scale, self.model.term_sizes(utilities))
@@ -79,7 +79,7 @@ class DayPlanLikelihood:
         return self._first_units[1]
 
     def starts(self, given: Floats, bounds: Floats) -> list[Floats]:
-        """Zeros, but for the parameters that do not enter linearly."""
+        """Offer the given values, and the same with zeros for the parameters that enter linearly."""
         spec = self.model.region.spec
         return [
             given,
@@ -125,7 +125,7 @@ class DayPlanLikelihood:
 
     @cached_property
     def _rates_and_others(self) -> tuple[Bools, Bools]:
-        """Which parameters are rates per minute, and which do not read `slack`."""
+        """Flag the parameters that are rates per minute, and those that do not read `slack`."""
         spec = self.model.region.spec
         rates = {term.parameter for activity in spec.activities for term in activity.per_minute}
         slack = {term.parameter for mode in spec.modes for term in mode.utility if "slack" in variables(term.feature)}
@@ -133,7 +133,7 @@ class DayPlanLikelihood:
         return np.array([name in rates for name in names]), np.array([name not in slack for name in names])
 
     def _rounding_ridge(self, spread: Floats) -> tuple[int, ...]:
-        """Parameters, with a rate among them, whose features add up to nothing but a day's slack."""
+        """Find parameters, with a rate among them, whose features add up to nothing but a day's slack."""
         rates, others = self._rates_and_others
         sizes = np.sqrt(spread.diagonal())
         used = np.flatnonzero(others & (sizes[_FREE] > 1e-9 * self.scale))

@@ -1,4 +1,4 @@
-"""Means and covariances of features, from drawn plans.
+"""This module estimates the means and covariances of features from drawn plans.
 
 Plans may be drawn at tilted parameters, under which rare events are commoner. Each then counts with its exact
 ratio of probabilities, r, and a run of R draws estimates the covariance without bias as
@@ -39,7 +39,7 @@ class Drawing:
 
 @dataclass
 class Moments:
-    """Sums over groups. They start as plain zeros, which add to any shape."""
+    """These are sums over groups. They start as plain zeros, which add to any shape."""
 
     covariance: Floats | float = 0.0  # weighted by the groups' masses
     noise: Floats | float = 0.0  # [direction] the sampling variance of that along each
@@ -54,7 +54,7 @@ class Moments:
 
 
 def task_moments(model: DayPlanModel, solved: Solved, drawing: Drawing, masses: Floats) -> tuple[Moments, Floats]:
-    """Also the mean features of each of the task's groups."""
+    """Return the moments of a task's drawn plans, and the mean features of each of its groups."""
     assert solved.plans is not None
     counts, moments = drawing.counts[solved.task.groups], Moments()
     means = np.zeros((len(counts), model.columns))

@@ -1,4 +1,4 @@
-"""Observed days, and their log-probabilities at one parameter vector.
+"""This module computes the log-probabilities of observed days at one parameter vector.
 
 In a plain logit a day's log-probability is its diary's logsum less the person's. The gradient is then the diaries' mean
 features less the model's. `nested` has the other case.
@@ -25,7 +25,7 @@ from logsum.dayplan.sweep.utilities import Utilities
 
 @dataclass(frozen=True)
 class Swept:
-    """A sample at one parameter vector."""
+    """This holds a sample's results at one parameter vector."""
 
     log_likelihood: float  # weighted, as is the gradient
     log_likelihoods: Floats  # [day]
@@ -37,7 +37,7 @@ class Swept:
 
 
 class Sample:
-    """Days with their weights. `plans` holds the nearest plan of each of the `graphs`."""
+    """This holds days with their weights. `plans` holds the nearest plan of each of the `graphs`."""
 
     def __init__(
         self, model: DayPlanModel, plans: Plans, graphs: DiaryGraphs | None, weights: Floats, clusters: Ints | None
@@ -62,7 +62,7 @@ class Sample:
         self._kept: dict[str, Any] = {}  # what a linear model need not work out again
 
     def features(self, utilities: Utilities) -> Floats:
-        """[day, column] of the nearest plans."""
+        """Return the features of the nearest plans, as [day, column]."""
         if (features := self._kept.get("features")) is None:
             with np.errstate(all="ignore"):
                 features = self.model.features(self.plans, utilities)
@@ -72,7 +72,7 @@ class Sample:
         return features
 
     def observed(self, utilities: Utilities, means: bool = True, covariance: bool = False) -> DiaryValues:
-        """The diaries' logsums and features, in a plain logit."""
+        """Return the diaries' logsums and features, in a plain logit."""
         linear = coefficients(utilities.theta)
         if self.graphs is None:
             features, size = self.features(utilities), self.model.columns
@@ -85,7 +85,7 @@ class Sample:
         return value_diaries(self.graphs, utilities, terms, self.weights if covariance else None, means or covariance)
 
     def draw_counts(self, total: int) -> Ints:
-        """Plans for each group, in proportion to its weight. A covariance takes two."""
+        """Share out the plans among the groups by their weights. A covariance takes at least two."""
         return np.where(self.masses > 0, np.maximum(total * self.masses / self.masses.sum(), 2), 0).astype(np.int64)
 
     @cached_property
@@ -133,7 +133,7 @@ class Sample:
         return Swept(float(weights @ logs), logs, logsums, slope[:-EXTRA_COLUMNS], observed, means, moments)
 
     def differences(self, theta: Floats, here: Swept, step: Floats, gradient: bool = True) -> tuple[Floats, Floats]:
-        """The changes over a tiny `step` in the days' log-probabilities and in the gradient."""
+        """Return the changes over a tiny `step` in the days' log-probabilities and in the gradient."""
         try:
             there, sign = self.sweep(theta + step, gradient), 1
         except RangeError:  # at the edge of the values that have a meaning
@@ -141,13 +141,13 @@ class Sample:
         return sign * (there.log_likelihoods - here.log_likelihoods), sign * (there.gradient - here.gradient)
 
     def part(self, days: Ints, weights: Floats, clusters: Ints | None = None) -> "Sample":
-        """Some of the days, with other weights."""
+        """Return some of the days, with other weights."""
         part = Sample(self.model, self.plans.take(days), self.graphs and self.graphs.take(days), weights, clusters)
         part._kept = {"features": self._kept["features"][days]} if "features" in self._kept else {}
         return part
 
     def thinned(self, size: int) -> "Sample":
-        """About `size` groups. One costs the same however many it stands for, so heavy ones are likelier."""
+        """Sample about `size` groups. One costs the same however many it stands for, so heavy ones are likelier."""
         luck = np.random.default_rng(0).random(len(self.masses))
         priority = self.masses / luck  # priority sampling (Duffield, Lund and Thorup, 2007)
         threshold = np.partition(priority, -size - 1)[-size - 1]

@@ -1,1 +1,1 @@
-"""From a model and its persons to logsums, flows and drawn plans."""
+"""This package takes a model and its persons to logsums, flows and drawn plans."""

@@ -1,4 +1,4 @@
-"""States: the counts of stays that some limit or formula can tell apart."""
+"""A state holds the counts of stays, as far as some limit or formula can tell them apart."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from logsum.dayplan.inputs.rules import has_own_loop
 
 @dataclass(frozen=True)
 class States:
-    """A stay never leads to a lower state."""
+    """This numbers the states, so that a stay never leads to a lower one."""
 
     counts: Ints  # [activity, state]; the highest count of an activity stands for that many or more
     after: Ints  # [state, activity] once a stay has ended
@@ -26,7 +26,7 @@ class States:
 
 
 def most_stays(region: Region) -> int:
-    """A bound on the stays away from home in a day: each takes a step, and so may the trips and two stays at home."""
+    """Bound the stays away from home in a day. Each takes a step, and so may the trips and two stays at home."""
     spec = region.spec
     open_ended = any(a.starts_day is not None or a.ends_day is not None for a in spec.activities)
     gap = spec.day.shortest_trip

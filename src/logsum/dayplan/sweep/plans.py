@@ -1,4 +1,4 @@
-"""Day plans as arrays, and as the trips table that users see."""
+"""This module holds day plans as arrays, and as the trips table that users see."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ from logsum.dayplan.kernels.arguments import (
 
 @dataclass(frozen=True)
 class Plans:
-    """Whole days. A plan without trips is a day at home."""
+    """This holds whole days. A plan without trips is a day at home."""
 
     persons: Ints  # [plan] its person, or one alike in every way that the model reads
     trips: Ints  # [trip, column] by plan, then by departure; times are steps
@@ -45,7 +45,7 @@ class Plans:
         return Plans(self.persons[first:end], trips)
 
     def to_frame(self, region: Region) -> pd.DataFrame:
-        """The trips table. With interpolated times, a trip arrives after its own time, or as the next one leaves."""
+        """Make the trips table. An interpolated trip arrives after its own time, or as the next one leaves."""
         spec, trips = region.spec, self.trips
         activities = [activity.name for activity in spec.activities]
         depart, arrive = spec.day.time_at(trips[:, DEPART]), spec.day.time_at(trips[:, ARRIVE])
@@ -77,12 +77,15 @@ class Plans:
 
 
 def most_trips(day: Trellis) -> int:
-    """In one plan."""
+    """Bound the number of trips in one plan."""
     return day.steps // (1 + day.shortest)
 
 
 def trips_by_mode(region: Region, persons: Ints, trips: Ints) -> Iterator[tuple[int, Ints, Scope]]:
-    """Each mode, its rows among `trips`, and the scope of formulas on those. The PLAN column indexes `persons`."""
+    """Yield each mode, its rows among `trips`, and the scope of formulas on those.
+
+    The PLAN column indexes `persons`.
+    """
     activity_of = region.spec.stay_activities
     for index, mode in enumerate(region.spec.modes):
         if len(rows := np.flatnonzero(trips[:, BY_MODE] == index)):
@@ -97,7 +100,7 @@ def trips_by_mode(region: Region, persons: Ints, trips: Ints) -> Iterator[tuple[
 
 
 def travel_times(region: Region, persons: Ints, trips: Ints) -> Floats:
-    """[trip] in minutes."""
+    """Return each trip's time in minutes."""
     times = np.empty(len(trips))
     for mode, rows, scope in trips_by_mode(region, persons, trips):
         times[rows] = scope.value(region.spec.modes[mode].time)

@@ -1,4 +1,4 @@
-"""The utilities of links at one parameter vector, as the kernels take them, and the slopes that their flows give."""
+"""This module computes the links' utilities at one parameter vector, and the slopes that their flows give."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -24,7 +24,7 @@ def require_finite(largest: float) -> None:
 
 
 class Exponentials:
-    """Utilities, and their exps on demand."""
+    """This holds utilities, and computes their exps on demand."""
 
     def __init__(self, logs: Floats) -> None:
         self.logs, self.largest = logs, logs.max(initial=0.0)
@@ -42,7 +42,7 @@ class Exponentials:
 
 
 class Piece(NamedTuple):
-    """A table over links that adds `values` times `loadings` to their features."""
+    """This table over links adds `values` times `loadings` to their features."""
 
     loadings: Floats  # [column]
     values: Floats
@@ -51,14 +51,14 @@ class Piece(NamedTuple):
 
 
 class LinkFeatures:
-    """The features of any links at one parameter vector."""
+    """This computes the features of any links at one parameter vector."""
 
     def __init__(self, tangent: Tangent) -> None:
         self.tangent = tangent
         self._coefficients: dict[tuple[LinkSet, int], tuple[Floats, list[tuple[int, Floats]]]] = {}
 
     def of(self, table: LinkTable, person: int | None) -> Iterator[Piece]:
-        """The terms that depend on the person; or with None, those that do not."""
+        """Return the terms that depend on the person, or with None those that do not."""
         links, tangent = table.links, self.tangent
         for index, term in enumerate(links.terms):
             if links.personal[index] == (person is None):
@@ -80,7 +80,7 @@ class LinkFeatures:
                 yield Piece(loadings, *made_finite(slope), True)
 
     def _coefficient(self, table: LinkTable, index: int, user_class: int) -> tuple[Floats | float, Floats]:
-        """A term's coefficient, and its columns. It is worked out for all user classes at once."""
+        """Return a term's coefficient, and its columns. It is worked out for all user classes at once."""
         links = table.links
         if (links, index) not in self._coefficients:
             found = Scope(table.region, links.examples).sloped(links.terms[index].coefficient, self.tangent.values)
@@ -98,7 +98,7 @@ def _add_utilities(pieces: Iterable[Piece], coefficients: Floats, out: Floats) -
 
 
 class SharedLinks:
-    """The part of each link's utility, over its scale, that is the same for everyone."""
+    """This holds the part of each link's utility, over its scale, that is the same for everyone."""
 
     def __init__(self, network: Network, features: LinkFeatures, coefficients: Floats, scales: Floats) -> None:
         self.network, self.features, self.coefficients, self.scales = network, features, coefficients, scales
@@ -112,14 +112,14 @@ class SharedLinks:
 
 
 def _aligned(values: Floats) -> Floats:
-    """A copy on cache-line boundaries."""
+    """Make a copy on cache-line boundaries."""
     copy = workspace(len(values), 1).reshape(-1)
     copy[:] = values
     return copy
 
 
 class LinkWeights:
-    """The weights of one task, whose user classes come one after another and add to the same flows."""
+    """This holds the weights of one task, whose user classes come one after another and add to the same flows."""
 
     def __init__(self, shared: SharedLinks, logs: bool, flows: Flows | None) -> None:
         self.shared, self.logs, self.flows = shared, logs, flows
@@ -134,11 +134,11 @@ class LinkWeights:
 
     @property
     def faint(self) -> bool:
-        """Whether products with these weights may underflow."""
+        """Tell whether products with these weights may underflow."""
         return bool(self.least < _FAINTEST_LINK)
 
     def set_user_class(self, person: int, running: Bools) -> None:
-        """Only the trip types that are `running` get this person's weights."""
+        """Give the trip types that are `running` this person's weights."""
         self._credit(self._pieces, 1)
         shared, network, base = self.shared, self.shared.network, self.shared.factors
         self._pieces, self.least, self.largest = [], base.least, base.largest
@@ -182,6 +182,6 @@ class LinkWeights:
                         )
 
     def finish(self) -> Floats:
-        """The links' features, summed over their flows. Also completes the flows' slopes in the scales."""
+        """Sum the links' features over their flows, and complete the flows' slopes in the scales."""
         self._credit([*self._pieces, *enumerate(self.shared.pieces)], 1)
         return self._features
