@@ -174,7 +174,9 @@ class Rules:
         for row, alike in by_row.items():
             for formulas in dict.fromkeys(row):
                 if formulas.available != ZERO:
-                    yield alike, [index for index, own in enumerate(row) if own == formulas], formulas
+                    purposes = [index for index, own in enumerate(row) if own == formulas]
+                    for some in [[one] for one in purposes] if spec.tally and spec.tally.purposes else [purposes]:
+                        yield alike, some, formulas
 
     def _trip_types(self, mode: int, tour: int, allowed: list[int]) -> Iterator[TripType]:
         spec = self.spec

@@ -110,6 +110,7 @@ class Tally:
     totals: Mapping[str, Node]  # trip formulas, which may read `mode`
     length: Node | None
     periods: Mapping[str, float]  # whose links are kept apart
+    purposes: bool = False  # whether each purpose has links of its own too
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,7 @@ class LinkSet:
     structure: Ints  # [person] equal where the same links exist, with the same lengths
     user_class: Ints  # [person] equal where its terms are
     examples: Ints  # [user class] a person in it
+    purpose: int  # the one activity that its trips lead to, if the tally keeps those apart, or else -1
 
     @cached_property
     def personal(self) -> list[bool]:
@@ -237,17 +238,25 @@ class _Splitter:
         ]
         on_links = tuple(own for term in split if not is_outer(term.feature) for own in _link_terms(term))
         condition = join("and", [node for node in conditions if not is_outer(node)], ONE)
-        return (trip_type.mode, trip_type.pairs, trip_type.scale, time, condition, on_links), outer_parts
+        purpose = trip_type.purposes[0] if self.spec.tally and self.spec.tally.purposes else -1
+        return (trip_type.mode, trip_type.pairs, trip_type.scale, time, condition, on_links, purpose), outer_parts
 
     def link_set(
-        self, mode: int, pairs: Pairs, scale: int, time: Node, available: Node, terms: tuple[LinkTerm, ...]
+        self,
+        mode: int,
+        pairs: Pairs,
+        scale: int,
+        time: Node,
+        available: Node,
+        terms: tuple[LinkTerm, ...],
+        purpose: int,
     ) -> LinkSet:
         utility = [node for term in terms for node in (term.coefficient, term.feature)]
         structure, user_class = self.profile(self.traits([time, available])), self.profile(self.traits(utility))
         examples = np.zeros(user_class.max(initial=0) + 1, np.int64)
         examples[user_class[::-1]] = np.arange(len(user_class))[::-1]
         phases = self.phases([time, available, *utility])
-        return LinkSet(mode, pairs, scale, time, available, terms, phases, structure, user_class, examples)
+        return LinkSet(mode, pairs, scale, time, available, terms, phases, structure, user_class, examples, purpose)
 
     def phases(self, nodes: list[Node]) -> Ints:
         steps, tally = np.arange(self.spec.day.steps), self.spec.tally
