@@ -1,6 +1,7 @@
 """The package's layers."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,18 @@ def test_imports_point_down(package):
             other = name.removeprefix(f"{package}.").partition(".")[0] if name.startswith(f"{package}.") else own
             upward += [f"{path.name} imports {name}"] * (other != own and level[other] >= level[own])
     assert not upward
+
+
+def sources():
+    root = Path(logsum.__file__).parents[1]
+    return {".".join(path.relative_to(root).with_suffix("").parts): path for path in root.glob("logsum/**/*.py")}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = sources()
+    needs = {
+        module: {part for name in imports(path) for part in (name, name.rpartition(".")[0]) if part in paths}
+        for module, path in paths.items()
+    }
+    assert any(needs.values())
+    graphlib.TopologicalSorter(needs).prepare()

@@ -17,7 +17,13 @@ BEYOND_RANGE = "at these parameter values, utilities are beyond the range of flo
 
 
 class LogsumError(Exception):
-    """Every error that logsum raises on purpose is one of these."""
+    """Every error that logsum raises on purpose is one of these.
+
+    Examples
+    --------
+    >>> issubclass(logsum.InputError, logsum.LogsumError), issubclass(logsum.NoEstimateError, logsum.LogsumError)
+    (True, True)
+    """
 
 
 class InputError(LogsumError):
@@ -54,6 +60,17 @@ class InfeasibleError(InputError):
     ----------
     infeasible : DataFrame
         Each such `person`, with the `cause`.
+
+    Examples
+    --------
+    >>> model = logsum.example("smallnet", "demo")
+    >>> trips = pd.read_csv("demo/trips.csv")
+    >>> trips.loc[0, "mode"] = "ferry"
+    >>> try:
+    ...     logsum.score(model, trips=trips)
+    ... except logsum.InfeasibleError as error:
+    ...     print(error.infeasible["cause"][0])
+    trip 1: the model has no mode "ferry". Known: car, passenger, train, bicycle, walk.
     """
 
     def __init__(self, message: str, infeasible: "pd.DataFrame | None" = None) -> None:
@@ -75,6 +92,15 @@ class NoEstimateError(LogsumError):
         `calibrate`, "targets cannot be met" or "targets contradict each other".
     parameters : tuple of str
         The parameters concerned, or the targets of a calibration, or the periods of an equilibrium.
+
+    Examples
+    --------
+    >>> idle = {"extends": str(logsum.example("smallnet", "demo")), "parameters": {"unused": 0}}
+    >>> try:
+    ...     logsum.estimate(idle)
+    ... except logsum.NoEstimateError as error:
+    ...     print(error.reason, error.parameters)
+    not identified ('unused',)
     """
 
     def __init__(self, reason: str, parameters: Sequence[str], detail: str) -> None:

@@ -58,7 +58,17 @@ class Player:
         self.search, self.work = Search(GAME, depth, strata, named_pruning(depth, prior, widths, gaps), **counting), 0
 
     def decide(self, position: Position) -> Decision:
-        """Find the best column, and each column's value."""
+        """Find the best column, and each column's value.
+
+        Parameters
+        ----------
+        position : Position
+            The position to search from.
+
+        Returns
+        -------
+        Decision
+        """
         state, mirrored = position.canonical()
         found = self.search.decide(state)
         self.work += found.work

@@ -87,7 +87,19 @@ class Position:
         return _pack(self.board, self.disc, self.drops)
 
     def drop(self, column: int, reveals: Sequence[int] | Array = ()) -> "Outcome":
-        """Play a column. Covers that open take the numbers in `reveals`, in turn."""
+        """Drop the disc in a column.
+
+        Parameters
+        ----------
+        column : int
+            From 0, on the left, to 6.
+        reveals : list of int
+            The numbers that opened covers take, in turn.
+
+        Returns
+        -------
+        Outcome
+        """
         given = [whole_number("a revealed number", number, 1, 7) for number in reveals[:MOST_REVEALS]]
         outcome = self.resolve(column, np.array(given + [7] * (MOST_REVEALS - len(given)), np.int64))
         if outcome.opened > len(given):

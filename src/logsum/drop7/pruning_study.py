@@ -51,6 +51,7 @@ class PruningStudy:
         return "\n".join([*lines, self.caution]).strip()
 
     def save(self, folder: Path) -> None:
+        """Write study.json and report.html in `folder`."""
         from logsum.drop7.report import study_page
 
         tables = {

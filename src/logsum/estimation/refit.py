@@ -1,4 +1,12 @@
-"""This module finds maxima near one that is known: on a part of the persons, or with one parameter held."""
+"""This module finds maxima near one that is known: on a part of the persons, or with one parameter held.
+
+With l the log-likelihood and theta [parameter] its maximum, the profile of parameter j and its signed root are
+
+    p(x) = max of l over the other parameters, with parameter j at x
+    r(x) = sign(x - theta[j]) sqrt(2 (l(theta) - p(x)))
+
+An interval ends where r is a normal quantile. Newton's method finds that, since p's slope is l's slope in j.
+"""
 
 from dataclasses import dataclass
 

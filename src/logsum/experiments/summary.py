@@ -1,4 +1,11 @@
-"""This module turns replications into errors and scaling laws. Failed fits are counted, and never averaged in."""
+"""This module turns replications into errors and scaling laws. Failed fits are counted, and never averaged in.
+
+With e [replication, parameter] a sampled estimator's estimates, and x the exact ones on the same data:
+
+    paired excess variance = var(e - x) / var(x)        bias against exact = |mean(e - x)| / sd(x)
+
+A law is the slope of the log of such a measure against the log of the sample size or of the draws (Nazamuddin, 2026).
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -156,13 +156,35 @@ class Gym:
                     raise InputError(f"the environment's step depends on more than the state that was set. {_ADVICE}")
 
     def sample(self, count: int, seed: int = 0) -> Floats:
-        """Draw states evenly from `low` to `high`."""
+        """Draw states evenly from `low` to `high`.
+
+        Parameters
+        ----------
+        count : int
+            The number of states.
+        seed : int
+            The seed of the draws.
+
+        Returns
+        -------
+        array (count, d)
+        """
         rng, shape = np.random.default_rng(seed), (whole_number("count", count), len(self.low))
         states = rng.uniform(self.low, self.high + self._whole, shape)
         return np.floor(states) if self._whole else states
 
     def axes(self, nodes: ArrayLike) -> list[Floats]:
-        """Return axes for `Grid`, with this many nodes on every axis, or on each. Whole numbers stay whole."""
+        """Return axes for `Grid`, from `low` to `high`. Whole numbers stay whole.
+
+        Parameters
+        ----------
+        nodes : int or list of int
+            The number of nodes on every axis, or on each.
+
+        Returns
+        -------
+        list of array
+        """
         counts = [whole_number("nodes", count, 2) for count in np.ravel(nodes).tolist()]
         if len(counts) not in (1, len(self.low)):
             raise InputError(f"nodes must be one number or {len(self.low)}, not {len(counts)}.")
@@ -190,7 +212,22 @@ class Gym:
         return after, rewards, done
 
     def step(self, states: ArrayLike, action: Any, rng: np.random.Generator) -> tuple[Floats, Floats, Bools]:
-        """Run the environment's own code from each state. A time limit is not part of the state, so it ends nothing."""
+        """Run the environment's own code from each state. A time limit is not part of the state, so it ends nothing.
+
+        Parameters
+        ----------
+        states : array (n, d)
+            The environment's own states, not its observations.
+        action : one of `actions`
+            The action to take in all of them.
+        rng : Generator
+            The source of the environment's random numbers.
+
+        Returns
+        -------
+        next_states : array (n, d)
+        rewards, done : array (n,)
+        """
         after, rewards, done = self._moves(as_states(states, len(self.low)), action, rng)
         return self._wrapped(after), np.array(rewards, float), np.array(done, bool)
 
@@ -199,7 +236,20 @@ class Gym:
     ) -> Floats:
         """Return each episode's total reward, under the environment's own starts and time limit.
 
-        Episode i has the seed `seed + i`. One that has not ended after `most_steps` is stopped.
+        Parameters
+        ----------
+        policy : callable
+            A function from states (n, d) to n actions, such as `FittedValues.policy`.
+        episodes : int
+            The number of episodes.
+        seed : int
+            Episode i has the seed `seed + i`.
+        most_steps : int
+            An episode that has not ended by then is stopped.
+
+        Returns
+        -------
+        array (episodes,)
         """
         games = {index: self._make() for index in range(whole_number("episodes", episodes))}
         totals = np.zeros(episodes)

@@ -114,6 +114,7 @@ class Polynomial(Approximator):
         self.degree = whole_number("degree", self.degree, 0)
 
     def terms(self, columns: int) -> int:
+        """Count the products, for states with this many columns."""
         return math.comb(columns + self.degree, columns)
 
     def on(self, states: Floats, seed: int = 0, **learnt: Array) -> LeastSquares:

@@ -35,9 +35,6 @@ _KINDS = {kind.__name__: kind for kind in (Grid, Kernel, Linear, Neighbours, Neu
 class FittedValues:
     """This is a fitted value function, as `fit_values` and `load` return it.
 
-    With a horizon, the methods take the `period`, counted from 0. Those that look ahead take `draws`, which is the
-    fit's own number by default.
-
     Attributes
     ----------
     status : str
@@ -119,12 +116,38 @@ class FittedValues:
         return space, self._fits[index]
 
     def value(self, states: ArrayLike, period: int = 0) -> Floats:
-        """Return the fitted value of each state."""
+        """Return the fitted value of each state.
+
+        Parameters
+        ----------
+        states : array (n, d)
+            With one column, a flat list will do.
+        period : int
+            With a horizon, the period, counted from 0.
+
+        Returns
+        -------
+        array (n,)
+        """
         space, fit = self._function(period)
         return space.values(fit, as_states(states, self.states.shape[1]))
 
     def action_values(self, states: ArrayLike, period: int = 0, draws: int | None = None) -> Floats:
-        """Return each action's value by one-step lookahead, as [state, action]."""
+        """Return each action's value, by looking one step ahead.
+
+        Parameters
+        ----------
+        states : array (n, d)
+            With one column, a flat list will do.
+        period : int
+            With a horizon, the period, counted from 0.
+        draws : int, optional
+            The calls of `step` for each expectation. By default, the fit's own number.
+
+        Returns
+        -------
+        array (n, actions)
+        """
         (space, fit), states = self._function(period, 1), as_states(states, self.states.shape[1])
         model = self._model if draws is None else replace(self._model, draws=whole_number("draws", draws))
         q = np.array([r + self.discount * (p @ space.values(fit, after)) for r, after, p in model.outcomes(states)])
@@ -132,11 +155,39 @@ class FittedValues:
         return q.T
 
     def policy(self, states: ArrayLike, period: int = 0, draws: int | None = None) -> Array:
-        """Return the best action at each state."""
+        """Return the best action at each state.
+
+        Parameters
+        ----------
+        states : array (n, d)
+            With one column, a flat list will do.
+        period : int
+            With a horizon, the period, counted from 0.
+        draws : int, optional
+            The calls of `step` for each expectation. By default, the fit's own number.
+
+        Returns
+        -------
+        array (n,)
+        """
         return self._actions[self.action_values(states, period, draws).argmax(axis=1)]
 
     def probabilities(self, states: ArrayLike, period: int = 0, draws: int | None = None) -> Floats:
-        """Return the logit probabilities at the fit's temperature, as [state, action]."""
+        """Return the logit probabilities at the fit's temperature.
+
+        Parameters
+        ----------
+        states : array (n, d)
+            With one column, a flat list will do.
+        period : int
+            With a horizon, the period, counted from 0.
+        draws : int, optional
+            The calls of `step` for each expectation. By default, the fit's own number.
+
+        Returns
+        -------
+        array (n, actions)
+        """
         return choice_shares(self.action_values(states, period, draws).T, self.temperature).T
 
     def plot(self) -> "Figure":
@@ -154,7 +205,13 @@ class FittedValues:
         return figure
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one NumPy archive. It holds numbers and text, and no code."""
+        """Write one NumPy archive. It holds numbers and text, and no code.
+
+        Parameters
+        ----------
+        path : path
+            The file, which `load` reads.
+        """
         path, approximator = Path(path), self._approximator
         known = _KINDS.get(type(approximator).__name__) is type(approximator)
         header = {

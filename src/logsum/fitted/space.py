@@ -93,8 +93,11 @@ class Averager(LinearSpace):
 
 
 class Approximator(ABC):
+    """An approximator holds the settings of a way to fit values."""
+
     @abstractmethod
-    def on(self, states: Floats, seed: int = 0, **learnt: Array) -> Space: ...
+    def on(self, states: Floats, seed: int = 0, **learnt: Array) -> Space:
+        """Return the functions that can be fitted at `states` [state, column]. `learnt` restores a saved fit."""
 
     def settings(self) -> dict[str, Any] | None:
         """Return the arguments that make it again, for JSON, or None if they hold code."""

@@ -1,4 +1,12 @@
-"""These compiled loops run the recursions that no array operation expresses."""
+"""These compiled loops run the recursions that no array operation expresses.
+
+They sweep the Bellman equation in place, and solve (I - M) x = b for a sparse M [state, state] in CSR form. With M
+split into its diagonal and its triangles,
+
+    I - M = diag(pivots) (I - L - U)
+
+and BiCGSTAB runs on (I - L)^-1 (I - L - U) (I - U)^-1, which is the system with symmetric Gauss-Seidel preconditioning.
+"""
 
 import math
 

@@ -62,6 +62,7 @@ class Pruning:
     gaps: Sequence[float] | None = None
 
     def layers(self, depth: int) -> list[tuple[Prior, int, float]]:
+        """Return the prior, the width and the gap of each ply that a search of this depth cuts."""
         count = max(depth - 2, 0)
         priors = [self.prior] * count if isinstance(self.prior, Prior) else self.prior
         gaps = [math.inf] * count if self.gaps is None else self.gaps
@@ -169,16 +170,50 @@ class Search:
         self._make_table(min(4 << most_nodes.bit_length(), _FIRST_ROWS))
 
     def decide(self, state: Sequence[int] | Array) -> Decision:
-        """Find the best action in a state, and the value of each."""
+        """Find the best action in a state, and the value of each.
+
+        Parameters
+        ----------
+        state : array of int
+            The game's `state_size` integers.
+
+        Returns
+        -------
+        Decision
+        """
         return self._searches(state, [self._cuts])[0]
 
     def compare(self, state: Sequence[int] | Array, prunings: Iterable[Pruning | None]) -> list[Decision]:
-        """Decide under each pruning, where None is full width. The searches share the last ply's values."""
+        """Decide under each of several prunings. The searches share the last ply's values.
+
+        Parameters
+        ----------
+        state : array of int
+            The game's `state_size` integers.
+        prunings : list of Pruning or None
+            None is the full width.
+
+        Returns
+        -------
+        list of Decision
+        """
         kept = list(prunings)  # their compiled priors must outlive the searches
         return self._searches(state, [self._plan(pruning) for pruning in kept])
 
     def preview(self, state: Sequence[int] | Array, plies: int) -> Decision:
-        """Decide as a prior of `plies` would: by a shallower search, whose first ply has this search's draws."""
+        """Decide as a prior of `plies` would: by a shallower search, whose first ply has this search's draws.
+
+        Parameters
+        ----------
+        state : array of int
+            The game's `state_size` integers.
+        plies : int
+            The depth of the shallower search.
+
+        Returns
+        -------
+        Decision
+        """
         return self._searches(state, [self._cuts], whole_number("plies", plies, 1, self.depth))[0]
 
     def _searches(self, state: Sequence[int] | Array, plans: list[Any], plies: int | None = None) -> list[Decision]:

@@ -36,7 +36,17 @@ class LinearScore:
     penalty: float
 
     def scores(self, features: Any) -> Floats:
-        """Weigh the features, which are on the last axis."""
+        """Return the weighted sum of the features.
+
+        Parameters
+        ----------
+        features : array (..., features)
+            Any leading axes are kept.
+
+        Returns
+        -------
+        array (...)
+        """
         return (np.asarray(features, float) * self.weights).sum(axis=-1)  # BLAS might round equal rows differently
 
 

@@ -1,4 +1,12 @@
-"""This module computes the observed side of the likelihood: each diary's logsum over the plans that agree with it."""
+"""This module computes the observed side of the likelihood: each diary's logsum over the plans that agree with it.
+
+With U a plan's utility, f [column] its features, and W the product of its trips' weights and its departures' shares:
+
+    logsum(diary) = log sum over its plans of  W exp(U)
+    means(diary)  = sum over its plans of  f W exp(U - logsum)
+
+`means` [day, column] is the slope of `logsums` [day]. `kernels.diaries` does the sums without listing the plans.
+"""
 
 from typing import NamedTuple
 

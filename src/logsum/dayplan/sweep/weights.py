@@ -1,4 +1,11 @@
-"""This module computes the links' utilities at one parameter vector, and the slopes that their flows give."""
+"""This module computes the links' utilities at one parameter vector, and the slopes that their flows give.
+
+With u a link's utility and s the scale of its destinations, its weight in the sweep is
+
+    w = (the weight of its length) * exp(u / s)
+
+The slope of the logsums in a parameter is the sum over links of flow * du / d(parameter).
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
