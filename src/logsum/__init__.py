@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from logsum.api.estimate import estimate
     from logsum.api.estimate_result import Estimate
     from logsum.api.example import example
-    from logsum.api.export import export_matsim, export_omx
-    from logsum.api.export_result import Agents, Matrices
+    from logsum.api.export import export_matsim, export_omx, export_tables
+    from logsum.api.export_result import Agents, Matrices, TravelTables
     from logsum.api.model import Model, load
     from logsum.api.results import Score, Simulation
     from logsum.api.solve import solve, turns
@@ -35,8 +35,9 @@ __version__ = "0.3.0"
 __all__ = [
     "Agents", "Calibration", "Check", "Comparison", "Elasticities", "Equilibrium", "Estimate", "InfeasibleError",
     "InputError", "LogsumError", "Matrices", "Model", "NoEstimateError", "Score", "Simulation", "SolvedModel", "Study",
-    "Validation", "Welfare", "calibrate", "check", "compare", "elasticities", "equilibrium", "estimate", "example",
-    "export_matsim", "export_omx", "load", "score", "simulate", "solve", "study", "turns", "validate", "welfare",
+    "TravelTables", "Validation", "Welfare", "calibrate", "check", "compare", "elasticities", "equilibrium", "estimate",
+    "example", "export_matsim", "export_omx", "export_tables", "load", "score", "simulate", "solve", "study", "turns",
+    "validate", "welfare",
 ]  # fmt: skip
 
 # Lightest first: a name is imported on first use, so that `logsum --help` need not wait for pandas and Numba.

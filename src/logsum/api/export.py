@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
@@ -14,13 +13,13 @@ from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Command, Folder, Options, as_list, check_seed, running
 from logsum.core.checks import whole_number
-from logsum.core.clock import format_clock
 from logsum.core.errors import InputError, suggestion
 from logsum.dayplan.inputs.spec import Spec
-from logsum.dayplan.inputs.tally import tallied
 
 if TYPE_CHECKING:
-    from logsum.api.export_result import Agents, Matrices
+    import pandas as pd
+
+    from logsum.api.export_result import Agents, Matrices, TravelTables
     from logsum.dayplan.population import DayPlanPopulation
 
 
@@ -36,12 +35,48 @@ def _population(command: Command, spec: Spec) -> DayPlanPopulation:
     return people
 
 
+def _known_mode(option: str, name: str, spec: Spec) -> None:
+    if name not in (known := [mode.name for mode in spec.modes]):
+        raise InputError(f'{option}: the model has no mode "{name}".{suggestion(str(name), known)}')
+
+
+def _occupancies(given: Mapping[str, float | str], spec: Spec) -> dict[str, float]:
+    found = {}
+    for name, value in given.items():
+        _known_mode("occupancy", name, spec)
+        try:
+            found[name] = float(value)
+        except (TypeError, ValueError):
+            found[name] = math.nan
+        if not 0 < found[name] < math.inf:
+            raise InputError(f"occupancy: {name} needs a number of persons above 0, such as 1.2, not {value}.")
+    return found
+
+
+def _checked_repeats(repeats: int, scale: float | None, seed: int) -> int:
+    check_seed(seed)
+    repeats = whole_number("repeats", repeats)
+    if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf and repeats == 1):
+        raise InputError("scale must be a number above 0, and takes the place of repeats.")
+    return repeats
+
+
+def _drawn(people: Any, spec: Spec, repeats: int, scale: float | None, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    from logsum.dayplan.demand.agents import draw_agents
+
+    model, kept = people.days if spec.mixture else people.model, (~people.causes.infeasible).nonzero()[0]
+    return draw_agents(model, kept, spec.parameters.theta, repeats, scale, seed)
+
+
 @documented
 def export_omx(
     model: AnyModel,
     *,
     params: ParamsInput = None,
     periods: Mapping[str, str] | None = None,
+    by: str | Sequence[str] = (),
+    purposes: bool = False,
+    occupancy: Mapping[str, float | str] | None = None,
     out: Folder | None = None,
     **options: Unpack[Options],
 ) -> Matrices:
@@ -54,6 +89,12 @@ def export_omx(
     {out}
     periods : dict, optional
         Names with the clock times at which they begin. A trip counts where it departs. By default they are the model's.
+    by : str or list of str, optional
+        Person columns. Each combination of their values gets its own matrices. "income:4" cuts one into four classes.
+    purposes : bool, default False
+        Whether each activity that trips lead to gets its own matrices.
+    occupancy : dict, optional
+        The persons in a vehicle, by mode. It adds the matrices "vehicles", the sum of those modes' trips over it.
     {options}
 
     Returns
@@ -66,24 +107,21 @@ def export_omx(
     >>> trips = logsum.export_omx(model, periods={"peak": "07:00", "rest": "09:00"})
     >>> trips.matrices["car__peak"].shape
     (6, 6)
+    >>> list(logsum.export_omx(model, by="has_car", purposes=True, occupancy={"car": 1.2}).matrices)[-1]
+    'vehicles__leisure__has_car_1'
     """
     with running("export", model, params, out, ["trips.omx", "infeasible.csv"], options) as command:
         spec = _day_plans(command)
-        spec = tallied(spec, periods=periods or {name: format_clock(begins) for name, begins in spec.periods.items()})
-        import numpy as np
+        riders = _occupancies(occupancy or {}, spec)
+        from logsum.api.export_result import Matrices, named_matrices
+        from logsum.dayplan.demand.matrices import for_matrices
 
-        from logsum.api.export_result import Matrices
-        from logsum.dayplan.demand.travel import by_pair, expect
-
-        people = _population(command, spec)
-        kept = np.flatnonzero(~people.causes.infeasible)
-        expecting = cast("Any", people).days.expect if spec.mixture else partial(expect, people.model)
-        trips = expecting(spec.parameters.theta, kept, people.weights[kept], by_pair).on_links
-        assert spec.tally is not None
-        suffixes = [f"__{name}" for name in spec.tally.periods] or [""]
-        matrices = {m.name + s: trips[i, j] for i, m in enumerate(spec.modes) for j, s in enumerate(suffixes)}
+        people = _population(command, spec := for_matrices(spec, periods, bool(purposes)))
         result = Matrices(
-            matrices=matrices, zones=people.region.zone_ids.copy(), persons=len(kept), **command.facts(people)
+            matrices=named_matrices(people, spec, as_list(by), riders),
+            zones=people.region.zone_ids.copy(),
+            persons=people.causes.kept,
+            **command.facts(people),
         )
     if out is not None:
         result.save(out)
@@ -147,20 +185,15 @@ def export_matsim(
     >>> len(found.agents), found.crs
     (400, 'EPSG:32634')
     """
-    check_seed(seed)
-    repeats = whole_number("repeats", repeats)
-    if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf and repeats == 1):
-        raise InputError("scale must be a number above 0, and takes the place of repeats.")
+    repeats = _checked_repeats(repeats, scale, seed)
     with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options) as command:
         spec, modes = _day_plans(command), modes or {}
-        known = [mode.name for mode in spec.modes]
         for name, renamed in modes.items():
-            if name not in known:
-                raise InputError(f'modes: the model has no mode "{name}".{suggestion(str(name), known)}')
+            _known_mode("modes", name, spec)
             if not (isinstance(renamed, str) and renamed):
                 raise InputError(f"modes: the new name of {name} must be text, not {renamed!r}.")
         from logsum.api.export_result import Agents, require_coordinates
-        from logsum.dayplan.demand.agents import draw_agents, list_activities, person_attributes, zone_places
+        from logsum.dayplan.demand.agents import list_activities, person_attributes, zone_places
 
         people = _population(command, spec)
         zones, crs = zone_places(people.region, crs, to_crs, unit, spread)
@@ -168,15 +201,8 @@ def export_matsim(
             require_coordinates(zones)
         assert people.persons is not None
         columns = attributes if isinstance(attributes, Mapping) else {name: name for name in as_list(attributes)}
-        chosen, kept = person_attributes(people.persons, columns), (~people.causes.infeasible).nonzero()[0]
-        agents, trips = draw_agents(
-            cast("Any", people).days if spec.mixture else people.model,
-            kept,
-            spec.parameters.theta,
-            repeats,
-            scale,
-            seed,
-        )
+        chosen = person_attributes(people.persons, columns)
+        agents, trips = _drawn(people, spec, repeats, scale, seed)
         result = Agents(
             agents=agents.reset_index(drop=True),
             trips=trips,
@@ -187,6 +213,54 @@ def export_matsim(
             persons=people.causes.kept,
             **command.facts(people),
         )
+    if out is not None:
+        result.save(out)
+    return result
+
+
+@documented
+def export_tables(
+    model: AnyModel,
+    *,
+    params: ParamsInput = None,
+    repeats: int = 1,
+    scale: float | None = None,
+    seed: int = 0,
+    out: Folder | None = None,
+    **options: Unpack[Options],
+) -> TravelTables:
+    """Simulate days, and list their persons, tours and trips under the column names that ActivitySim writes.
+
+    Parameters
+    ----------
+    {model}
+    {params}
+    {out}
+    repeats : int, default 1
+        The number of days for each person. They share the person's weight.
+    scale : float, optional
+        Instead, a person has about weight * scale days, so that all stand for equally many people.
+    seed : int, default 0
+        The days are those of `export_matsim` with this seed.
+    {options}
+
+    Returns
+    -------
+    TravelTables
+
+    Examples
+    --------
+    >>> found = logsum.export_tables(logsum.example("smallnet", "demo"))
+    >>> sorted(found.tours["tour_category"].unique())[-2:]
+    ['mandatory', 'non_mandatory']
+    """
+    repeats = _checked_repeats(repeats, scale, seed)
+    files = ["final_persons.csv", "final_tours.csv", "final_trips.csv", "infeasible.csv"]
+    with running("export", model, params, out, files, options) as command:
+        from logsum.api.export_result import TravelTables
+
+        people = _population(command, spec := _day_plans(command))
+        result = TravelTables.of(people, *_drawn(people, spec, repeats, scale, seed), **command.facts(people))
     if out is not None:
         result.save(out)
     return result

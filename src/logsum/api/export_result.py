@@ -1,17 +1,29 @@
 """This module holds what the exports return."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from logsum.api.results import Result
-from logsum.core.arrays import Array, Floats
+from logsum.core.arrays import Array, Floats, rows_by
 from logsum.core.errors import InputError
+from logsum.dayplan.demand.matrices import trip_matrices
+from logsum.dayplan.demand.tours import tours_and_trips
+from logsum.dayplan.inputs.spec import Spec
+from logsum.io.ids import as_labels
 from logsum.io.matsim import write_population
 from logsum.io.omx import omx_bytes
+from logsum.io.segments import segment
 from logsum.report.tables import render
+from logsum.run.memory import require_memory
+
+_MOST_SHOWN = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -22,6 +34,7 @@ class Matrices(Result):
     ----------
     matrices : dict of ndarray
         The expected trips as [origin, destination], under "MODE__PERIOD", or without periods under the mode's name.
+        Then come "__PURPOSE" and "__COLUMN_VALUE", if those were asked for.
     zones : ndarray
         The id of each row and column.
     infeasible : DataFrame
@@ -40,7 +53,88 @@ class Matrices(Result):
         return super().files() | {"trips.omx": omx_bytes(self.zones, self.matrices)}
 
     def __repr__(self) -> str:
-        return f"{self._headcount(self.persons)}\n{render(self.tables()['matrices'], 'plain')}"
+        sums = self.tables()["matrices"]
+        more = f"\nand {len(sums) - _MOST_SHOWN:,} more" * (len(sums) > _MOST_SHOWN)
+        return f"{self._headcount(self.persons)}\n{render(sums.head(_MOST_SHOWN), 'plain')}{more}"
+
+
+def named_matrices(people: Any, spec: Spec, by: Sequence[str], occupancy: Mapping[str, float]) -> dict[str, Floats]:
+    """Compute the matrices of every segment, with those of the vehicles, and name them."""
+    assert spec.tally is not None
+    kept, zones = np.flatnonzero(~people.causes.infeasible), len(people.region.zone_ids)
+    segments = segment(people.persons, by, kept, people.weights[kept], people.id_columns)
+    tags = (segments.labels["by"] + "_" + segments.labels["segment"]).str.replace(" ", "_").to_numpy()
+    endings = ["".join(f"__{tag}" for tag in tags[rows[1:]]) for rows in segments.members.T.tolil().rows]
+    modes = [mode.name for mode in spec.modes]
+    vehicles = {"vehicles": list(occupancy)} if occupancy else {}
+    vehicles |= {f"{name}_vehicles": [name] for name in occupancy if len(occupancy) > 1}
+    periods = [f"__{name}" for name in spec.tally.periods] or [""]
+    purposes = [f"__{activity.name}" for activity in spec.activities] if spec.tally.purposes else [""]
+    names = ["".join(parts) for parts in product([*modes, *vehicles], periods, purposes, endings)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two matrices would be called {repeated[0]}. Rename a mode, or a value of the --by column.")
+    require_memory(8 * len(names) * zones**2, f"{len(names):,} matrices need", "Ask for fewer segments or periods.")
+    found = np.empty((len(modes) + len(vehicles), len(periods), len(purposes), len(endings), zones, zones))
+    for cell, rows in enumerate(rows_by(segments.cell, segments.cells)):
+        trips = trip_matrices(people, spec.parameters.theta, kept[rows])
+        found[: len(modes), :, :, cell] = np.moveaxis(trips if spec.tally.purposes else trips[None], 0, 2)
+    for index, own in enumerate(vehicles.values(), len(modes)):
+        found[index] = sum(found[modes.index(name)] / occupancy[name] for name in own)
+    return dict(zip(names, found.reshape(-1, zones, zones), strict=True))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TravelTables(Result):
+    """`export_tables` returns this, and shows an example. Each table also has `person_id`, `household_id` and `weight`.
+
+    Attributes
+    ----------
+    persons : DataFrame
+        A row for each simulated day, with the `person` whom it is drawn for, and their `home_zone_id`.
+    tours : DataFrame
+        `tour_id`, `tour_type`, `tour_category`, `primary_purpose`, `origin`, `destination`, `parent_tour_id`, `start`,
+        `end`, `duration`, `tour_mode`, `stop_frequency`, `tour_num`, `tour_count` and `number_of_participants`.
+    trips : DataFrame
+        `trip_id`, `tour_id`, `primary_purpose`, `trip_num`, `trip_count`, `outbound`, `purpose`, `origin`,
+        `destination`, the hour `depart`, `trip_mode`, and the clock times `depart_time` and `arrive_time`.
+    infeasible : DataFrame
+        Each `person` who was left out, with the `cause`. `dropped` is their number.
+    """
+
+    persons: pd.DataFrame
+    tours: pd.DataFrame
+    trips: pd.DataFrame
+    kept: int
+
+    @classmethod
+    def of(cls, people: Any, agents: pd.DataFrame, drawn: pd.DataFrame, **facts: Any) -> "TravelTables":
+        spec, households = people.region.spec, agents["person"]
+        keys = (spec.sources["households"].on, "household_id", "household")
+        if key := next((key for key in keys if key and people.persons.heading(key)), None):
+            households = pd.Series(
+                as_labels(people.persons.cells(key).fillna("").to_numpy())[agents.index], agents.index
+            )
+        if not agents["agent"].equals(agents["person"]):  # each repeat has its own copy of the household
+            households = households.astype(str) + "_" + agents["agent"].str.rpartition("_")[2]
+        persons = agents.rename(columns={"agent": "person_id", "home": "home_zone_id"}).drop(columns="trips")
+        persons.insert(1, "household_id", households)
+        shared, tables = persons.set_index("person_id"), tours_and_trips(spec, drawn)
+        for table in tables:
+            table.insert(2, "household_id", table["person_id"].map(shared["household_id"]))
+            table["weight"] = table["person_id"].map(shared["weight"])
+        return cls(
+            persons=persons.reset_index(drop=True), tours=tables[0], trips=tables[1], kept=people.causes.kept, **facts
+        )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return super().tables() | {"persons": self.persons, "tours": self.tours, "trips": self.trips}
+
+    def files(self) -> dict[str, Any]:
+        return super().files() | {f"final_{name}.csv": getattr(self, name) for name in ("persons", "tours", "trips")}
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.persons):,} days, with {len(self.tours):,} tours and {len(self.trips):,} trips."
+        return f"{self._headcount(self.kept)}\n{counts}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -182,15 +182,26 @@ def _add_welfare(command: argparse.ArgumentParser) -> None:
     add("--ratio", dest="ratios", action=_Named, metavar="NAME=FORMULA", help="a formula of the parameters")
 
 
+def _add_agents(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--repeats", type=int, default=1, metavar="N", help="agents a person, who share the weight (default: 1)")
+    add("--scale", type=float, metavar="SHARE", help="instead, about weight times SHARE agents a person")
+    _add_seed(command)
+
+
 def _add_exports(export: argparse.ArgumentParser) -> None:
     formats = export.add_subparsers(dest="format", required=True, metavar="FORMAT")
     omx = _on_model(formats, "omx", "exact expected trips between zones, by mode and period", "export")
     about = "a period and when it begins (default: the model's). May be repeated"
     omx.add_argument("--period", dest="periods", action=_Named, metavar="NAME=HH:MM", help=about)
+    _add_by(omx)
+    omx.add_argument("--purposes", action="store_true", help="also by the activity that trips lead to")
+    about = "persons a vehicle, which adds matrices of vehicles. May be repeated"
+    omx.add_argument("--occupancy", action=_Named, metavar="MODE=PERSONS", help=about)
+    _add_agents(_on_model(formats, "tables", "simulated tours and trips, with ActivitySim's columns", "export"))
     matsim = _on_model(formats, "matsim", "simulated days as MATSim plans", "export")
+    _add_agents(matsim)
     add = matsim.add_argument
-    add("--repeats", type=int, default=1, metavar="N", help="agents a person, who share the weight (default: 1)")
-    add("--scale", type=float, metavar="SHARE", help="instead, about weight times SHARE agents a person")
     add("--crs", metavar="NAME", help="the coordinate system of the zones' x and y, such as EPSG:3006")
     add("--to-crs", metavar="NAME", help="the one to write (default: the same if it is in metres, or else a UTM zone)")
     add("--unit", choices=["m", "km", "ft", "mi"], help="of x and y (default: their system's, or metres)")
@@ -213,4 +224,3 @@ def _add_exports(export: argparse.ArgumentParser) -> None:
         metavar="MODE=NAME",
         help="its name in MATSim, as in bus=pt. May be repeated",
     )
-    _add_seed(matsim)

@@ -30,7 +30,7 @@ _COMMANDS = {
     "compare": (["comparison.json"], [_REPORT, _TABLES]),
     "study": (["study.json"], [_REPORT]),
     "solve": (["policy.csv"], [_INFEASIBLE, _REPORT]),
-    "export": (["trips.omx", "plans.xml.gz"], [_INFEASIBLE]),
+    "export": (["trips.omx", "plans.xml.gz", "final_trips.csv"], [_INFEASIBLE]),
     "score": (["score.json"], [_INFEASIBLE]),
     "check": (["plans.csv"], [_INFEASIBLE, _REPORT]),
     "simulate": (["trips.csv", "observations.csv"], []),

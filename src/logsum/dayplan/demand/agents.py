@@ -127,15 +127,15 @@ def list_activities(
 
     activity, zone = np.full(len(owner), HOME), zone_ids.get_indexer(agents["home"])[owner]
     if "from_activity" in trips:
-        activity[left] = np.maximum(_positions(names, trips["from_activity"]), HOME)
-    zone[left] = _positions(zone_ids, trips["origin"])
-    activity[reached], zone[reached] = _positions(names, trips["activity"]), _positions(zone_ids, trips["destination"])
+        activity[left] = np.maximum(positions(names, trips["from_activity"]), HOME)
+    zone[left] = positions(zone_ids, trips["origin"])
+    activity[reached], zone[reached] = positions(names, trips["activity"]), positions(zone_ids, trips["destination"])
 
     repeat = ranks_within(np.bincount(persons)).astype(np.uint64)
     streams = open_stream(open_stream(stream_keys(region.person_ids)[persons], repeat + _SPREADING), np.uint64(seed))
     shift = np.floor(uniform(streams, 0) * 60 * spec.day.step)[owner]
     start, end = np.full((2, len(owner)), np.nan)
-    start[reached], end[left] = _seconds(trips["arrive"]), _seconds(trips["depart"])
+    start[reached], end[left] = seconds_of(trips["arrive"]), seconds_of(trips["depart"])
     start = np.where(end < start, end, start)  # a real arrival may come after the step that it was rounded to
 
     stays = {
@@ -152,18 +152,19 @@ def list_activities(
         stays["y"] = (zones["y"].to_numpy()[zone] + distance * np.sin(angle)).round()
     renamed, labels = pd.factorize(pd.Series([modes.get(mode.name, mode.name) for mode in spec.modes]))
     mode = np.full(len(owner), -1)
-    mode[left] = renamed[_positions(pd.Index([own.name for own in spec.modes]), trips["mode"])]
+    mode[left] = renamed[positions(pd.Index([own.name for own in spec.modes]), trips["mode"])]
     return pd.DataFrame(
         stays | {"start_time": start + shift, "end_time": end + shift, "mode": pd.Categorical.from_codes(mode, labels)}
     )
 
 
-def _positions(known: pd.Index, column: pd.Series) -> Array:
+def positions(known: pd.Index, column: pd.Series) -> Array:
     """Return each cell's position in `known`, or -1."""
     codes, distinct = pd.factorize(column)
     return np.append(known.get_indexer(distinct), -1)[codes]
 
 
-def _seconds(clocks: pd.Series) -> Floats:
+def seconds_of(clocks: pd.Series) -> Floats:
+    """Return clock times as seconds after midnight."""
     codes, distinct = pd.factorize(clocks)
     return np.array([round(60 * parse_clock(text)) for text in distinct], float)[codes]

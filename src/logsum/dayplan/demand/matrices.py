@@ -1,6 +1,7 @@
 """This module sums a population's exact expected trips into matrices between zones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,19 @@ from logsum.dayplan.inputs.day import Day
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.inputs.spec import Spec
 from logsum.dayplan.inputs.tally import tallied
+from logsum.dayplan.sweep.network import Network
 
 _SECOND = 1 / 60
 
 
-def for_matrices(spec: Spec, periods: Mapping[str, str] | None = None) -> Spec:
-    """Return the model with the flows of each period kept apart. By default the periods are its own."""
-    return tallied(spec, periods=periods or {name: format_clock(begins) for name, begins in spec.periods.items()})
+def for_matrices(spec: Spec, periods: Mapping[str, str] | None = None, purposes: bool = False) -> Spec:
+    """Return the model with the flows of each period kept apart, and perhaps those of each purpose.
+
+    By default the periods are its own.
+    """
+    spec = tallied(spec, periods=periods or {name: format_clock(begins) for name, begins in spec.periods.items()})
+    assert spec.tally is not None
+    return replace(spec, tally=replace(spec.tally, purposes=purposes))
 
 
 def period_hours(day: Day, periods: Mapping[str, float]) -> Floats:
@@ -28,6 +35,19 @@ def period_hours(day: Day, periods: Mapping[str, float]) -> Floats:
 
 
 def trip_matrices(people: Any, theta: Floats, persons: Ints) -> Floats:
-    """Return these persons' weighted trips as [mode, period, origin, destination]."""
-    theta = np.pad(theta, (0, len(people.totals)))
-    return expect(people.model, theta, persons, people.weights[persons], by_pair).on_links
+    """Return these persons' weighted trips as [mode, period, origin, destination].
+
+    If the model keeps the purposes apart, the axis [purpose] comes first.
+    """
+    spec, weights = people.region.spec, people.weights[persons]
+    summed: Callable[[Network, Floats], Floats] = _by_purpose if spec.tally.purposes else by_pair
+    if spec.mixture:
+        return people.days.expect(theta, persons, weights, summed).on_links
+    return expect(people.model, theta, persons, weights, summed).on_links
+
+
+def _by_purpose(network: Network, flows: Floats) -> Floats:
+    sizes = [span.stop - span.start for span in network.spans]
+    purpose = np.repeat([table.links.purpose for table in network.tables], sizes)
+    count = len(network.tables[0].region.spec.activities)
+    return np.array([by_pair(network, flows[: len(purpose)] * (purpose == own)) for own in range(count)])
