@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from logsum.core.arrays import Floats
 
 _CHECKPOINT = "equilibrium-checkpoint.npz"
-_FILES = ["model.toml", "skims.omx", "links.csv", "loops.csv", "infeasible.csv", "report.html"]
+_FILES = ["model.toml", "skims.omx", "links.csv", "links.geojson", "loops.csv", "infeasible.csv", "report.html"]
 
 
 @documented

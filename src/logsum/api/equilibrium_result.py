@@ -9,24 +9,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logsum.api.maps import LINK_KEYS, RoadMaps
 from logsum.api.model import Model
 from logsum.api.results import Result
 from logsum.api.supplied_skims import SIGNATURE
 from logsum.api.supply import Supply
 from logsum.core.arrays import Array, Floats
 from logsum.core.errors import InputError
+from logsum.io.gmns import Roads
 from logsum.io.omx import omx_bytes
 from logsum.io.output import write_files
+from logsum.io.shapes import Links
 from logsum.policy.equilibrium import Settled
 from logsum.report.tables import headed, render
 
-_LINK_COLUMNS = ["link_id", "from_node_id", "to_node_id", "period", "vehicles", "time"]
+_LINK_COLUMNS = [*LINK_KEYS, "period", "vehicles", "time"]
 
 
 def keep_other_models(folder: Path) -> None:
     """Refuse to write over a model.toml that somebody else wrote."""
     if (path := folder / "model.toml").is_file() and not path.read_bytes().startswith(SIGNATURE.encode()):
         raise InputError(f"{path} is a model of its own, and would be overwritten. Choose another folder.")
+
+
+def _located(supply: Supply, roads: Roads, vehicles: Floats) -> Links | None:
+    """Return the links with a column for each period, if their nodes have coordinates."""
+    if roads.xy is None or not np.isfinite(ends := roads.xy[roads.ends.T]).all(axis=(1, 2)).any():
+        return None
+    table = dict(zip(LINK_KEYS, (roads.link_ids, *roads.node_ids[roads.ends]), strict=True))
+    by_period = {"vehicles_an_hour": vehicles, "time": roads.times(vehicles), "load": vehicles / roads.capacity}
+    table |= {"vehicles": supply.hours @ vehicles} | supply.own.named(by_period)
+    return Links(pd.DataFrame(table), ends, bool(supply.own.map.crs))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,13 +77,16 @@ class Equilibrium(Result):
     persons: int
     supply: Supply
     found: dict[str, Floats]  # the skims as [period, origin, destination]
+    maps: RoadMaps
 
     @classmethod
     def of(cls, settled: Settled, supply: Supply, **facts: Any) -> "Equilibrium":
         own, roads, vehicles, links = supply.own, supply.roads, settled.answer.vehicles, None
         found = {name: settled.skims[name] for name in settled.answer.skims}
         periods = pd.DataFrame({"period": own.periods, "hours": supply.hours})
+        drawn = None
         if roads and vehicles is not None:
+            drawn = _located(supply, roads, vehicles)
             times, ends = roads.times(vehicles), roads.node_ids[roads.ends]
             rows = (
                 pd.DataFrame(dict(zip(_LINK_COLUMNS, (roads.link_ids, *ends, *columns), strict=True)))
@@ -92,12 +108,13 @@ class Equilibrium(Result):
             periods=periods,
             supply=supply,
             found=found,
+            maps=RoadMaps(own.places, links=drawn),
             **facts,
         )
 
     @cached_property
     def model(self) -> Model:
-        return self.supply.own.settled(self.found)
+        return self.supply.own.settled(self.found, self.maps.links)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         last = self.loops.tail(len(self.periods)).drop(columns="loop").dropna(axis=1, how="all")
@@ -107,11 +124,12 @@ class Equilibrium(Result):
         """Return what `save` writes, but for the model file, whose paths depend on its folder."""
         from logsum.report.forecast import equilibrium_page
 
-        page = equilibrium_page(self.tables(), self._headcount(self.persons, False))
+        page = equilibrium_page(self.tables(), self._headcount(self.persons, False), self.maps.add_to)
         written = {"skims.omx": omx_bytes(self.zones, self.supply.own.merged(self.found)), "loops.csv": self.loops}
         return (
             super().files()
             | written
+            | self.maps.files()
             | ({} if self.links is None else {"links.csv": self.links})
             | {"report.html": page}
         )
@@ -125,7 +143,7 @@ class Equilibrium(Result):
             It is made if need be. No input is overwritten, and no other model file.
         """
         keep_other_models(Path(folder))
-        files = self.files() | self.supply.own.model_files(self.found, Path(folder))
+        files = self.files() | self.supply.own.model_files(self.found, Path(folder), bool(self.maps.links))
         write_files(Path(folder), files, self.model_files)
 
     def __repr__(self) -> str:

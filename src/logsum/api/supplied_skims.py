@@ -24,6 +24,7 @@ from logsum.dayplan.inputs.spec import Spec
 from logsum.io.derive import open_extended
 from logsum.io.formats import with_index_as_columns
 from logsum.io.ids import as_labels, canonical
+from logsum.io.shapes import Links, read_map, read_places
 from logsum.io.skims import Skims
 from logsum.io.tables import inputs_of
 
@@ -47,6 +48,8 @@ class OwnSkims:
         self.model, self.source = model, spec.sources["skims"]
         table = open_extended(spec.sources["zones"], model._inputs, ["zone"], ["zone"])
         self.zones: Array = as_labels(np.array([canonical(cell) for cell in table.filled("zone").to_numpy()], object))
+        self.map = read_map(model._file.document)
+        self.places = read_places(self.map, table, self.zones)
         self.used = np.unique(period_at(spec.day, spec.periods))
         self.periods = [(list(spec.periods) or [""])[index] for index in self.used]
         self.offered = Skims(inputs_of(self.source, model._inputs), self.source, self.zones, list(spec.periods))
@@ -96,14 +99,15 @@ class OwnSkims:
         kept = [name for name in offered.names if name not in old and name.casefold() not in taken]
         return _OnDemand({name: partial(offered.read, name) for name in kept} | {n: new[n].view for n in new})
 
-    def settled(self, found: Mapping[str, Floats]) -> Model:
-        """Return the model with the skims `found`, and with all its others."""
+    def settled(self, found: Mapping[str, Floats], links: Links | None) -> Model:
+        """Return the model with the skims `found`, with all its others, and with the traffic for later maps."""
         document = copy.deepcopy(dict(self.model._file.document))
+        document["map"] = {**document.get("map", {}), "links": links or False}
         if renames := self.renames(found):
             document["data"]["columns"]["skims"] |= renames
         return self._with(document, dict(self.merged(found).items()))
 
-    def model_files(self, supplied: Collection[str], folder: Path) -> dict[str, Any]:
+    def model_files(self, supplied: Collection[str], folder: Path, has_links: bool) -> dict[str, Any]:
         """Return a model.toml for `folder` that reads skims.omx, and any table that the model got as a data frame."""
         model, files = self.model, {}
         own = model._file.files[0] if model._file.files else None
@@ -111,6 +115,8 @@ class OwnSkims:
         with Faults().catch():  # a model that came as a dict, or whose file has changed, is written out whole
             if own and own.suffix == ".toml" and read_document(own)[0] == content:
                 content = {"extends": _from(folder, own)}
+        if has_links or "links" in model._file.document.get("map", {}):
+            content.setdefault("map", {})["links"] = has_links and "links.geojson"
         data = content.setdefault("data", {})
         data["skims"] = "skims.omx"
         if renames := self.renames(supplied):

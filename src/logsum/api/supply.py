@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import inf
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,7 @@ from logsum.dayplan.demand.matrices import period_hours
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.gmns import Roads, read_roads
 from logsum.io.omx import omx_bytes
+from logsum.io.shapes import located
 from logsum.io.skims import Skims
 from logsum.policy.assignment import Assigner
 from logsum.policy.equilibrium import Answer
@@ -66,6 +68,8 @@ class RoadSupply(Supply):
     def __init__(self, spec: Spec, network: NetworkSpec, own: OwnSkims, frames: Mapping[str, Any]) -> None:
         super().__init__(spec, network, own)
         self.roads = read_roads((network.nodes, network.links), frames, own.zones, own.periods)
+        if self.roads.xy is not None:
+            self.roads = replace(self.roads, xy=located(self.roads.xy, own.map.crs))
         if self.roads.columns["toll"].any() and network.value_of_time is None:
             note("the links have tolls, which change no route, since [network] has no value_of_time.")
         worth = network.value_of_time or inf

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
@@ -91,6 +92,7 @@ def welfare(
     with working("welfare", [first, second], out, _FILES, options):
         import numpy as np
 
+        from logsum.api.maps import WelfareMaps
         from logsum.api.welfare_result import Welfare
         from logsum.io.segments import segment
         from logsum.policy.class_welfare import appraise
@@ -106,6 +108,7 @@ def welfare(
         first.stop_if_infeasible(before)
         if not before.weights[kept].any():
             raise InputError("every person who is kept has the weight 0.")
+        maps = WelfareMaps.begin(first.model, second.model, before)
         facts, rows = first.facts(before), rows[kept]
         if tabular:
             from logsum.mixture.population import units_for
@@ -124,6 +127,7 @@ def welfare(
         day_plans = () if tabular else cast("tuple[DayPlanPopulation, ...]", (before, after))
         pairs = changed_pairs(*((own.region.zone_ids, own.open_pairs()) for own in day_plans)) if day_plans else None
         result = Welfare.of(appraisal, prices, found, pairs=pairs, money=str(money), **facts | {"model_files": files})
+        result = replace(result, maps=maps.of(before, kept, result.persons))
     if out is not None:
         result.save(Path(out))
     return result

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logsum.api.loading import FORMAT
+from logsum.api.maps import NO_MAPS, Maps
 from logsum.api.results import Result, records
 from logsum.io.segments import EVERYONE
 from logsum.policy.welfare import Appraisal
@@ -45,6 +46,8 @@ class Welfare(Result):
     pairs : DataFrame or None
         For each `mode` whose paths differ: the pairs of zones that it joins in the `base` and the `scenario`, and how
         many of them are `opened` and `closed`. It is None for a table model.
+    maps : Maps
+        Its `zones` are the results by home zone, or None for a table model.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -59,6 +62,7 @@ class Welfare(Result):
     weights: pd.Series
     money: str
     has_covariance: bool
+    maps: Maps = NO_MAPS
 
     @classmethod
     def of(cls, appraisal: Appraisal, prices: Any, ratios: dict[str, pd.DataFrame], **facts: Any) -> "Welfare":
@@ -151,12 +155,20 @@ class Welfare(Result):
         hourly = self.travel[self.travel["by"] == EVERYONE].drop(columns=["by", "segment"])
         headcount = self._headcount(len(self.persons), False)
         page = welfare_page(
-            self._facts(), self._note(), self.tables(), self.persons["change"], self.weights, hourly, headcount
+            self._facts(),
+            self._note(),
+            self.tables(),
+            self.persons["change"],
+            self.weights,
+            hourly,
+            headcount,
+            self.maps.add_to,
         )
         tables = {"welfare.csv": self.persons, "segments.csv": self.segments, "travel.csv": self.travel}
         return (
             super().files()
             | tables
+            | self.maps.files()
             | {"welfare.json": self.to_dict(), "tables.tex": self.to_latex().encode(), "report.html": page}
         )
 

@@ -42,15 +42,22 @@ def distances_to_nearest(xy: Floats) -> Floats:
     return np.where(np.isfinite(distances), distances, _LONE_ZONE_WIDTH)
 
 
+def in_degrees(xy: Floats, crs: str, option: str) -> Floats:
+    """Convert [point, x or y] from `crs` to longitude and latitude. Faults are told under the name `option`."""
+    source = _system(option, crs)
+    degrees = _transformed(xy, source, _DEGREES)
+    advice = "Check the system and the unit, and that x is the easting or the longitude."
+    _require_within(source, degrees, f"{option}: in {crs if len(crs) < 40 else source.name}, the point", xy, advice)
+    return degrees
+
+
 def _projected(xy: Floats, crs: str, to_crs: str | None, unit: str | None) -> Points:
     source = _system("crs", crs)
     if unit is not None and source.is_geographic:
         raise InputError(f"unit: {crs} is in degrees, so x and y cannot be in {unit}.")
     if unit is not None:
         xy = xy * METRES[unit] / source.axis_info[0].unit_conversion_factor
-    degrees = _transformed(xy, source, _DEGREES)
-    advice = "Check the system and the unit, and that x is the easting or the longitude."
-    _require_within(source, degrees, f"crs: in {crs}, the point", xy, advice)
+    degrees = in_degrees(xy, crs, "crs")
     if to_crs is None and _is_metric(source):
         return Points(xy, crs)
     if to_crs is None:

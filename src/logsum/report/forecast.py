@@ -1,6 +1,6 @@
 """This module builds the reports of a calibration and of an equilibrium."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
@@ -32,10 +32,11 @@ def calibration_page(tables: Mapping[str, pd.DataFrame], note: str, headcount: s
     return page.render()
 
 
-def equilibrium_page(tables: Mapping[str, pd.DataFrame], headcount: str) -> bytes:
+def equilibrium_page(tables: Mapping[str, pd.DataFrame], headcount: str, add_maps: Callable[[Page], None]) -> bytes:
     """Return the report of an equilibrium."""
     page = Page("Equilibrium")
     page.table(tables["periods"])
+    add_maps(page)
     page.heading("The loops")
     page.text(
         "The gap is the trip-weighted mean relative difference between the skims going in and coming out. The "

@@ -30,6 +30,18 @@ dt { color: #555d68 } dd { margin: 0; font-variant-numeric: tabular-nums }
 @media print { body { margin: 0; font-size: 12px } .table { overflow: visible } table { font-size: 10px }
   td { white-space: normal } details::details-content { content-visibility: visible } }
 """
+_MAP_STYLE = """<style>
+.maps { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1.2rem }
+.maps figure { margin: 0; min-width: 0; break-inside: avoid } .maps p { font-size: 13px; margin: .3rem 0 }
+.maps svg { display: block; width: 100%; max-height: 34rem }
+.maps label { float: right; font-size: 13px; color: #555d68; cursor: pointer }
+.maps span { display: inline-block; margin-right: .8rem } .maps i { display: inline-block; width: .9em; height: .9em;
+  margin-right: .3em; vertical-align: -.1em; print-color-adjust: exact }
+.zones path { stroke: #fff; fill-rule: evenodd; vector-effect: non-scaling-stroke }
+.zones[stroke-width] path:hover { stroke: #000; stroke-width: 2 } .maps figure:has(:checked) { grid-column: 1 / -1 }
+.maps figure:has(:checked) div { overflow: auto; max-height: 85vh } .maps figure:has(:checked) svg { width: 200%;
+  max-height: none }
+</style>"""
 _DRAWING = threading.Lock()  # Matplotlib's settings are global
 _LONG_CELL = 45  # characters; a table with a longer one wraps its lines
 
@@ -37,6 +49,7 @@ _LONG_CELL = 45  # characters; a table with a longer one wraps its lines
 class Page:
     def __init__(self, title: str) -> None:
         self.title, self.parts = title, [f"<h1>{escape(title)}</h1>"]
+        self.style = ""  # what some of the parts need beyond every page's
 
     def heading(self, text: str) -> None:
         self.parts.append(f"<h2>{escape(text)}</h2>")
@@ -65,9 +78,14 @@ class Page:
         images = (_image(figure, figure.axes[0].get_title(loc="left")) for figure in figures)
         self.parts.append(f'<div class="charts">{"".join(images)}</div>')
 
+    def maps(self, figures: Iterable[str]) -> None:
+        """Add what `report.maps` drew, as many abreast as the screen holds."""
+        self.style = _MAP_STYLE
+        self.parts.append(f'<div class="maps">{"".join(figures)}</div>')
+
     def render(self) -> bytes:
         head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        head += f'<link rel="icon" href="data:,"><title>{escape(self.title)}</title><style>{_STYLE}</style>'
+        head += f'<link rel="icon" href="data:,"><title>{escape(self.title)}</title><style>{_STYLE}</style>{self.style}'
         body = "\n".join(self.parts)
         return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'.encode()
 

@@ -1,6 +1,6 @@
 """The report of a change in welfare."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -22,6 +22,7 @@ def welfare_page(
     weights: pd.Series,
     hourly: pd.DataFrame,
     headcount: str,
+    add_maps: Callable[[Page], None],
 ) -> bytes:
     page = Page("The change in welfare")
     page.facts(facts)
@@ -37,6 +38,7 @@ def welfare_page(
     ]
     page.charts([figure, *by_column])
     page.table(segments.dropna(axis=1, how="all"))
+    add_maps(page)
     for name, title in (("totals", "Expected totals"), ("ratios", "Ratios"), ("modes", "Expected trips")):
         if name in tables:
             page.heading(title)
