@@ -199,3 +199,41 @@ def test_a_command_supplies_the_skims_under_the_files_own_names(town, capsys):
     (town.out / "model.toml").write_text("# mine")
     with pytest.raises(logsum.InputError, match="a model of its own"):
         logsum.equilibrium(town, supply=one_road, out=town.out)
+
+
+@needs_library
+def test_welfare_maps_the_change_in_traffic_between_two_equilibria(tmp_path, open_page):
+    nodes, wider = NODES.assign(x_coord=[0, 9, 5], y_coord=[0, 0, 4]), LINKS.assign(lanes=4).drop([1, 2])
+    base = logsum.equilibrium(commute(), nodes=nodes, links=LINKS, out=tmp_path / "base")
+    built = logsum.equilibrium(commute(), nodes=nodes, links=wider, out=tmp_path / "built")
+    before, after = (
+        own.links.merge(own.periods[["period", "hours"]]).eval("n = vehicles * hours").groupby("link_id")["n"].sum()
+        for own in (base, built)
+    )
+    for models in ((base.model, built.model), (tmp_path / "base", tmp_path / "built")):
+        links = logsum.welfare(*models, money=-1, out=tmp_path).maps.links
+        assert links.table["change"].tolist() == pytest.approx(after.sub(before, fill_value=0).tolist())
+        assert links.ends[1].tolist() == [[0, 0], [5, 4]]
+    assert "change in vehicles a day" in open_page(tmp_path / "report.html").inner_text("body")
+    assert logsum.welfare(tmp_path / "base", {}, money=-1).maps.links is None
+
+
+@pytest.mark.parametrize("kind", ["classes", "random"])
+def test_persons_who_differ_unseen_are_calibrated_and_settled_too(kind):
+    """The car's constant is `asc` or 1 more, by halves, or else normal around `asc`."""
+    model, tables = commute({"toll": "toll"})
+    points, shares = ([0, 1], [0.5, 0.5]) if kind == "classes" else np.polynomial.hermite_e.hermegauss(30)
+    extra = {"classes": ({"keen": 0, "loath": 0}, "(latent == 'keen')"), "random": ({"z": "normal"}, "z")}[kind]
+    model |= {kind: extra[0], "parameters": {"b_time": -0.1, "asc": 0}, "network": {}}
+    model["modes"]["car"]["utility"] = f"b_time * time + asc + {extra[1]}"
+
+    def by_car(asc, minutes):
+        return np.average(1 / (1 + np.exp(0.1 * (minutes - 25) - asc - np.array(points))), weights=shares)
+
+    target = {"total": "mode == 'car' and purpose == 'work'", "per": "purpose == 'work'", "value": 0.6, "adjust": "asc"}
+    calibrated = logsum.calibrate(model, targets={"share": target}, **tables)
+    asc = calibrated.parameters.at["asc", "value"]
+    assert by_car(asc, 10) == pytest.approx(0.6, rel=1e-5)
+    found = logsum.equilibrium(model, params=calibrated, supply=one_road, gap=1e-6, **tables)
+    minutes = brentq(lambda t: 10 + 9000 * by_car(asc, t) / 400 - t, 10, 60)
+    assert found.skims["car_time__AM"][0, 1] == pytest.approx(minutes, rel=1e-5)

@@ -1,6 +1,6 @@
 """This module gathers results by zone and by link, for the reports' maps and for GeoJSON files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,7 +11,9 @@ import pandas as pd
 from logsum.api.model import Model
 from logsum.core.arrays import Floats, Ints
 from logsum.core.errors import InputError
+from logsum.core.measures import ARRIVALS
 from logsum.core.notes import note
+from logsum.core.problem import SOURCES
 from logsum.dayplan.inputs.spec import HOME
 from logsum.io.shapes import Links, Places, read_map, read_places
 
@@ -21,9 +23,14 @@ if TYPE_CHECKING:
 LINK_KEYS = ["link_id", "from_node_id", "to_node_id"]
 
 
+def _region(people: Any) -> Any:
+    """Return a day-plan model's `Region`, which one with classes keeps in its `base`, or None for a table model."""
+    return getattr(people, "region", None) or getattr(getattr(people, "base", None), "region", None)
+
+
 def places_of(model: Model, people: Any) -> Places | None:
     """Return where a model's zones lie. A table model has none. Call it early, since a fault in [map] is an error."""
-    region = getattr(people, "region", None)
+    region = _region(people)
     return region and read_places(read_map(model._file.document), region.zones, region.zone_ids)
 
 
@@ -141,6 +148,14 @@ class ValidationMaps(Maps):
     """The trips that end in each zone, as observed and as the model expects."""
 
     prefix = "validation-"
+
+    def of(self, people: Any, counts: Sequence[Mapping[str, Floats]]) -> "ValidationMaps":
+        """Add the trips by zone, from the counts of each of `SOURCES`."""
+        if ARRIVALS not in counts[0]:
+            return self
+        zones = pd.DataFrame({source: own[ARRIVALS] for source, own in zip(SOURCES, counts, strict=True)})
+        zones.insert(0, "zone", _region(people).zone_ids)
+        return replace(self, zones=zones.assign(difference=zones["model"] - zones["plans"]))
 
     def add_to(self, page: "Page") -> None:
         about = "These are the weighted trips that end in each zone, for the days that are kept."

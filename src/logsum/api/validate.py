@@ -69,6 +69,7 @@ def validate(
             command = replace(command, spec=tallied(command.spec, length=length))
         import numpy as np
 
+        from logsum.api.maps import ValidationMaps, places_of
         from logsum.api.validate_result import Validation
         from logsum.io.segments import segment
         from logsum.policy.diagnostics import kept_and_dropped, null_values
@@ -85,11 +86,14 @@ def validate(
             present, cell = np.flatnonzero(observed.weights > 0), np.zeros(len(observed.weights), np.int64)
             segments = segment(observed.persons, as_list(by), present, observed.weights[present], observed.id_columns)
             cell[present] = segments.cell
-        measures = side_by_side(*observed.count_all(parameters.theta, cell, segments.cells, seed), segments)
+        maps = ValidationMaps(places_of(command.model, observed))
+        described, counts = observed.count_all(parameters.theta, cell, segments.cells, seed)
+        measures = side_by_side(described, counts, segments)
         held_out, note = hold_out(observed, parameters, null_values(parameters, command.spec.scales()), holdout, seed)
         result = Validation(
             measures=measures,
             misfits=worst_misfits(measures),
+            maps=maps.of(observed, counts),
             held_out=held_out,
             held_out_note=note,
             length=length if isinstance(command.spec, Spec) else None,

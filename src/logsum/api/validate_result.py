@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from logsum.api.loading import FORMAT
+from logsum.api.maps import Maps
 from logsum.api.results import Result, records
 from logsum.core.problem import MEANS, SOURCES
 from logsum.io.segments import EVERYONE
@@ -27,6 +28,8 @@ class Validation(Result):
         The fit to the persons that were estimated on, and to the others.
     held_out_note : str
         How that was done, or why there is no such table.
+    maps : Maps
+        Its `zones` are the trips by destination, or None for a table model.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
@@ -38,6 +41,7 @@ class Validation(Result):
     length: str | None
     persons: int
     kept_and_dropped: pd.DataFrame | None
+    maps: Maps
 
     def tables(self) -> dict[str, pd.DataFrame]:
         whole = self.measures[self.measures["by"] == EVERYONE]
@@ -66,13 +70,15 @@ class Validation(Result):
     def files(self) -> dict[str, Any]:
         from logsum.report.validation import validation_page
 
-        page = validation_page(self.measures, self.tables(), self.held_out_note, self._headcount(self.persons, False))
+        page = validation_page(
+            self.measures, self.tables(), self.held_out_note, self._headcount(self.persons, False), self.maps.add_to
+        )
         written = {
             "validation.csv": self.measures,
             "validation.json": self.to_dict(),
             "tables.tex": self.to_latex().encode(),
         }
-        return super().files() | written | {"report.html": page}
+        return super().files() | written | self.maps.files() | {"report.html": page}
 
     def __repr__(self) -> str:
         tables = self.tables()

@@ -1,6 +1,6 @@
 """This module writes the report of a validation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,7 +21,13 @@ _AS_TABLES = {  # their labels are too long for a chart
 }
 
 
-def validation_page(measures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], held_out: str, headcount: str) -> bytes:
+def validation_page(
+    measures: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
+    held_out: str,
+    headcount: str,
+    add_maps: Callable[[Page], None],
+) -> bytes:
     page = Page("Validation")
     if "misfits" in tables:
         page.heading("The worst misfits")
@@ -57,6 +63,7 @@ def validation_page(measures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], 
         page.text("Shares of the trips to each activity. The model's are drawn.")
         named = rows.assign(purpose=rows["measure"].str.removeprefix("mode to: "), mode=rows["category"])
         page.table(_numbers(named, "purpose", "mode"))
+    add_maps(page)
     page.heading("Held-out persons")
     page.text(held_out)
     if "held_out" in tables:

@@ -17,10 +17,11 @@ from logsum.core.arrays import Bools, Floats, Ints, rows_by
 from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
 from logsum.core.errors import InputError
-from logsum.core.measures import GROUPED, SQUARES
+from logsum.core.measures import ARRIVALS, GROUPED, SQUARES
 from logsum.core.problem import Measure
 from logsum.core.streams import open_stream, uniform
 from logsum.dayplan.demand.days import Days, drawn_days, pattern_keys, reported_days, scored_days, standing_in
+from logsum.dayplan.demand.matrices import by_destination
 from logsum.dayplan.demand.travel import Travel, expect, link_lengths
 from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.inputs.region import Region
@@ -86,7 +87,7 @@ def _class_of(lengths: Floats, edges: Floats) -> Ints:
 
 
 class _ByLength:
-    """This sums the flow in each class of length, and then the lengths themselves."""
+    """This sums the flow in each class of length, then the lengths themselves, then the flow into each zone."""
 
     def __init__(self, edges: Floats) -> None:
         self.edges = edges
@@ -101,7 +102,8 @@ class _ByLength:
 
     def __call__(self, network: Network, flows: Floats) -> Floats:
         classes, lengths = self._measured(network)
-        return np.append(np.bincount(classes, flows, len(self.edges) + 1), flows @ lengths)
+        sums = np.bincount(classes, flows, len(self.edges) + 1), [flows @ lengths], by_destination(network, flows)
+        return np.concatenate(sums)
 
 
 class Measurer:
@@ -181,6 +183,8 @@ class Measurer:
         counts |= {"timed days": self._sum(part, timed), "minutes": minutes}
         grouped = {name: values.reshape(self.cells, self.groups, -1) for name, values in counts.items()}
         sums = {name: values.sum(axis=1) for name, values in grouped.items()}
+        known = days.trips.take(days.trips.destination >= 0)
+        sums[ARRIVALS] = np.bincount(known.destination, weight[known.person], len(self.region.zone_ids))
         return sums | {GROUPED + name: values for name, values in grouped.items()} | self._doing(present)
 
     def _of_days(self, days: Days, part: Ints, weight: Floats) -> dict[str, Floats]:
@@ -277,11 +281,14 @@ class Measurer:
         trips = np.zeros((self.cells, len(self.spec.modes) + 1, day.steps))
         starts, lengths = (np.zeros((self.cells, size)) for size in (len(self.activities) + 1, len(self.lengths) + 2))
         present = np.zeros((self.cells, len(self.activities) + 2, day.steps))
+        arrivals = np.zeros(len(self.region.zone_ids))
         for cell, own in enumerate(rows_by(self.cell[persons], self.cells)):
             if len(own):
                 describe(f"expectations: part {cell + 1} of {self.cells}")
                 travel = expecting(persons[own], weights[persons[own]], by_length)
-                trips[cell, :-1], starts[cell, :-1], lengths[cell] = travel.trips, travel.starts, travel.on_links
+                trips[cell, :-1], starts[cell, :-1] = travel.trips, travel.starts
+                lengths[cell], ending = np.split(travel.on_links, [lengths.shape[1]])
+                arrivals += ending
                 present[cell, :-2] = travel.present
                 present[cell, -2] = weights[persons[own]].sum() - travel.present.sum(axis=0)
         hour = day.time_at(np.arange(day.steps)) // 60 - self.hours[0]
@@ -289,6 +296,7 @@ class Measurer:
             "trips": trips.sum(axis=(1, 2))[:, None],
             "mode": trips.sum(axis=2),
             "purpose": starts,
+            ARRIVALS: arrivals,
             "departure hour": trips.sum(axis=1) @ (hour[:, None] == np.arange(len(self.hours) + 1)),
             "trip length": lengths[:, :-1],
             "distance": lengths[:, -1:],

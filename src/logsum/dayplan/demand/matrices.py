@@ -28,6 +28,12 @@ def for_matrices(spec: Spec, periods: Mapping[str, str] | None = None, purposes:
     return replace(spec, tally=replace(spec.tally, purposes=purposes))
 
 
+def by_destination(network: Network, flows: Floats) -> Floats:
+    """Sum the links' flows into [zone]."""
+    zones, tables = len(network.tables[0].region.zone_ids), zip(network.tables, network.spans, strict=True)
+    return np.sum([np.bincount(table.destination, flows[span], zones) for table, span in tables], axis=0)
+
+
 def period_hours(day: Day, periods: Mapping[str, float]) -> Floats:
     """Return the hours that each period has within the day."""
     seconds = Day(day.start + _SECOND / 2, day.end + _SECOND / 2, _SECOND)
