@@ -112,7 +112,8 @@ class WelfareMaps(Maps):
         rows = ({"mean change": "mean"}, True), ({"accessibility in the base": "accessibility"}, True)
         self._of_zones(page, "By home zone", about, *rows)
         if links := self.links:
-            canvas, scenario, change = Canvas(self.places, links), *links.table[["scenario", "change"]].to_numpy().T
+            canvas = Canvas(self.places, links)
+            scenario, change = (links.table[name].to_numpy() for name in ("scenario", "change"))
             page.heading("On the roads")
             page.text("Each direction is drawn on its right-hand side.")
             layers = {"change in vehicles a day": (change, True), "vehicles a day in the scenario": (scenario, False)}
