@@ -1,11 +1,18 @@
 """This module measures how much memory this process may use."""
 
+import mmap
 import os
+import shutil
 import sys
+import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from logsum.core.arrays import Array
 from logsum.core.errors import InputError
 
 _ROOT = Path("/")
@@ -46,3 +53,28 @@ def require_memory(size: float, what: str, advice: str) -> None:
             f"{what} about {size / 1e9:,.1f} GB of memory, more than half of the {memory / 1e9:,.1f} there are. "
             + advice
         )
+
+
+def require_disk(size: float, what: str, cause: str) -> None:
+    """Refuse what is too large for memory and for the folder of temporary files too."""
+    if size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        raise InputError(
+            f"{what} about {size / 1e9:,.1f} GB of memory, more than half of the {memory_size() / 1e9:,.1f} there are, "
+            f"and {tempfile.gettempdir()} has only {free / 1e9:,.1f} GB free. {cause} Set TMPDIR to a larger disk."
+        )
+
+
+def large_zeros(size: int, kind: DTypeLike, on_disk: bool = False) -> Array:
+    """Return zeros that begin on a cache line. `on_disk` puts them in a temporary file, which goes when they do."""
+    length = size * np.dtype(kind).itemsize
+    if not (on_disk and size):
+        memory = np.zeros(length + 64, np.uint8)
+        return memory[-memory.ctypes.data % 64 :][:length].view(kind)
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.truncate(length)
+            return np.frombuffer(mmap.mmap(file.fileno(), length), kind)
+    except OSError as error:
+        raise InputError(
+            f"the model needs {length / 1e9:,.1f} GB more of memory or of temporary files: {error}."
+        ) from None

@@ -80,6 +80,11 @@ class Pairs(Enum):
     def anchored(self) -> bool:
         return self in (Pairs.TO_ANCHOR, Pairs.AT_ANCHOR)
 
+    @property
+    def reach(self) -> "Pairs":
+        """These are the pairs that it can join, wherever the anchor is."""
+        return {Pairs.TO_ANCHOR: Pairs.ALL, Pairs.AT_ANCHOR: Pairs.WITHIN}.get(self, self)
+
 
 class TripFormulas(NamedTuple):
     """A mode's formulas in terms of the data and the parameters alone."""

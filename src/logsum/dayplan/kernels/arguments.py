@@ -29,7 +29,7 @@ BASE, BY_TOUR, BY_STATE, BY_STEP, BY_AGE, BY_ZONE, WANTS_FLOW = range(7)
 FLOOR, LOWEST, HIGHEST, SPARE, TOTAL, DAY_MASS, PERSONAL_WEIGHTS = range(7)
 # Columns of Batch.stays and Links.tables.
 OPENS, CLOSES, UNTIL = range(3)
-ORIGINS, SEGMENTS, ROWS, SHORTEST, LONGEST = range(5)
+ORIGINS, SEGMENTS, ROWS, SHORTEST, LONGEST, PAIRS = range(6)
 # Columns of the Trellis' tables. Each begins with ANCHOR: the stay type in whose zone it is, or -1 for any zone.
 ANCHOR, TOUR, SCALE, FIRST, LAST = range(5)  # arrival sets, bundles and nodes; LAST is one past the end
 PURPOSES, MODE, FROM_HOME, FROM_ANCHORS, SPAN = range(3, 8)  # trip types, after ANCHOR, TOUR and SCALE
@@ -110,17 +110,18 @@ class Layout(NamedTuple):
 class Links(NamedTuple):
     """This holds trips between zones.
 
-    Most tables are tiles: a row holds one destination and one length, for a tile of origins. A table of trips
-    to an anchor is dense instead, as [destination, origin, lower or upper mark], and SEGMENTS points into `lengths`.
+    A table is either tiles, where a row holds one destination and one length for a tile of origins, or a list of pairs
+    of zones. Tables of trips to an anchor are always lists. Either way, its weights begin at its first row.
     """
 
     table_at: Ints  # [trip type, k]
-    tables: Ints  # [table] where its origins, segments and rows begin, and its shortest and longest trip
+    tables: Ints  # [table] where its parts begin, and its shortest and longest trip. PAIRS is -1 for tiles
     origins: Ints  # [tile, its origins]
-    segments: Ints  # the first row of each (whole steps, tile)
-    destinations: Ints  # [row] the zone, plus `Layout.row` for each mark beyond the whole steps
+    segments: Ints  # the first row of each (whole steps, tile), or the first pair of each (destination, lower mark)
+    destinations: Ints  # [row] its zone
     places: Ints  # [table, zone] the zone's place in `origins`
-    lengths: Ints  # the lower mark of each pair of a dense table, or -1
+    starts: Ints  # [pair] its origin
+    late: Floats  # [pair] the weight of its upper mark
     longest: int  # in whole steps, as are those in `tables`
 
 

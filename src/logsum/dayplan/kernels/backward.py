@@ -29,6 +29,7 @@ from logsum.dayplan.kernels.arguments import (
     LOWEST,
     OPENS,
     OPENS_TOUR,
+    PAIRS,
     PERSONAL_WEIGHTS,
     PURPOSES,
     RATE,
@@ -60,6 +61,7 @@ from logsum.dayplan.kernels.lanes import (
     store,
     width_of,
 )
+from logsum.dayplan.kernels.lists import pull_list, pull_to_anchor
 from logsum.dayplan.kernels.nests import node_row, value_marks, value_nest, value_trip_type
 from logsum.dayplan.kernels.rows import (
     add_row,
@@ -79,7 +81,7 @@ from logsum.dayplan.kernels.rows import (
     weight,
     where_equal,
 )
-from logsum.dayplan.kernels.trips import pull, pull_to_anchor
+from logsum.dayplan.kernels.trips import pull
 from logsum.run.compile import inline, kernel, routine
 
 
@@ -249,24 +251,14 @@ def _sum_links(
     marked = at.marked[layer, fields[PURPOSES]]
     if fields[ANCHOR] >= 0:
         zones = batch.zones[fields[ANCHOR]]
-        pull_to_anchor(space, links, weights, table, zones, fields[SPAN], factor, row, marked + day.marks * k)
+        pull_to_anchor(space, day, links, weights, table, zones, fields[SPAN], factor, row, marked + day.marks * k)
+        return
+    (least, most), marked = reachable(day, batch, layer, fields[PURPOSES], k), marked + k * day.marks * at.row
+    if table[PAIRS] >= 0:
+        pull_list(space, day, at, links, weights, table, factor, row, marked, least, most)
     else:
-        (least, most), stride = reachable(day, batch, layer, fields[PURPOSES], k), day.marks * at.row
         among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
-        pull(
-            space,
-            links,
-            weights,
-            table,
-            among,
-            factor,
-            row,
-            marked + k * stride,
-            stride,
-            tile_count(space, day),
-            least,
-            most,
-        )
+        pull(space, links, weights, table, among, factor, row, marked, at.row, tile_count(space, day), least, most)
 
 
 @routine

@@ -33,17 +33,15 @@ from logsum.dayplan.kernels.arguments import (
     OPENS,
     OPENS_TOUR,
     ORIGIN,
+    PAIRS,
     PERSONAL,
     PLAN,
     PREVIOUS,
     PURPOSES,
     RATE,
-    ROWS,
     SCALE,
-    SEGMENTS,
     SHARED,
     SHORTEST,
-    SPAN,
     START,
     TOTAL,
     TOUR,
@@ -57,6 +55,7 @@ from logsum.dayplan.kernels.arguments import (
 )
 from logsum.dayplan.kernels.backward import exit_layer
 from logsum.dayplan.kernels.lanes import in_logs, peek
+from logsum.dayplan.kernels.lists import listed_weight
 from logsum.dayplan.kernels.nests import arrive_rows, node_row
 from logsum.dayplan.kernels.rows import (
     Cursor,
@@ -229,24 +228,27 @@ def _draw_link(
 ) -> tuple[Any, float]:  # fmt: skip
     """Take the shares of a trip type's trips of so many whole steps off `left`.
 
-    Also returns the last of them, as `Links.destinations` would hold it, or -1.
+    Also returns the last of them, as its zone plus `Layout.row` for each mark beyond the whole steps, or -1.
     """
     fields, table = day.trip_types[trip_type], links.table_at[trip_type, k]
     layer, found = state * day.tours + fields[TOUR], -1
     marked, source = at.marked[layer, fields[PURPOSES]], batch.lanes[side_of(batch, layer), lane]
-    if fields[ANCHOR] >= 0:
-        zone = batch.zones[fields[ANCHOR], lane]
-        pair = zone * fields[SPAN] + (origin if fields[SPAN] > 1 else 0)
-        lower = links.lengths[links.tables[table, SEGMENTS] + pair]
-        for marks in range(max(lower, day.marks * steps), min(lower + 2, day.marks * (steps + 1))):
-            link = weights[links.tables[table, ROWS] * tile_of(space) + 2 * pair + marks - lower]
-            share = _share(space, times(space, link, peek(space, marked + day.marks * k + marks, source)), scale)
-            if share > 0 and left >= 0:
-                found, left = marks % day.marks * at.row + zone, left - share
+    if links.tables[table, PAIRS] >= 0:
+        count, stride = extent(day, at, fields[ANCHOR] >= 0)
+        first, own = batch.zones[fields[ANCHOR], lane] if fields[ANCHOR] >= 0 else 0, links.tables[table]
+        for marks in range(day.marks * steps, day.marks * (steps + 1)):
+            for place in range(count):
+                link = listed_weight(space, day, links, weights, own, origin, first + place, marks)
+                if link > (-math.inf if in_logs(space) else 0.0):
+                    value = peek(space, marked + (day.marks * k + marks) * stride + place, source)
+                    if (share := _share(space, times(space, link, value), scale)) > 0:
+                        found, left = marks % day.marks * at.row + first + place, left - share
+                        if left < 0:
+                            return found, left
         return found, left
     tile, place = divmod(links.places[table, origin], tile_of(space))
     first, last = segment(links, links.tables[table], tile_count(space, day), steps, tile)
-    marked += day.marks * (k + steps) * at.row
+    marked += (k + steps) * at.row
     for row in range(first, last):
         value = peek(space, marked + links.destinations[max(row, 0)], source)
         share = _share(space, times(space, weights[max(tile_of(space) * row + place, 0)], value), scale)

@@ -19,6 +19,7 @@ from logsum.dayplan.kernels.arguments import (
     FIRST,
     LAST,
     OPENS,
+    PAIRS,
     PERSONAL,
     PERSONAL_WEIGHTS,
     PURPOSES,
@@ -69,6 +70,7 @@ from logsum.dayplan.kernels.lanes import (
     total,
     width_of,
 )
+from logsum.dayplan.kernels.lists import push_list, push_to_anchor
 from logsum.dayplan.kernels.nests import (
     add_node_flows,
     flow_from_marks,
@@ -96,7 +98,7 @@ from logsum.dayplan.kernels.rows import (
     weight,
     where_equal,
 )
-from logsum.dayplan.kernels.trips import push, push_to_anchor
+from logsum.dayplan.kernels.trips import push
 from logsum.run.compile import inline, kernel, routine
 
 
@@ -289,12 +291,17 @@ def _send(
     if fields[ANCHOR] >= 0:
         zones, span = batch.zones[fields[ANCHOR]], fields[SPAN]
         return push_to_anchor(
-            space, links, weights, flows, table, zones, span, factor, row, marking + mark, marked + mark
+            space, day, links, weights, flows, table, zones, span, factor, row, marking + mark, marked + mark
         )
     least, most = reachable(day, batch, layer, fields[PURPOSES], k)
     among, ring = batch.origins[origins_of(day, batch, trip_type, layer, k)], ring_of(day, links, False)
+    marked += mark * at.row
+    if table[PAIRS] >= 0:
+        return push_list(
+            space, day, at, links, weights, flows, table, factor, row, marking, marked, k, ring, least, most, by_lane
+        )
     return push(
-        space, links, weights, flows, table, among, factor, row, marking, marked + mark * at.row, day.marks * at.row,
+        space, links, weights, flows, table, among, factor, row, marking, marked, at.row,
         tile_count(space, day), k, ring, least, most, by_lane,
     )  # fmt: skip
 

@@ -8,7 +8,7 @@ Flows are ordinary numbers in both: `plain` makes them, and `load_plain` reads t
 import math
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from logsum.core.arrays import Array, Floats
 from logsum.dayplan.kernels import vector_math as vm
+from logsum.run.memory import large_zeros
 
 
 def _register_width() -> int:
@@ -31,8 +32,7 @@ WIDE = _register_width()  # four vectors of this many lanes fill half of the reg
 
 def workspace(size: int, width: int) -> Floats:
     """Allocate `size` vectors of zeros, on cache-line boundaries."""
-    memory = np.zeros(size * width + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][: size * width].reshape(size, width)
+    return large_zeros(size * width, float).reshape(size, width)
 
 
 def lane_view(floats: Floats, logs: bool) -> Array:
@@ -161,14 +161,10 @@ def in_logs(_: Any, space: Any) -> Any:
 
 
 @intrinsic
-def splat(_: Any, space: Any, values: Any, index: Any) -> Any:
-    """Put `values[index]` in every lane."""
+def spread(_: Any, space: Any, value: Any) -> Any:
+    """A number that is in the workspace's form, in every lane."""
     lanes = lanes_of(space)
-
-    def body(b: Any, _: Any, floats: Any, i: Any) -> Any:
-        return vm.spread(b, b.load(b.gep(floats, [i], inbounds=True)), lanes.width)
-
-    return emit(lanes, (space, values, types.intp), body)
+    return emit(lanes, (space, types.float64), lambda b, p, x: vm.spread(b, x, lanes.width))
 
 
 def _filled(space: Any, lanes: Lanes, value: float) -> Any:
@@ -196,6 +192,21 @@ def plain(_: Any, vector: Any) -> Any:
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     return emit(types.float64, (vector,), lambda b, v: b.extract_element(vm.sums(b, [v]), vm.INT32(0)))
+
+
+@intrinsic
+def dot(_: Any, weight: Any, one: Any, other: Any) -> Any:
+    """Return ordinary numbers, in one register at most, whose `total` is that of `weight * one * other`."""
+    width = min(one.width, 8)
+
+    def body(b: Any, w: Any, x: Any, y: Any) -> Any:
+        if one.logs:
+            return vm.fold(b, vm.exp(b, b.fadd(b.fadd(x, y), vm.spread(b, w, one.width))), width)
+        pieces = [[vm.pick(b, own, range(at, at + width)) for own in (x, y)] for at in range(0, one.width, width)]
+        summed = reduce(partial(b.fadd, flags=vm.FUSE), [b.fmul(*pair, flags=vm.FUSE) for pair in pieces])
+        return b.fmul(summed, vm.spread(b, w, width), flags=vm.FUSE)
+
+    return emit(Lanes(width, False), (types.float64, one, other), body)
 
 
 @intrinsic

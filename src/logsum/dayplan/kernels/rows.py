@@ -33,7 +33,7 @@ from logsum.dayplan.kernels.lanes import (
     peek,
     poke,
     smaller_unless_zero,
-    splat,
+    spread,
     store,
     width_of,
 )
@@ -56,7 +56,7 @@ def locate(components: Ints, component: int, tour: int, state: int, k: int, age:
 
 @inline
 def weight(space: Array, shared: Floats, at: Cursor, zone: int) -> Any:
-    return splat(space, shared, at[0] + zone * at[1]) * load(space, at[2] + zone * at[3])
+    return spread(space, shared[np.uintp(at[0] + zone * at[1])]) * load(space, at[2] + zone * at[3])
 
 
 @inline

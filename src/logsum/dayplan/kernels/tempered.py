@@ -28,12 +28,11 @@ from logsum.dayplan.kernels.arguments import (
     MODE,
     OPENS,
     ORIGIN,
+    PAIRS,
     PLAN,
     PREVIOUS,
     PURPOSES,
     RATE,
-    ROWS,
-    SEGMENTS,
     SHORTEST,
     TOUR,
     UNTIL,
@@ -45,6 +44,7 @@ from logsum.dayplan.kernels.arguments import (
 )
 from logsum.dayplan.kernels.draw import begin_value, lane_weight, may_take
 from logsum.dayplan.kernels.lanes import in_logs, peek
+from logsum.dayplan.kernels.lists import listed_weight
 from logsum.dayplan.kernels.rows import exit_row, extent, locate, reachable, side_of, trip_component
 from logsum.dayplan.kernels.tiles import tile_of
 from logsum.dayplan.kernels.trips import segment
@@ -225,19 +225,16 @@ def _trips(
         factor = locate(day.components, trip_component(day, trip_type), 0, 0, k, 0)
         outer = _log(space, lane_weight(space, w.shared, factor, 0, lane))
         least, most = reachable(day, batch, target, fields[PURPOSES], k)
-        if fields[ANCHOR] >= 0:  # in a plain logit, such a trip stays within its zone
-            shorter, tile, place = links.lengths[own[SEGMENTS] + origin], 0, 0
-            least, most = max(least, shorter), min(most, shorter + 1)
-        else:
-            shorter, (tile, place) = 0, divmod(links.places[table, origin], tile_of(space))
+        tile, place = divmod(links.places[table, origin], tile_of(space))
+        zones = (origin, origin + 1) if fields[ANCHOR] >= 0 else (0, day.zones)  # a plain logit anchors only loops
         for steps in range(max(least, own[SHORTEST], day.shortest), min(most, own[LONGEST]) + 1):
-            first, last = (0, 1) if fields[ANCHOR] >= 0 else segment(links, own, tiles, steps, tile)
+            first, last = zones if own[PAIRS] >= 0 else segment(links, own, tiles, steps, tile)
             for row in range(first, last):
-                if fields[ANCHOR] >= 0:
-                    cell, zone = own[ROWS] * tile_of(space) + 2 * origin + steps - shorter, origin
+                if own[PAIRS] >= 0:
+                    link, zone = listed_weight(space, day, links, w.links, own, origin, row, steps), row
                 else:
-                    cell, zone = tile_of(space) * row + place, np.intp(links.destinations[row])
-                link, arrive = outer + _log(space, w.links[cell]), k + steps
+                    link, zone = w.links[tile_of(space) * row + place], np.intp(links.destinations[row])
+                link, arrive = outer + _log(space, link), k + steps
                 for then in range(len(day.anchored) if link > -math.inf else 0):
                     stays, anchored = batch.stays[target, then], day.anchored[then]
                     if not day.serves[fields[PURPOSES], then] or not stays[OPENS] <= arrive <= stays[CLOSES]:

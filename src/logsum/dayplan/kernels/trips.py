@@ -1,4 +1,4 @@
-"""This module computes the products over links, which are nearly all of the work.
+"""This module computes the products over tiles of links, which are nearly all of the work.
 
 Both run through trips by their number of whole steps, so the one row that they read at a time stays in the cache.
 With many zones the links do not, and the processor does not see their stream among the other loads, so both ask ahead
@@ -8,9 +8,8 @@ for it.
 from typing import Any
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.dayplan.kernels.arguments import LONGEST, ORIGINS, ROWS, ROWS_AHEAD, SEGMENTS, SHORTEST, SPARE, Links
-from logsum.dayplan.kernels.lanes import load, load_plain, no_flow, nothing, peek, plain, poke, store, width_of
-from logsum.dayplan.kernels.rows import as_plain, plus, times
+from logsum.dayplan.kernels.arguments import LONGEST, ORIGINS, ROWS, ROWS_AHEAD, SEGMENTS, SHORTEST, Links
+from logsum.dayplan.kernels.lanes import load, no_flow, nothing, plain, store, width_of
 from logsum.dayplan.kernels.tiles import (
     add_link_flows,
     add_origins,
@@ -158,58 +157,3 @@ def push(
                 )
                 add_link_flows(space, flows, weights, row, masses * repeat(load(space, source + zone)))
     return carried
-
-
-@routine
-def pull_to_anchor(
-    space: Array,
-    links: Links,
-    weights: Floats,
-    table: Ints,
-    zones: Ints,
-    span: int,
-    factor: Any,
-    leave: int,
-    arrive: int,
-) -> None:
-    """Do what `pull` does, for trips from `span` origins to each lane's own one of `zones`."""
-    store(space, SPARE, factor)
-    for lane in range(width_of(space)):
-        lengths, own = links.lengths[table[SEGMENTS] + zones[lane] * span :], peek(space, SPARE, lane)
-        pairs = weights[table[ROWS] * tile_of(space) + 2 * zones[lane] * span :]
-        for origin in range(span):
-            if lengths[origin] < 0:
-                continue
-            early = times(space, pairs[2 * origin], peek(space, arrive + lengths[origin], lane))
-            both = plus(
-                space, early, times(space, pairs[2 * origin + 1], peek(space, arrive + lengths[origin] + 1, lane))
-            )
-            poke(space, leave + origin, lane, plus(space, peek(space, leave + origin, lane), times(space, own, both)))
-
-
-@routine
-def push_to_anchor(
-    space: Array, links: Links, weights: Floats, flows: Floats, table: Ints, zones: Ints, span: int, factor: Any,
-    leaving: int, arriving: int, arrive: int,
-) -> Any:  # fmt: skip
-    """Do what `push` does, for the same trips as `pull_to_anchor`."""
-    store(space, SPARE, factor)
-    for lane in range(width_of(space)):
-        first = table[ROWS] * tile_of(space) + 2 * zones[lane] * span
-        lengths, pairs, found = links.lengths[table[SEGMENTS] + zones[lane] * span :], weights[first:], flows[first:]
-        own, carried = peek(space, SPARE, lane), 0.0
-        for origin in range(span):
-            if lengths[origin] < 0:
-                continue
-            mass = times(space, own, peek(space, leaving + origin, lane))
-            source, target = arrive + lengths[origin], arriving + lengths[origin]
-            early, late = times(space, mass, pairs[2 * origin]), times(space, mass, pairs[2 * origin + 1])
-            poke(space, target, lane, plus(space, peek(space, target, lane), early))
-            poke(space, target + 1, lane, plus(space, peek(space, target + 1, lane), late))
-            early = as_plain(space, times(space, early, peek(space, source, lane)))
-            late = as_plain(space, times(space, late, peek(space, source + 1, lane)))
-            found[2 * origin] += early
-            found[2 * origin + 1] += late
-            carried += early + late
-        poke(space, SPARE, lane, carried)
-    return load_plain(space, SPARE)

@@ -13,6 +13,7 @@ DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract",)  # lets a product and a sum become one instruction; infinities and NaN keep their meaning
 _LOG2_HIGH, _LOG2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10  # the first has a short mantissa
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD  # the square root of 1/2
+_NEGLIGIBLE = -42.0  # its exp is 6e-19
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 
@@ -87,6 +88,7 @@ def _called(body: Callable[..., Any]) -> Callable[..., Any]:
 def exp(builder: Any, x: Any) -> Any:
     """Compute exp(x) for x up to 709, by the series of exp(r) in x = n log 2 + r. It is 0 below -708 and for NaN."""
     in_range = builder.fcmp_ordered(">=", x, constant(x, -708.0))
+    _return_unless_any(builder, in_range, constant(x, 0.0))
     x = builder.select(in_range, x, constant(x, 0.0))
     rounded = builder.fadd(builder.fmul(x, constant(x, 1 / math.log(2))), constant(x, _ROUNDER))
     n = builder.fsub(rounded, constant(x, _ROUNDER))
@@ -98,12 +100,21 @@ def exp(builder: Any, x: Any) -> Any:
     return builder.select(in_range, builder.fmul(series, power_of_two), constant(x, 0.0))
 
 
+def _return_unless_any(builder: Any, flags: Any, value: Any) -> None:
+    mask = builder.bitcast(flags, ir.IntType(flags.type.count))
+    with builder.if_then(builder.icmp_unsigned("==", mask, mask.type(0))):
+        builder.ret(value)
+
+
 @_called
 def logaddexp(builder: Any, a: Any, b: Any) -> Any:
     """Add to the larger log(1 + e) = 2 atanh(e / (2 + e)), by its series, where e = exp(-|a - b|)."""
     first = builder.fcmp_ordered(">", a, b)
     larger = builder.select(first, a, b)
-    e = exp(builder, builder.fsub(builder.select(first, b, a), larger))
+    gap = builder.fsub(builder.select(first, b, a), larger)
+    # Utilities that need logs lie far apart, so the smaller often adds less than rounding does, in every lane.
+    _return_unless_any(builder, builder.fcmp_ordered(">", gap, constant(gap, _NEGLIGIBLE)), larger)
+    e = exp(builder, gap)
     z = builder.fdiv(e, builder.fadd(e, constant(e, 2.0)))
     series = _polynomial(builder, builder.fmul(z, z), [2 / (2 * power + 1) for power in range(17)])
     return builder.fadd(larger, builder.fmul(z, series))

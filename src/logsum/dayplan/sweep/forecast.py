@@ -11,13 +11,16 @@ _TOUCHED = 0.6  # of a workspace: hours that nobody can use never take memory
 def forecast(model: DayPlanModel, tasks: list[Task]) -> Forecast:
     engine, region, longest = model.engine, model.region, max(tasks, key=lambda task: task.seconds)
     width, network = max(task.width for task in tasks), engine.network(longest.structure, longest.width)
-    threads, seconds = min(engine.threads_for(width), len(tasks)), _ACTUAL * sum(task.seconds for task in tasks)
+    threads, seconds = (
+        min(engine.threads_for(width, network), len(tasks)),
+        _ACTUAL * sum(task.seconds for task in tasks),
+    )
     arrays = [
         values
         for table in network.tables
         for values in (*(own for own, _ in table.features.values()), *table.known.values())
     ]
-    links = sum(values.nbytes for values in arrays) + 40 * network.size
+    links = sum(values.nbytes for values in arrays) + (12 if network.lean else 40) * network.size
     inputs = sum(skim.matrices.nbytes for skim in region.skims.values()) + len(region.person_ids) * (
         900 + 8 * model.columns
     )

@@ -1,198 +1,138 @@
-"""The trips that exist between zones, packed for the kernels."""
+"""This module joins the tables of all trips between zones into the arrays that the kernels take.
 
-import math
+Trips of whole steps go in tiles, which are the faster. Trips in quarter steps, trips to a person's own zone, and all
+trips of a region too large for tiles go in lists. The largest networks are *lean*: they keep no features, and each
+task works out the weights that it needs. What still does not fit in memory goes in temporary files.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.core.formula.tree import Node, largest_subtrees, parameters_in
+from logsum.core.arrays import Bools, Floats, Ints
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.rules import Pairs
-from logsum.dayplan.inputs.scope import Scope, axes_of, axis_of
-from logsum.dayplan.kernels.arguments import LONGEST, ROWS, ROWS_AHEAD, Links
+from logsum.dayplan.kernels.arguments import PAIRS, ROWS_AHEAD, Links
+from logsum.dayplan.sweep.link_tables import LinkTable, ListedTable, TiledTable, TripLists, tiled_tables
 from logsum.dayplan.sweep.parts import LinkSet, Parts
+from logsum.run.memory import large_zeros, memory_size, require_disk
 from logsum.run.threads import in_order, thread_count
 
-
-def _tile_origins(steps: Ints, size: int) -> Ints:
-    """Put origins with like trip lengths in one tile, since they then share rows. The last tile is padded."""
-    zones = len(steps)
-    lengths = np.sqrt(np.where(steps > 0, steps, steps.max() + 2)).astype(np.float32)
-    lengths -= lengths.mean(axis=0)
-    products = lengths @ lengths.T
-    distance = products.diagonal()[:, None] + products.diagonal() - 2 * products
-    taken = np.zeros(zones, np.float32)
-    order: list[int] = []
-    for seed in np.argsort(-products.diagonal(), kind="stable").tolist():  # outliers first, while they have a choice
-        if taken[seed]:
-            continue
-        nearness, member = taken.copy(), seed
-        for _ in range(min(size, zones - len(order))):
-            order.append(member)
-            nearness += distance[member]
-            nearness[member] = taken[member] = np.inf
-            member = int(nearness.argmin())
-    return np.array(order + [zones] * (-zones % size), np.int32).reshape(-1, size)
-
-
-class LinkTable:
-    """The links of one link set in one phase of the day.
-
-    A trip has a link for each length that it can take. Arrays over links also hold padding, whose `log_weights` are
-    -inf. `features` holds the terms' features that depend neither on the person nor on the parameters.
-    """
-
-    def __init__(self, region: Region, links: LinkSet, marks: int, step: int, person: int, origins: Ints | int) -> None:
-        """`origins` are the tiles, or how many origins each is to have."""
-        self.region, self.links, self.step, self.person = region, links, step, person
-        zones, day = np.arange(len(region.zone_ids)), region.spec.day
-        within = links.pairs in (Pairs.WITHIN, Pairs.AT_ANCHOR)
-        pairs = Scope(region, person, step, origin=zones[:, None], destination=zones[:, None] if within else zones)
-        available = np.broadcast_to(pairs.value(links.available), (len(zones), 1 if within else len(zones)))
-        length, late = day.trip_lengths(pairs.value(links.time), marks)
-        too_long = marks * (day.steps - 1)  # to fit between two stays
-        length = np.where((available != 0) & (length < too_long), length, -1).astype(np.int16)
-        if links.pairs is Pairs.BETWEEN:
-            np.fill_diagonal(length, -1)
-        late = np.where((length >= 0) & (length + 1 < too_long), late, -late) if day.interpolated else late
-        self.marks, self.longest = marks, int(np.where(late > 0, length + 1, length).max()) // marks
-        self.shortest = int(length.min(where=length >= 0, initial=too_long)) // marks
-        self.tile = origins if isinstance(origins, int) else origins.shape[1]
-        self.origins, self.segments = np.zeros((0, self.tile), np.int32), np.zeros(0, np.int64)
-        self.lengths = np.zeros(0, np.int16)
-        extra = self._pack_densely(length) if links.pairs.anchored else self._pack_in_tiles(length, late > 0, origins)
-        # A negative `late` stands for an upper length that does not fit in the day.
-        cells = self.origin, 0 if within else self.destination
-        if day.interpolated:
-            share = late[cells]
-            with np.errstate(divide="ignore"):
-                self.log_weights = np.log(np.where(extra == 0, 1 - np.abs(share), np.maximum(share, 0) * (extra == 1)))
-        else:
-            self.log_weights = np.where(extra == 0, 0.0, -np.inf)
-        self.undefined_availability = (
-            None if np.isfinite(available[length >= 0]).all() else ~np.isfinite(available[cells])
-        )
-        self._tabulate_features()
-
-    def _pack_densely(self, length: Ints) -> Ints:
-        """Returns each link's marks beyond its trip's lower length, or -1 for padding."""
-        zones, span = length.shape
-        size = -(-2 * zones * span // self.tile) * self.tile
-        self._dense, origin = np.divmod(np.minimum(np.arange(size, dtype=np.int32) // 2, length.size - 1), span)
-        self.origin = origin if span == zones else self._dense
-        self.destinations, self.lengths = np.zeros(size // self.tile, np.int32), length.T.ravel()
-        extra = np.where(length.T.reshape(-1, 1) >= 0, np.arange(2), -1).ravel()
-        return np.pad(extra, (0, size - len(extra)), constant_values=-1)
-
-    def _pack_in_tiles(self, length: Ints, has_upper: Bools, origins: Ints | int) -> Ints:
-        """Returns each link's marks beyond its trip's lower length, or -1 for padding."""
-        count, within = len(length), self.links.pairs is Pairs.WITHIN
-        if within:
-            self.origins = np.pad(np.arange(count, dtype=np.int32), (0, -count % self.tile), constant_values=count)
-            self.origins = self.origins.reshape(-1, self.tile)
-        else:
-            gap = 1 - self.region.spec.day.shortest_trip
-            self.origins = _tile_origins(length + gap * (length >= 0), origins) if isinstance(origins, int) else origins
-
-        def tiled(lengths: Ints) -> Ints:
-            """[tile, destination, origin], where a tile's own zones are its only destinations if `within`."""
-            rows = np.vstack([lengths, np.full_like(lengths[:1], -1)])[self.origins].transpose(0, 2, 1)
-            return np.where(np.eye(self.tile, dtype=bool), rows, -1) if within else rows
-
-        sides = [tiled(length), *([tiled(np.where(has_upper, length + 1, -1))] if has_upper.any() else [])]
-        tiles, width = sides[0].shape[:2]
-        used = np.zeros(
-            ((self.longest + 2) * self.marks, tiles, width), bool
-        )  # the last takes the pairs without a link
-        for side in sides:
-            used[side, np.arange(tiles)[:, None, None], np.arange(width)[:, None]] = True
-        used = used.reshape(-1, self.marks, tiles, width)[:-1].transpose(0, 2, 1, 3)
-        steps, tile, beyond, column = np.nonzero(used)
-        segment, marks = steps * tiles + tile, steps * self.marks + beyond
-        self.segments = np.searchsorted(segment, np.arange((self.longest + 1) * tiles + 1))
-        self.destinations = (beyond * (count + 1) + (self.origins[tile, column] if within else column)).astype(np.int32)
-        extra = np.full((len(tile), self.tile), -1, np.int8)
-        for index, side in enumerate(sides):
-            extra[side[tile, column] == marks[:, None]] = index
-        # Padding repeats a real link of its row, so that formulas have a value there too.
-        stand_in = self.origins[tile, (extra >= 0).argmax(axis=1)]
-        self.origin = np.where(extra >= 0, self.origins[tile], stand_in[:, None]).ravel()
-        return extra.ravel()
-
-    def _tabulate_features(self) -> None:
-        scope, differ = self.scope(self.person), len(self.links.examples) > 1
-        self.features: dict[int, tuple[Floats, Bools | None]] = {}
-        self.known: dict[Node, Floats] = {}  # the parts of the other features that do not vary either
-        for index, term in enumerate(self.links.terms):
-            if parameters_in(term.feature) or (differ and "person" in axes_of(term.feature)):
-                steady = largest_subtrees(term.feature, lambda name: axis_of(name) != "person")
-                self.known |= {node: scope.value(node) for node in steady}
-            else:
-                self.features[index] = made_finite(scope.value(term.feature))
-
-    @property
-    def destination(self) -> Ints:
-        return (
-            self._dense
-            if self.links.pairs.anchored
-            else np.repeat(self.destinations % (len(self.region.zone_ids) + 1), self.tile)
-        )
-
-    def scope(self, person: Ints | int) -> Scope:
-        return Scope(self.region, person, self.step, origin=self.origin, destination=self.destination)
-
-
-def made_finite(values: Floats) -> tuple[Floats, Bools | None]:
-    """The values with 0 for any that is missing or infinite, and where those are."""
-    with np.errstate(all="ignore"):
-        if math.isfinite(values.sum()) or (finite := np.isfinite(values)).all():
-            return values, None
-    return np.where(finite, values, 0.0), ~finite
+_MOST_TILE_BYTES = 6e9
+_MOST_KEPT_LINKS = 2e7  # beyond them, a network of lists is lean
+_PAIR_BYTES, _LINK_BYTES = 10, 16  # of a list; and of a task's weight and flow
+_ROWS_A_PAIR = 0.8  # the rows of tiles that take as long
 
 
 class Network:
-    """The tables of every link set, for persons to whom the same links exist."""
+    """This holds the tables of every link set, for those to whom the same links exist as to `person`.
 
-    def __init__(self, tables: list[list[LinkTable]], parts: Parts, zones: int, steps: int, tile: int) -> None:
-        self.tables = [table for phases in tables for table in phases]
-        self.link_set_of = [index for index, phases in enumerate(tables) for _ in phases]
-        self._serves = parts.links_of[:, None] == self.link_set_of  # [trip type, table]
-        firsts = np.cumsum([0, *map(len, tables)])[:-1]
-        sizes = [(len(t.origins), len(t.segments), len(t.destinations), len(t.lengths)) for t in self.tables]
-        starts = np.cumsum([(0, 0, 0, 0), *sizes], axis=0)
-        self.size = tile * int(starts[-1, ROWS])
-        self.spans = [slice(tile * a, tile * b) for a, b in zip(starts[:-1, ROWS], starts[1:, ROWS], strict=True)]
-        fields = [
-            (origins, lengths if len(table.lengths) else segments, rows, table.shortest, table.longest)
-            for table, (origins, segments, rows, lengths) in zip(self.tables, starts.tolist(), strict=False)
-        ]
-        places = [np.argsort(t.origins.ravel())[:zones] if len(t.origins) else np.zeros(zones) for t in self.tables]
-        phases = np.array([links.phase_at for links in parts.link_sets], np.int64).reshape(-1, steps)
+    `tables` are the pieces that formulas are evaluated on, and `spans` their places among the weights and the flows.
+    """
 
-        def joined(name: str, *after: Array) -> Array:
-            return np.concatenate([*(getattr(table, name) for table in self.tables), *after])
+    def __init__(
+        self, region: Region, parts: Parts, person: int, tile: int,
+        tiled: Callable[[LinkSet], list[TiledTable]] | None = None, zone_of: Ints | None = None,
+    ) -> None:  # fmt: skip
+        """`tiled` may supply ready tables. Where the region's zones are a sample, `zone_of` gives their true places."""
+        zones, self._tile = len(region.zone_ids), tile
+        self.zone_of = np.arange(zones) if zone_of is None else zone_of
+        listed = parts.rules.marks > 1 or _tile_bytes(region, parts) > min(_MOST_TILE_BYTES, memory_size() / 2)
+        # In a list, the trips to an anchor are among those to any zone, unless the zones are a weighted sample.
+        places: dict[object, LinkSet] = {}
+        served = [places.setdefault(own.key if listed and zone_of is None else own, own) for own in parts.link_sets]
+        in_lists = [own for own in places.values() if listed or own.pairs.anchored]
+        in_tiles = [own for own in places.values() if own not in in_lists]
+        lists = self._make_room(region, parts, person, in_lists, listed)
 
+        self.tables: list[LinkTable] = []
+        self.spans: list[slice] = []
+        self.size = 0
+        self._fields: list[tuple[int, ...]] = []
+        self._origins, self._segments = [np.zeros((0, tile), np.int32)], [np.zeros(0, np.int64)]
+        self._places: list[Ints] = []
+        self._costs: list[float] = []
+        firsts, destinations = {}, []
+        tiled = tiled or partial(tiled_tables, region, person=person, tile=tile)
+        for own, tables in zip(in_tiles, in_order(tiled, in_tiles, thread_count() if zones > 300 else 1), strict=True):
+            firsts[own] = len(self._fields)
+            for table in tables:
+                self._add([table], table.origins, table.segments, table.shortest, table.longest, -1)
+                destinations.append(table.destinations)
+        for own in in_lists:
+            firsts[own] = len(self._fields)
+            for step in own.phase_steps:
+                trips = lists.of(own, step, person)
+                bands: list[LinkTable] = [ListedTable(region, own, step, person, band) for band in trips.bands]
+                for band in () if self.lean else bands:
+                    band.tabulate()
+                self._add(bands, self._origins[0], trips.segments, trips.shortest, trips.longest, trips.first)
+
+        sets = [served[index] for index in parts.links_of]
+        self._serves = np.array([[table.links is own for table in self.tables] for own in sets], bool)
+        table_at = np.array([firsts[own] + own.phase_at for own in sets], np.int64).reshape(-1, region.spec.day.steps)
+        self.rows = np.array(self._costs)[table_at[:, 0]]  # [trip type] what a product costs, in rows of tiles
         self.links = Links(
-            table_at=(phases + firsts[:, None])[parts.links_of],
-            tables=np.array(fields, np.int64).reshape(-1, LONGEST + 1),
-            origins=joined("origins", np.zeros((0, tile), np.int32)),
-            segments=joined("segments", np.zeros(0, np.int64)),
-            destinations=joined("destinations", np.zeros(ROWS_AHEAD, np.int32)),
-            places=np.array(places, np.int64).reshape(-1, zones),
-            lengths=joined("lengths", np.zeros(0, np.int16)),
-            longest=max([0, *(table.longest for table in self.tables)]),
+            table_at=table_at,
+            tables=np.array(self._fields, np.int64).reshape(-1, PAIRS + 1),
+            origins=np.concatenate(self._origins),
+            segments=np.concatenate(self._segments),
+            destinations=np.concatenate([*destinations, np.zeros(ROWS_AHEAD, np.int32)]),
+            places=np.array(self._places, np.int64).reshape(-1, zones),
+            starts=lists.starts,
+            late=lists.late,
+            longest=max([0, *(longest for *_, longest, _ in self._fields)]),
         )
+        del self._origins, self._segments, self._places
+
+    def _make_room(self, region: Region, parts: Parts, person: int, sets: list[LinkSet], listed: bool) -> TripLists:
+        sizes = [(TripLists.key(own, step, person), _pairs(region, own)) for own in sets for step in own.phase_steps]
+        pairs, links = sum(dict(sizes).values()), sum(size for _, size in sizes)
+        needed = _PAIR_BYTES * pairs + _LINK_BYTES * links
+        self.on_disk = needed > memory_size() / 2
+        self.lean = self.on_disk or (listed and links > _MOST_KEPT_LINKS)
+        if self.on_disk:
+            require_disk(needed, "the model's trips need", _cause(region, parts))
+        return TripLists(region, parts.rules.marks, pairs, self.on_disk)
+
+    def _add(self, tables: list[LinkTable], origins: Ints, segments: Ints, *lengths_and_pairs: int) -> None:
+        """Add one table of the kernels, which may come in several bands."""
+        first, zones = self.size, len(self.zone_of)
+        begin = sum(map(len, self._origins)), sum(map(len, self._segments)), first // self._tile
+        self._fields.append((*begin, *lengths_and_pairs))
+        for table in tables:
+            self.spans.append(slice(self.size, self.size + len(table.log_weights)))
+            self.size = self.spans[-1].stop
+        self._costs.append((self.size - first) * (1 / self._tile if len(origins) else _ROWS_A_PAIR))
+        self.size += -self.size % self._tile
+        self.tables += tables
+        self._origins.append(origins)
+        self._segments.append(segments)
+        self._places.append(np.argsort(origins.ravel())[:zones] if len(origins) else np.zeros(zones, np.int64))
 
     def in_use(self, running: Bools) -> Bools:
-        """[table] given which trip types are `running`."""
-        return running @ self._serves
+        """Tell which tables are in use, given which trip types are `running`."""
+        return running @ self._serves.reshape(len(running), len(self.tables))
+
+    def zeros(self) -> Floats:
+        """Return a 0 for each link."""
+        return large_zeros(self.size, float, self.on_disk)
 
 
-def build_tables(region: Region, links: LinkSet, marks: int, person: int, tile: int) -> list[LinkTable]:
-    """One table for each phase. Periods change trip times little, so they share their tiles."""
-    tables: list[LinkTable] = []
-    steps = np.unique(links.phase_at, return_index=True)[1].tolist()
-    while steps and not (tables and tables[-1].longest >= 0):
-        tables.append(LinkTable(region, links, marks, steps.pop(0), person, tile))
-    threads, tiles = thread_count() if len(region.zone_ids) > 300 else 1, tables[-1].origins
-    return [*tables, *in_order(lambda step: LinkTable(region, links, marks, step, person, tiles), steps, threads)]
+def _pairs(region: Region, links: LinkSet) -> int:
+    return len(region.zone_ids) ** (1 if links.pairs.reach is Pairs.WITHIN else 2)
+
+
+def _tile_bytes(region: Region, parts: Parts) -> float:
+    numbers = sum(len(own.phase_steps) * (len(own.terms) + 6) * _pairs(region, own) for own in parts.link_sets)
+    return 12 * (1 + region.spec.day.interpolated) * numbers
+
+
+def _cause(region: Region, parts: Parts) -> str:
+    links, spec = max(parts.link_sets, key=lambda own: len(own.phase_steps)), region.spec
+    if len(links.phase_steps) > 2 * len(spec.periods) + 4:
+        return (
+            f"modes.{spec.modes[links.mode].name} mixes t with zones, and so needs {len(links.phase_steps):,} matrices."
+        )
+    return f"{len(region.zone_ids):,} zones need a large matrix for each mode and period."

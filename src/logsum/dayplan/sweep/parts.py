@@ -86,6 +86,16 @@ class LinkSet:
     examples: Ints  # [user class] a person in it
     purpose: int  # the one activity that its trips lead to, if the tally keeps those apart, or else -1
 
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """This is equal for link sets whose trips are the same, though one may use only those to an anchor."""
+        return self.mode, self.pairs.reach, self.scale, self.time, self.available, self.terms, self.purpose
+
+    @cached_property
+    def phase_steps(self) -> list[int]:
+        """These are the first steps of the phases."""
+        return np.unique(self.phase_at, return_index=True)[1].tolist()
+
     @cached_property
     def personal(self) -> list[bool]:
         """[term] whether it differs between persons."""

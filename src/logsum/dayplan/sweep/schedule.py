@@ -181,9 +181,8 @@ class _Chunk:
         hours = (
             (np.maximum(window[..., 1] - window[..., 0], 0) * swept).reshape(len(batches), -1, day.tours).sum(axis=1)
         )
-        rows = np.array([len(table.destinations) for table in network.tables])[network.links.table_at[:, 0]]
         overhead = (_NEST_ROWS if self.engine.tree else 4) * day.trip_types[:, SPAN]
-        rows = np.where(day.trip_types[:, ANCHOR] >= 0, _ANCHOR_ROWS * day.trip_types[:, SPAN], rows)
+        rows = np.where(day.trip_types[:, ANCHOR] >= 0, _ANCHOR_ROWS * day.trip_types[:, SPAN], network.rows)
         link_rows = (hours[:, day.trip_types[:, TOUR]] * running) @ (rows + overhead)
         cells = np.where(day.anchored, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
         stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells

@@ -118,7 +118,10 @@ class Solver:
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
-        threads = self.engine.threads_for(max((task.width for task in tasks), default=1))
+        widest = max(tasks, key=lambda task: task.width, default=None)
+        threads = (
+            self.engine.threads_for(widest.width, self.engine.network(widest.structure, widest.width)) if widest else 1
+        )
         return tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
 
     def solve(self, task: Task) -> Solved:
@@ -138,7 +141,7 @@ class Solver:
         common, gather = utilities.links(task.structure, task.width), utilities.tables(task.chunk).gather
         gather = gather._replace(credited=len(gather.entries)) if request.every_flow else gather
         shared, personal = utilities.shared.logs if logs else utilities.shared.exps, utilities.personal(task.chunk)
-        flows = None if request.masses is None else _no_flows(common.exps, shared, personal, utilities.scales)
+        flows = None if request.masses is None else _no_flows(common.network, shared, personal, utilities.scales)
         links, offset = LinkWeights(common, logs, flows), task.chunk * self.engine.chunk_size
         head = (
             lane_view(floats, logs),
@@ -178,7 +181,7 @@ class Solver:
                 if flows and request.masses is not None:
                     masses = np.zeros(task.width)
                     masses[: job.filled] = request.masses[groups]
-                    _add_flows(arguments, masses, seeds or self._no_seeds, flows, logs)
+                    _add_flows(arguments, masses, seeds or self._no_seeds, flows, common.network if logs else None)
         if flows and task.tail:
             sweep_forward(*head, gather, task.tail, tree, np.zeros(task.width), self._no_seeds, flows)
         with np.errstate(all="ignore"):
@@ -205,16 +208,16 @@ class Solver:
             yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()
 
 
-def _no_flows(*tables: Floats) -> Flows:
-    return Flows._make(workspace(len(table), 1).reshape(-1) for table in tables)
+def _no_flows(network: Network, *tables: Floats) -> Flows:
+    return Flows(network.zeros(), *(np.zeros(len(table)) for table in tables))
 
 
-def _add_flows(arguments: tuple[Any, ...], masses: Floats, seeds: Seeds, flows: Flows, logs: bool) -> None:
+def _add_flows(arguments: tuple[Any, ...], masses: Floats, seeds: Seeds, flows: Flows, in_logs: Network | None) -> None:
     """Logs cannot hold a negative mass, so there each sign has a sweep of its own."""
-    if not (logs and min(masses.min(), seeds.slopes.min(initial=0)) < 0):
+    if not (in_logs and min(masses.min(), seeds.slopes.min(initial=0)) < 0):
         sweep_forward(*arguments, masses, seeds, flows)
         return
-    below = _no_flows(*flows)
+    below = _no_flows(in_logs, *flows[1:])
     for sign, into in ((1, flows), (-1, below)):
         sweep_forward(
             *arguments, np.maximum(sign * masses, 0), seeds._replace(slopes=np.maximum(sign * seeds.slopes, 0)), into

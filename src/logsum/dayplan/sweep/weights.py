@@ -8,6 +8,7 @@ The slope of the logsums in a parameter is the sum over links of flow * du / d(p
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,8 +19,8 @@ from logsum.core.errors import BEYOND_RANGE, RangeError
 from logsum.dayplan.inputs.columns import Tangent
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.kernels.arguments import LARGEST_UTILITY, Flows
-from logsum.dayplan.kernels.lanes import workspace
-from logsum.dayplan.sweep.network import LinkTable, Network, made_finite
+from logsum.dayplan.sweep.link_tables import LinkTable, made_finite
+from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.parts import LinkSet
 
 _FAINTEST_LINK = -250.0
@@ -66,7 +67,8 @@ class LinkFeatures:
 
     def of(self, table: LinkTable, person: int | None) -> Iterator[Piece]:
         """Return the terms that depend on the person, or with None those that do not."""
-        links, tangent = table.links, self.tangent
+        links, tangent, someone = table.links, self.tangent, table.person if person is None else person
+        scope = Scope(table.region, someone) if table.features or table.known else None
         for index, term in enumerate(links.terms):
             if links.personal[index] == (person is None):
                 continue
@@ -75,7 +77,7 @@ class LinkFeatures:
                 feature, undefined = table.features[index]
                 slopes: Mapping[str, Floats] = {}
             else:
-                scope = Scope(table.region, table.person if person is None else person)
+                scope = scope or table.scope(someone)
                 found, slopes = scope.sloped(term.feature, tangent.values, table.known)
                 feature, undefined = made_finite(found)
             if not np.isfinite(loadings).all():
@@ -99,6 +101,19 @@ class LinkFeatures:
         return values[user_class] if values.ndim else values, loadings
 
 
+@dataclass(frozen=True)
+class _AllPieces:
+    """These are a person's pieces of a table, which are made anew on each pass so that none stays in memory."""
+
+    features: LinkFeatures
+    table: LinkTable
+    person: int
+
+    def __iter__(self) -> Iterator[Piece]:
+        for person in (None, self.person):
+            yield from self.features.of(self.table, person)
+
+
 def _add_utilities(pieces: Iterable[Piece], coefficients: Floats, out: Floats) -> None:
     for piece in pieces:
         out += (piece.loadings @ coefficients) * piece.values
@@ -109,20 +124,14 @@ class SharedLinks:
 
     def __init__(self, network: Network, features: LinkFeatures, coefficients: Floats, scales: Floats) -> None:
         self.network, self.features, self.coefficients, self.scales = network, features, coefficients, scales
-        self.pieces, logs = [list(features.of(table, None)) for table in network.tables], np.empty(network.size)
+        self.pieces = [] if network.lean else [list(features.of(table, None)) for table in network.tables]
+        logs = np.zeros(0 if network.lean else network.size)
         with np.errstate(all="ignore"):
-            for table, span, pieces in zip(network.tables, network.spans, self.pieces, strict=True):
+            for table, span, pieces in zip(network.tables, network.spans, self.pieces, strict=False):
                 logs[span] = table.log_weights
                 _add_utilities(pieces, coefficients / scales[table.links.scale], logs[span])
             self.factors = Exponentials(logs)
             self.exps = self.factors.exps
-
-
-def _aligned(values: Floats) -> Floats:
-    """Make a copy on cache-line boundaries."""
-    copy = workspace(len(values), 1).reshape(-1)
-    copy[:] = values
-    return copy
 
 
 class LinkWeights:
@@ -132,11 +141,14 @@ class LinkWeights:
         self.shared, self.logs, self.flows = shared, logs, flows
         self.values = shared.factors.logs if logs else shared.exps
         self._personal = np.array([any(table.links.personal) for table in shared.network.tables], bool)
-        if self._personal.any():
-            self.values = _aligned(self.values)
+        if shared.network.lean:
+            self.values, self._personal[:] = shared.network.zeros(), True
+        elif self._personal.any():
+            self.values, common = shared.network.zeros(), self.values
+            self.values[:] = common
         self.least, self.largest = shared.factors.least, shared.factors.largest
         self._features = np.zeros(len(shared.coefficients))
-        self._pieces: list[tuple[int, list[Piece]]] = []
+        self._pieces: list[tuple[int, Iterable[Piece]]] = []
         self._fresh = True
 
     @property
@@ -153,10 +165,18 @@ class LinkWeights:
             table, span = network.tables[index], network.spans[index]
             if not len(out := self.values[span]):
                 continue
-            first, *others = pieces = list(shared.features.of(table, person))
+            pieces = (
+                _AllPieces(shared.features, table, person) if network.lean else list(shared.features.of(table, person))
+            )
             self._pieces.append((index, pieces))
             with np.errstate(all="ignore"):
                 coefficients = shared.coefficients / shared.scales[table.links.scale]
+                if network.lean:
+                    out[:] = table.log_weights
+                    _add_utilities(pieces, coefficients, out)
+                    self._put(Exponentials(out), out)
+                    continue
+                first, *others = pieces
                 np.multiply(first.values, first.loadings @ coefficients, out=out)
                 _add_utilities(others, coefficients, out)
                 if (
@@ -167,13 +187,15 @@ class LinkWeights:
                     np.exp(out, out=out)
                     out *= shared.exps[span]
                 else:
-                    own = Exponentials(out + base.logs[span])
-                    out[:] = own.logs if self.logs else own.exps
-                    self.least, self.largest = min(self.least, own.least), max(self.largest, own.largest)
+                    self._put(Exponentials(out + base.logs[span]), out)
         self._credit([] if self._fresh else self._pieces, -1)  # a class's flows are those after it, less those before
         self._fresh = False
 
-    def _credit(self, tables: Iterable[tuple[int, list[Piece]]], sign: int) -> None:
+    def _put(self, own: Exponentials, out: Floats) -> None:
+        out[:] = own.logs if self.logs else own.exps
+        self.least, self.largest = min(self.least, own.least), max(self.largest, own.largest)
+
+    def _credit(self, tables: Iterable[tuple[int, Iterable[Piece]]], sign: int) -> None:
         if self.flows is None:
             return
         shared = self.shared
