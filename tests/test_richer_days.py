@@ -14,7 +14,7 @@ from random_models import richer_case
 from scipy.stats import chi2
 
 import logsum
-from logsum.dayplan.sweep import engine, schedule, solver
+from logsum.dayplan.sweep import engine, link_tables, network, schedule, solver
 
 BOTH = pytest.mark.parametrize("nested", [False, True])
 COLUMNS = ["person", "depart", "origin", "destination", "mode", "activity", "from_activity"]
@@ -60,7 +60,7 @@ def test_scores_equal_the_tree_of_choices(seed, nested):
 
 
 @BOTH
-@pytest.mark.parametrize("setting", ["logs", "chunks", "shared tails"])
+@pytest.mark.parametrize("setting", ["logs", "chunks", "shared tails", "lean lists", "on disk"])
 @pytest.mark.parametrize("seed", range(100, 103))
 def test_every_way_of_sweeping_gives_the_same(seed, setting, nested, monkeypatch):
     case = richer_case(seed, nested, steps=12, persons=80)
@@ -72,8 +72,13 @@ def test_every_way_of_sweeping_gives_the_same(seed, setting, nested, monkeypatch
         "logs": (solver, "_HIGHEST", 0),
         "chunks": (engine, "_CHUNK_BYTES", 9000),
         "shared tails": (schedule, "_GROUPS_A_TAIL", (0, 0)),
+        "lean lists": (network, "_MOST_KEPT_LINKS", 0),
+        "on disk": (network, "memory_size", lambda: 0),
     }
     monkeypatch.setattr(*changes[setting])
+    if setting == "lean lists":
+        monkeypatch.setattr(network, "_MOST_TILE_BYTES", 0)
+        monkeypatch.setattr(link_tables, "_PAIRS_A_BAND", 1)
     score = logsum.score(case.model, **tables)
     pd.testing.assert_frame_equal(score.persons, usual.persons, rtol=1e-10)
     assert score.gradient.tolist() == pytest.approx(usual.gradient.tolist(), rel=1e-8, abs=1e-8)

@@ -221,6 +221,26 @@ def _draw_end(
     return chosen
 
 
+@routine
+def _draw_listed(
+    space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, table: Ints,
+    marked: int, lane: int, k: int, steps: int, origin: int, anchor: int, scale: float, left: float,
+) -> tuple[int, float]:  # fmt: skip
+    """Do as `_draw_link` does, for a list of trips to the zone `anchor`, or with -1 to any."""
+    count, stride = extent(day, at, anchor >= 0)
+    found, none = -1, -math.inf if in_logs(space) else 0.0
+    for beyond in range(day.marks):
+        row = marked + (day.marks * (k + steps) + beyond) * stride
+        for place in range(count):
+            zone = max(anchor, place)
+            link = listed_weight(space, day, links, weights, table, origin, zone, day.marks * steps + beyond)
+            share = _share(space, times(space, link, peek(space, row + place, lane)), scale) if link > none else 0.0
+            found, left = beyond * at.row + zone if share > 0 else found, left - share
+            if left < 0:
+                return found, left
+    return found, left
+
+
 @inline
 def _draw_link(
     space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, batch: Batch,
@@ -234,24 +254,15 @@ def _draw_link(
     layer, found = state * day.tours + fields[TOUR], -1
     marked, source = at.marked[layer, fields[PURPOSES]], batch.lanes[side_of(batch, layer), lane]
     if links.tables[table, PAIRS] >= 0:
-        count, stride = extent(day, at, fields[ANCHOR] >= 0)
-        first, own = batch.zones[fields[ANCHOR], lane] if fields[ANCHOR] >= 0 else 0, links.tables[table]
-        for marks in range(day.marks * steps, day.marks * (steps + 1)):
-            for place in range(count):
-                link = listed_weight(space, day, links, weights, own, origin, first + place, marks)
-                if link > (-math.inf if in_logs(space) else 0.0):
-                    value = peek(space, marked + (day.marks * k + marks) * stride + place, source)
-                    if (share := _share(space, times(space, link, value), scale)) > 0:
-                        found, left = marks % day.marks * at.row + first + place, left - share
-                        if left < 0:
-                            return found, left
-        return found, left
+        anchor = batch.zones[fields[ANCHOR], lane] if fields[ANCHOR] >= 0 else -1
+        own = links.tables[table]
+        return _draw_listed(space, day, at, links, weights, own, marked, source, k, steps, origin, anchor, scale, left)
     tile, place = divmod(links.places[table, origin], tile_of(space))
     first, last = segment(links, links.tables[table], tile_count(space, day), steps, tile)
     marked += (k + steps) * at.row
     for row in range(first, last):
-        value = peek(space, marked + links.destinations[max(row, 0)], source)
-        share = _share(space, times(space, weights[max(tile_of(space) * row + place, 0)], value), scale)
+        value = peek(space, marked + links.destinations[np.uintp(row)], source)
+        share = _share(space, times(space, weights[np.uintp(tile_of(space) * row + place)], value), scale)
         found, left = row if share > 0 else found, left - share
         if left < 0:
             break
