@@ -87,7 +87,7 @@ def test_errors_from_drawn_plans_are_within_two_percent(grid, monkeypatch, allow
     persons = grid.table("persons").assign(w=rng.lognormal(0, 0.5, 3000), family=np.arange(3000) // 3)
     grid.edit("[parameters]", 'weight = "w"\ncluster = "family"\n[parameters]')
     monkeypatch.setattr(information, "_EXACT_SECONDS", 0)
-    monkeypatch.setattr(information, "_ALLOWED_ERROR", allowed_error)
+    monkeypatch.setattr(information, "ALLOWED_ERROR", allowed_error)
     drawn, exact = (logsum.estimate(grid, persons=persons, hessian=how) for how in ("auto", "exact"))
     assert (drawn.to_dict()["hessian"]["source"], exact.to_dict()["hessian"]["source"]) == ("drawn plans", "exact")
     assert drawn.parameters["value"].equals(exact.parameters["value"])

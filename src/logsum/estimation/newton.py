@@ -59,6 +59,8 @@ def evaluate(likelihood: Likelihood, theta: Floats, hessian: bool = False) -> Ev
 def value_at(likelihood: Likelihood, theta: Floats) -> float:
     """Return the log-likelihood, or minus infinity where there is none."""
     try:
+        if hasattr(likelihood, "value"):  # it spares the gradient
+            return likelihood.value(theta)
         return evaluate(likelihood, theta).log_likelihood
     except RangeError:
         return -np.inf

@@ -22,14 +22,14 @@ from logsum.run.progress import describe
 
 _EXACT_SECONDS = 8.0  # nominal, on one core
 _STEP = 2e-6  # standard errors: truncation and rounding are then both near 1e-6
-_ALLOWED_ERROR = 0.006  # a standard error's relative standard deviation, so that 2% is over three of them
-_ROBUST_FACTOR = 1.5  # the sandwich has the Hessian twice, and noise in its filling: (4 + 2) / 4 times the variance
+ALLOWED_ERROR = 0.006  # a standard error's relative standard deviation, so that 2% is over three of them
+ROBUST_FACTOR = 1.5  # the sandwich has the Hessian twice, and noise in its filling: (4 + 2) / 4 times the variance
 _MOST_DRAWS_A_TASK = 600_000  # whose trips are in memory together
 _PILOT_DRAWS = 80_000
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class Derivatives:
     log_likelihood: float
     hessian: Floats
     scores: Floats  # [day, parameter]
@@ -42,17 +42,17 @@ def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: boo
     size, spec = len(theta), sample.model.region.spec
     directions = np.linalg.inv(guide)  # a standard error depends, to first order, on the Hessian along its column only
     errors, uncertain, curved = np.zeros(size), np.ones(size, bool), np.zeros(size, bool)
-    estimate = _Estimate(0.0, guide, np.zeros((len(sample.weights), size)), np.zeros((2, size, size)))
+    estimate = Derivatives(0.0, guide, np.zeros((len(sample.weights), size)), np.zeros((2, size, size)))
     if not (exact or sample.nested) and size * sample.seconds > _EXACT_SECONDS:
         observed = sample.observed(sample.model.at(theta, sample.tasks), covariance=True)
         lost = observed.covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]  # to what the diaries leave open
         estimate, errors = _from_draws(
-            sample, theta, directions, observed, *_plan_draws(sample, theta, guide, directions, lost)
+            sample, theta, directions, observed, *plan_draws(sample, theta, guide, directions, lost)
         )
-        uncertain, curved = ~(errors <= _ALLOWED_ERROR), np.isin(spec.parameters.names, spec.nonlinear_parameters())
+        uncertain, curved = ~(errors <= ALLOWED_ERROR), np.isin(spec.parameters.names, spec.nonlinear_parameters())
     if uncertain.any() or curved.any():
         wanted = directions if uncertain.all() else np.hstack([np.eye(size)[:, curved], directions[:, uncertain]])
-        estimate = _made_exact(sample, theta, estimate, guide, wanted[:, :size])
+        estimate = made_exact(sample, theta, estimate, guide, wanted[:, :size])
     weighted = sample.weights[:, None] * estimate.scores
     by_cluster = cluster_sums(weighted, sample.clusters)
     return Information(
@@ -70,10 +70,10 @@ def _errors(moments: Moments, directions: Floats, lost: Floats | float) -> Float
     """Return each standard error's relative standard deviation, or NaN if no drawn plan bears on it."""
     hessian = np.asarray(moments.covariance)[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS] - lost
     with np.errstate(all="ignore"):
-        return np.sqrt(_ROBUST_FACTOR * moments.noise) / np.abs((directions * (hessian @ directions)).sum(axis=0))
+        return np.sqrt(ROBUST_FACTOR * moments.noise) / np.abs((directions * (hessian @ directions)).sum(axis=0))
 
 
-def _plan_draws(
+def plan_draws(
     sample: Sample, theta: Floats, guide: Floats, directions: Floats, lost: Floats | float
 ) -> tuple[int, Floats | None]:
     """Choose by trials how many plans to draw and under what tilt, for the cheapest mix with exact directions."""
@@ -90,7 +90,7 @@ def _plan_draws(
         errors = np.sort(
             np.nan_to_num(_errors(trial.moments, directions, lost * pilot.masses.sum() / sample.masses.sum()), nan=1e3)
         )[::-1]
-        needed = 1.3 * counts.sum() * (errors / _ALLOWED_ERROR) ** 2  # if the worst i get exact directions
+        needed = 1.3 * counts.sum() * (errors / ALLOWED_ERROR) ** 2  # if the worst i get exact directions
         sweeps = np.arange(len(needed)) + (np.arange(len(needed)) > 0) + (its_tilt is not None) / 3
         costs = np.where(needed <= most, needed * sample.draw_seconds + sweeps * sample.seconds, np.inf)
         plans.append((costs.min(), max(int(min(needed[costs.argmin()], most)), 16 * groups), its_tilt))
@@ -122,7 +122,7 @@ def _fit_tilt(pilot: Moments, covariance: Floats, directions: Floats) -> Floats:
 
 def _from_draws(
     sample: Sample, theta: Floats, directions: Floats, observed: DiaryValues, total: int, tilt: Floats | None
-) -> tuple[_Estimate, Floats]:
+) -> tuple[Derivatives, Floats]:
     describe("standard errors: drawing plans")
     counts = sample.draw_counts(total)
     clusters = np.arange(len(sample.groups)) if sample.clusters is None else sample.clusters
@@ -139,11 +139,11 @@ def _from_draws(
         for matrix in (swept.moments.covariance, swept.moments.mean_noise)
     )
     lost, scores = observed.covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS], observed.means - swept.means[sample.groups]
-    estimate = _Estimate(here.log_likelihood, hessian - lost, scores[:, :-EXTRA_COLUMNS], biases, int(counts.sum()))
+    estimate = Derivatives(here.log_likelihood, hessian - lost, scores[:, :-EXTRA_COLUMNS], biases, int(counts.sum()))
     return estimate, _errors(swept.moments, directions, lost)
 
 
-def _made_exact(sample: Sample, theta: Floats, estimate: _Estimate, guide: Floats, directions: Floats) -> _Estimate:
+def made_exact(sample: Sample, theta: Floats, estimate: Derivatives, guide: Floats, directions: Floats) -> Derivatives:
     root = np.linalg.cholesky(guide).T
     whitened = np.linalg.qr(root @ directions)[0]
     basis, dual = np.linalg.solve(root, whitened), root.T @ whitened  # each of `basis` is one standard error long
