@@ -111,7 +111,7 @@ class Links(NamedTuple):
     """This holds trips between zones.
 
     A table is either tiles, where a row holds one destination and one length for a tile of origins, or a list of pairs
-    of zones. Tables of trips to an anchor are always lists. Either way, its weights begin at its first row.
+    of zones. Tables of trips to an anchor are always lists. A list's PAIRS is the pair whose weight begins row ROWS.
     """
 
     table_at: Ints  # [trip type, k]

@@ -96,16 +96,17 @@ class Network:
             require_disk(needed, "the model's trips need", _cause(region, parts))
         return TripLists(region, parts.rules.marks, pairs, self.on_disk)
 
-    def _add(self, tables: list[LinkTable], origins: Ints, segments: Ints, *lengths_and_pairs: int) -> None:
-        """Add one table of the kernels, which may come in several bands."""
+    def _add(
+        self, tables: list[LinkTable], origins: Ints, segments: Ints, shortest: int, longest: int, pair: int
+    ) -> None:
+        """Add one table of the kernels, which may come in several bands. `pair` is a list's first, or else -1."""
         first, zones = self.size, len(self.zone_of)
-        begin = sum(map(len, self._origins)), sum(map(len, self._segments)), first // self._tile
-        self._fields.append((*begin, *lengths_and_pairs))
+        begin = sum(map(len, self._origins)), sum(map(len, self._segments)), -(-first // self._tile)
+        self._fields.append((*begin, shortest, longest, pair + -first % self._tile))  # tiles come first, in whole rows
         for table in tables:
             self.spans.append(slice(self.size, self.size + len(table.log_weights)))
             self.size = self.spans[-1].stop
         self._costs.append((self.size - first) * (1 / self._tile if len(origins) else _ROWS_A_PAIR))
-        self.size += -self.size % self._tile
         self.tables += tables
         self._origins.append(origins)
         self._segments.append(segments)
