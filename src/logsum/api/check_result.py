@@ -88,7 +88,7 @@ class Check(Result):
         if self.forecast is None:
             return ""
         seconds, memory, threads = self.forecast
-        fit = " to ".join(_duration(1 + seconds * count) for count in _GRADIENTS_A_FIT)
+        fit = " to ".join(dict.fromkeys(_duration(1 + seconds * count) for count in _GRADIENTS_A_FIT))
         return (
             f"On {threads} thread{'s' * (threads > 1)} of this machine, expect about "
             f"{_duration(seconds)} for a gradient, {fit} for an estimate, and {(_BASE_MEMORY + memory) / 1e9:.1f} GB."

@@ -23,7 +23,7 @@ def check_page(tables: Mapping[str, pd.DataFrame], headcount: str, together: str
         )
         page.table(tables["remedies"])
     if toml:
-        page.text(f"{together} Merge them into the model file, or put them in a file that extends it.")
+        page.text(f"{together} Put them in a file that extends the model file.")
         page.parts.append(f'<pre style="white-space: pre-wrap">{escape(toml)}</pre>')
     if "kept_and_dropped" in tables:
         page.heading("Who is left out")
