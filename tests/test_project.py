@@ -13,7 +13,9 @@ LAYERS = {  # from the bottom; packages on one line do not import each other
         "core", "io", "run importance", "markov search", "fitted", "dayplan", "estimation", "mixture", "policy",
         "experiments report examples", "api drop7", "cli",
     ],
-    "logsum.dayplan": ["inputs", "kernels", "sweep", "diaries", "scoring demand", "proposal", "observed", "population"],
+    "logsum.dayplan": [
+        "inputs", "kernels", "sweep", "diaries", "scoring demand", "proposal", "observed", "population", "fitting",
+    ],
 }  # fmt: skip
 
 

@@ -19,7 +19,7 @@ from logsum.core.identity import digest
 from logsum.core.mixture import column_of, in_class
 from logsum.core.parameters import Parameter, Parameters
 from logsum.core.problem import Outlook
-from logsum.dayplan.inputs.region import Limits, Region
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.spec import Spec
 from logsum.dayplan.inputs.tally import with_totals
 from logsum.dayplan.kernels.arguments import PLAN
@@ -61,8 +61,7 @@ class DayClass(ClassModel):
 
     def _build(self, region: Region) -> DayPlanModel:
         model, first = DayPlanModel(region), self.base.model
-        if model.engine.vectors == first.engine.vectors:  # classes are solved in turn
-            model.workspaces = first.workspaces
+        model.workspaces = first.workspaces  # classes are solved in turn
         return model
 
     @cached_property
@@ -76,12 +75,9 @@ class DayClass(ClassModel):
         """Return a model that has these copies, and their rows in it."""
         if not self.terms:
             return self._model, persons
-        region = self.base.region
-        columns = {name: values[persons] for name, values in region.person_columns.items()}
-        columns |= {name.partition(".")[2]: values for name, values in self.columns(z).items()}
-        limits = Limits(*(getattr(region.limits, own.name)[:, persons] for own in fields(Limits)))
-        own = {"person_ids": region.person_ids[persons], "weights": region.weights[persons], "clusters": None}
-        region = replace(region, spec=self._solved_spec, person_columns=columns, limits=limits, **own)
+        region = self.base.region.take(persons)
+        columns = {name.partition(".")[2]: values for name, values in self.columns(z).items()}
+        region = replace(region, spec=self._solved_spec, person_columns={**region.person_columns, **columns})
         return self._build(region), np.arange(len(persons))
 
     def parts(self, z: Floats) -> list[tuple[Ints, Floats]]:

@@ -89,12 +89,12 @@ def _class_of(lengths: Floats, edges: Floats) -> Ints:
 class _ByLength:
     """This sums the flow in each class of length, then the lengths themselves, then the flow into each zone."""
 
-    def __init__(self, edges: Floats) -> None:
-        self.edges = edges
+    def __init__(self, edges: Floats, zones: int) -> None:
+        self.edges, self.zones = edges, zones
         self._measured = kept(self._measure, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ByLength, (self.edges,)
+        return _ByLength, (self.edges, self.zones)
 
     def _measure(self, network: Network) -> tuple[Ints, Floats]:
         lengths = link_lengths(network)
@@ -102,8 +102,8 @@ class _ByLength:
 
     def __call__(self, network: Network, flows: Floats) -> Floats:
         classes, lengths = self._measured(network)
-        sums = np.bincount(classes, flows, len(self.edges) + 1), [flows @ lengths], by_destination(network, flows)
-        return np.concatenate(sums)
+        sums = np.bincount(classes, flows, len(self.edges) + 1), [flows @ lengths]
+        return np.concatenate([*sums, by_destination(self.zones, network, flows)])
 
 
 class Measurer:
@@ -277,7 +277,7 @@ class Measurer:
 
     def exact(self, expecting: Callable[..., Travel], persons: Ints) -> dict[str, Floats]:
         """Return the counts that follow from the sweep's flows."""
-        day, weights, by_length = self.spec.day, self.region.weights, _ByLength(self.lengths)
+        day, weights, by_length = self.spec.day, self.region.weights, _ByLength(self.lengths, len(self.region.zone_ids))
         trips = np.zeros((self.cells, len(self.spec.modes) + 1, day.steps))
         starts, lengths = (np.zeros((self.cells, size)) for size in (len(self.activities) + 1, len(self.lengths) + 2))
         present = np.zeros((self.cells, len(self.activities) + 2, day.steps))

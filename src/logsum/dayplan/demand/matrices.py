@@ -28,10 +28,10 @@ def for_matrices(spec: Spec, periods: Mapping[str, str] | None = None, purposes:
     return replace(spec, tally=replace(spec.tally, purposes=purposes))
 
 
-def by_destination(network: Network, flows: Floats) -> Floats:
+def by_destination(zones: int, network: Network, flows: Floats) -> Floats:
     """Sum the links' flows into [zone]."""
-    zones, tables = len(network.tables[0].region.zone_ids), zip(network.tables, network.spans, strict=True)
-    return np.sum([np.bincount(table.destination, flows[span], zones) for table, span in tables], axis=0)
+    tables = zip(network.tables, network.spans, strict=True)
+    return np.sum([np.bincount(network.zone_of[own.destination], flows[span], zones) for own, span in tables], axis=0)
 
 
 def period_hours(day: Day, periods: Mapping[str, float]) -> Floats:

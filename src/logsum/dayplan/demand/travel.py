@@ -44,7 +44,10 @@ def expect(
     masses: Floats,
     of_links: Callable[[Network, Floats], Floats] | None = None,
 ) -> Travel:
-    """`of_links` gets a network and the flow on each link, and must be linear in the flows."""
+    """`of_links` gets a network and the flow on each link, and must be linear in the flows.
+
+    If its result has several axes, the last two are the network's origins and destinations.
+    """
     spec = model.region.spec
     activities, groups = len(spec.activities), model.engine.group_of[persons]
 
@@ -66,20 +69,28 @@ def expect(
             starts[activity] += by_step(COMPONENTS_PER_STAY * stay + START) * (stay == activity)
             present[activity] += by_step(COMPONENTS_PER_STAY * stay + RATE)
         on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
-        return solved.logsums, solved.features, trips, starts.sum(axis=1), present, on_links
+        return solved.logsums, on_links, solved.features, trips, starts.sum(axis=1), present
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
+    summed: Floats | None = None
     request = Request(np.bincount(groups, masses, model.group_count), every_flow=True)
     swept = model.sweep(finish, model.at(theta, tasks), tasks, request)
-    for task, (own, *parts) in zip(tasks, swept, strict=True):
+    for task, (own, on_links, *parts) in zip(tasks, swept, strict=True):
         logsums[task.groups] = own
         sums = [np.add(total, part, out=total) for total, part in zip(sums, parts, strict=True)] if sums else parts
-    return Travel(logsums[groups], *sums)
+        zones = task.landmarks.zones if task.landmarks and on_links.ndim > 1 else None
+        if summed is None:
+            summed = np.zeros(
+                on_links.shape if zones is None else (*on_links.shape[:-2], *[model.engine.day.zones] * 2)
+            )
+        summed[... if zones is None else (..., zones[:, None], zones)] += on_links
+    features, trips, starts, present = sums
+    return Travel(logsums[groups], features, trips, starts, present, np.asarray(summed))
 
 
 def by_pair(network: Network, flows: Floats) -> Floats:
-    """[mode, period, origin, destination]"""
+    """[mode, period, origin, destination] among the network's zones."""
     region = network.tables[0].region
     assert region.spec.tally is not None
     periods, zones = region.spec.tally.periods, len(region.zone_ids)

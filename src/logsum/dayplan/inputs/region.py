@@ -1,7 +1,7 @@
 """A model file joined to its zones, skims and persons."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -54,6 +54,17 @@ class Region:
     weights: Floats
     clusters: Ints | None
     zones: Table
+
+    def take(self, persons: Ints) -> "Region":
+        """Return the region with these persons alone, and without clusters."""
+        return replace(
+            self,
+            person_ids=self.person_ids[persons],
+            person_columns={name: values[persons] for name, values in self.person_columns.items()},
+            limits=Limits(*(getattr(self.limits, own.name)[:, persons] for own in fields(Limits))),
+            weights=self.weights[persons],
+            clusters=None,
+        )
 
 
 def open_persons(spec: Spec, frames: Mapping[str, Any], faults: Faults) -> Table | None:

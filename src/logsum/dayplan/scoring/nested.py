@@ -31,6 +31,7 @@ from logsum.dayplan.kernels.arguments import (
 )
 from logsum.dayplan.kernels.features import STAY_STATE
 from logsum.dayplan.scoring.diaries import TripTerms, trip_terms, value_diaries
+from logsum.dayplan.sweep.landmarks import Landmarks
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.plans import travel_times
 from logsum.dayplan.sweep.solver import BatchValues
@@ -60,17 +61,22 @@ class NestedDiaries:
         if (batch := self._batches.get(key := values.groups.tobytes())) is None:
             days = self.members.of(values.groups)
             lanes = np.repeat(np.arange(len(values.groups)), self.members.counts[values.groups])
-            batch = self._batches[key] = _Batch(self.model, self.graphs.take(days), days, lanes)
+            batch = self._batches[key] = _Batch(self.model, self.graphs.take(days), days, lanes, values.landmarks)
         return batch.observe(values, None if weights is None else weights[batch.days])
 
 
 class _Batch:
     """Where the trips of one batch's diaries find their values. That does not depend on the parameters."""
 
-    def __init__(self, model: DayPlanModel, graphs: DiaryGraphs, days: Ints, lanes: Ints) -> None:
+    def __init__(
+        self, model: DayPlanModel, graphs: DiaryGraphs, days: Ints, lanes: Ints, landmarks: Landmarks | None
+    ) -> None:
         self.model, self.graphs, self.days = model, graphs, days
         engine, rules, trips = model.engine, model.engine.parts.rules, graphs.trips.T.astype(np.int64)
-        day, at, tree = engine.day, engine.layout, engine.tree
+        (day, at, _, _), tree = engine.frame(landmarks), engine.tree
+        if landmarks is not None:
+            trips[[ORIGIN, DESTINATION]] = landmarks.places(trips[[ORIGIN, DESTINATION]])
+        self.row = at.row
         assert tree is not None
         self.lanes, self.scales = lanes[trips[PLAN]], rules.path_scales[trips[BY_MODE], trips[ACTIVITY]].T
         states, state = (
@@ -136,7 +142,7 @@ class _Batch:
 
     def _seeds(self, values: BatchValues, of_nodes: Floats, of_marks: Floats) -> Seeds:
         """The sweep's flows are taken off the gradient, so seeds have the opposite sign to the values' factors."""
-        day, row = self.model.engine.day, self.model.engine.layout.row
+        day, row = self.model.engine.day, self.row
         ring = day.marks * (values.longest + 2)
         rings = self.mark_rings + np.where(self.anywhere, self.marks % ring * row + self.zones, self.marks)
         turns = np.concatenate([self.node_turns, self.mark_turns]).ravel()

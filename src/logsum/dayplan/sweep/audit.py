@@ -43,7 +43,7 @@ class Audit:
 
         def suspect_parts(task: Task) -> list[tuple[str, Task]]:
             """One for each user class, whose flows are then its own."""
-            network, parts = engine.network(task.structure, task.width), []
+            network, parts = engine.network_on(*task.links), []
             for _, own in groupby(task.jobs, lambda job: job.user_class):
                 jobs = list(own)
                 groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
@@ -140,7 +140,7 @@ def _faults(solved: Solved, nonlinear: bool) -> dict[str, str]:
         if (met := cells & (solved.flows.links[network.spans[index]] > 0)).any():
             terms = [node for term in table.links.terms if term.nonlinear == nonlinear for node in term[:2]]
             nodes = [table.links.available] if key == "available" else terms
-            origin, destination = table.origin[met.argmax()], table.destination[met.argmax()]
+            origin, destination = network.zone_of[[table.origin[met.argmax()], table.destination[met.argmax()]]]
             places = [f"person {region.person_ids[person]}"] * any(n.startswith("person.") for n in variables(*nodes))
             places.append(f"zone {region.zone_ids[origin]} to {region.zone_ids[destination]}")
             scope = Scope(region, person, table.step, origin=origin, destination=destination)

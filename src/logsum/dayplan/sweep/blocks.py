@@ -77,6 +77,10 @@ class Tabulator:
             for component in (*counted, *range(stays, parts.component_count)):
                 by_step = (1, 1, region.spec.day.steps, 1, 1)
                 self.shapes[component, SHARED] = np.broadcast_shapes(self.shapes.get((component, SHARED), ()), by_step)
+        for stay in range(len(region.spec.activities), len(parts.timed)):
+            if not parts.rules.anchored[stay]:  # at landmarks, a first stay has a factor for each zone
+                key, by_zone = (COMPONENTS_PER_STAY * stay + START, SHARED), (1, 1, 1, 1, len(region.zone_ids))
+                self.shapes[key] = np.broadcast_shapes(self.shapes.get(key, ()), by_zone)
         self.sizes = [1, 1]  # the first cell of each holds the weight 1, for components without a table
         for (component, side), shape in self.shapes.items():
             self.components[component, side, BASE] += self.sizes[side]

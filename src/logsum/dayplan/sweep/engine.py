@@ -7,28 +7,41 @@ a batch holds a single user class. Groups are cut into *chunks* only where their
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from logsum.core.arrays import Ints
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import number_alike
-from logsum.dayplan.kernels.arguments import SHARED
+from logsum.dayplan.kernels.arguments import SHARED, Layout, Trellis
 from logsum.dayplan.kernels.lanes import WIDE
 from logsum.dayplan.kernels.tiles import tile_for
 from logsum.dayplan.sweep.blocks import Tables, Tabulator
+from logsum.dayplan.sweep.expansion import Expansion
+from logsum.dayplan.sweep.landmarks import Landmarks
 from logsum.dayplan.sweep.layers import count_states
 from logsum.dayplan.sweep.layout import make_layout, make_tree, make_trellis
 from logsum.dayplan.sweep.link_tables import TiledTable, tiled_tables
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.parts import LinkSet, split_model
 from logsum.dayplan.sweep.reach import find_reach
+from logsum.dayplan.sweep.subregion import region_on
 from logsum.run.memory import memory_size, require_memory
 from logsum.run.threads import kept, thread_count
 
 _CHUNK_BYTES = 64e6
-_CHUNKS_KEPT = 4
+_CHUNKS_KEPT, _FRAMES_KEPT = 4, 1024
 _WORKSPACE_BYTES = 2.5e9  # for a thread, beyond which it takes fewer lanes
+
+
+class Frame(NamedTuple):
+    """What the kernels need for some number of zones."""
+
+    day: Trellis
+    layout: Layout
+    vectors: int  # in a workspace
+    width: int  # the lanes that fit
 
 
 class Engine:
@@ -39,10 +52,9 @@ class Engine:
         states = count_states(region)
         self.parts = split_model(region, states)
         self.tabulator = Tabulator(region, states, self.parts)
-        self.day = make_trellis(self.tabulator)
         self.tree = make_tree(self.parts.rules)
-        self.layout, self.vectors = make_layout(self.day, self.tree, self.tabulator)
-        self.width = next((lanes for lanes in (WIDE, 8, 4) if 8 * lanes * self.vectors <= _WORKSPACE_BYTES), 1)
+        self._frames = kept(self._frame, _FRAMES_KEPT)
+        self.day, self.layout, self.vectors, self.width = self.frame(None)
         self._refuse_if_too_large()
         self._form_groups()
         self.chunk_size = self._chunk_size()
@@ -50,7 +62,19 @@ class Engine:
         self.tables = kept(self._tables, max(_CHUNKS_KEPT, room))
         self.network = kept(self._network, room)
         self._tiled = kept(self._tile_links, room * len(self.parts.link_sets))
+        self._small_network = kept(self._network_on, room)
+        self.expansion = kept(lambda values: Expansion(self.tabulator, dict(values)), 1)
         self.reach = [find_reach(self.tables(c)) for c in range(math.ceil(len(self.persons) / self.chunk_size))]
+
+    def frame(self, landmarks: Landmarks | None) -> Frame:
+        """Return the frame for these landmarks, or with None for all zones."""
+        return self._frames(len(self.region.zone_ids if landmarks is None else landmarks.zones))
+
+    def _frame(self, zones: int) -> Frame:
+        day = make_trellis(self.tabulator, zones)
+        layout, vectors = make_layout(day, self.tree, self.tabulator)
+        width = next((lanes for lanes in (WIDE, 8, 4) if 8 * lanes * vectors <= _WORKSPACE_BYTES), 1)
+        return Frame(day, layout, vectors, width)
 
     def _refuse_if_too_large(self) -> None:
         tabulator = self.tabulator
@@ -97,8 +121,22 @@ class Engine:
         person, tile = self._structure_examples[structure], tile_for(width)
         return Network(self.region, self.parts, person, tile, lambda own: self._tiled(own, own.structure[person], tile))
 
-    def threads_for(self, width: int, network: Network | None = None) -> int:
+    def network_on(self, structure: int, width: int, landmarks: Landmarks | None) -> Network:
+        """Return the links between these landmarks, or with None between all zones."""
+        return self.network(structure, width) if landmarks is None else self._small_network(structure, width, landmarks)
+
+    def _network_on(self, structure: int, width: int, landmarks: Landmarks) -> Network:
+        region, person = region_on(self.region, landmarks.zones), self._structure_examples[structure]
+        network = Network(region, self.parts, person, tile_for(width), zone_of=landmarks.zones)
+        factors = self.expansion(tuple(landmarks.values.items())).log_factors(landmarks)
+        for table in network.tables:
+            if not table.links.pairs.anchored:
+                table.log_weights = table.log_weights + factors[table.links.mode][table.origin, table.destination]
+        return network
+
+    def threads_for(self, width: int, structure: int | None = None, landmarks: Landmarks | None = None) -> int:
         """Return how many threads fit in memory. A lean network leaves more room, for what all threads share."""
-        each = 8 * width * self.vectors
-        each = 2 * (each + 16 * network.size) if network and network.lean else each
+        each = 8 * width * self.frame(landmarks).vectors
+        if structure is not None and (network := self.network_on(structure, width, landmarks)).lean:
+            each = 2 * (each + 16 * network.size)
         return max(1, min(thread_count(), int(memory_size() / 2 / each)))

@@ -10,9 +10,9 @@ _TOUCHED = 0.6  # of a workspace: hours that nobody can use never take memory
 
 def forecast(model: DayPlanModel, tasks: list[Task]) -> Forecast:
     engine, region, longest = model.engine, model.region, max(tasks, key=lambda task: task.seconds)
-    width, network = max(task.width for task in tasks), engine.network(longest.structure, longest.width)
+    width, network = max(task.width for task in tasks), engine.network_on(*longest.links)
     threads, seconds = (
-        min(engine.threads_for(width, network), len(tasks)),
+        min(engine.threads_for(width, longest.structure, longest.landmarks), len(tasks)),
         _ACTUAL * sum(task.seconds for task in tasks),
     )
     arrays = [
@@ -24,5 +24,5 @@ def forecast(model: DayPlanModel, tasks: list[Task]) -> Forecast:
     inputs = sum(skim.matrices.nbytes for skim in region.skims.values()) + len(region.person_ids) * (
         900 + 8 * model.columns
     )
-    each = _TOUCHED * 8 * width * engine.vectors + 16 * network.size
+    each = _TOUCHED * 8 * width * engine.frame(longest.landmarks).vectors + 16 * network.size
     return Forecast(max(seconds / threads, _ACTUAL * longest.seconds), inputs + links + threads * each, threads)

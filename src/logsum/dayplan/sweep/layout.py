@@ -32,8 +32,8 @@ def _flags(members: Sequence[Sequence[int]], count: int) -> Bools:
     return flags
 
 
-def make_trellis(tabulator: Tabulator) -> Trellis:
-    spec, rules, zones = tabulator.region.spec, tabulator.parts.rules, len(tabulator.region.zone_ids)
+def make_trellis(tabulator: Tabulator, zones: int) -> Trellis:
+    spec, rules = tabulator.region.spec, tabulator.parts.rules
     tours, stays, types = len(spec.tours), len(rules.activity_of), rules.trip_types
     keys = [(own.anchor, own.scale, own.purposes) for own in types]
     arrivals = list(dict.fromkeys(keys))

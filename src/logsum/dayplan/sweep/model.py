@@ -16,8 +16,9 @@ from logsum.dayplan.kernels.arguments import ARRIVE, DEPART, PLAN
 from logsum.dayplan.kernels.features import STAY_COLUMNS, add_stay_features, list_stays
 from logsum.dayplan.sweep.audit import Audit
 from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.landmarks import landmarks_of, values_are_fitted
 from logsum.dayplan.sweep.plans import Plans, trips_by_mode
-from logsum.dayplan.sweep.schedule import Task, schedule
+from logsum.dayplan.sweep.schedule import Task, schedule, schedule_at
 from logsum.dayplan.sweep.solver import Draws, Request, Solved, Solver, Workspaces
 from logsum.dayplan.sweep.utilities import Utilities
 from logsum.io.ids import stream_keys
@@ -32,14 +33,16 @@ class DayPlanModel:
 
     def __init__(self, region: Region, audited: bool = False) -> None:
         self.region, self.engine, spec = region, Engine(region), region.spec
-        self.workspaces = Workspaces(self.engine.vectors)
+        self.workspaces = Workspaces()
         self.group_count = len(self.engine.persons)
         self.columns = len(spec.parameters.free) + EXTRA_COLUMNS
         self.linear = not spec.nonlinear_parameters()
         self._trip_terms = [trip_utility(spec, mode) for mode in spec.modes]
         self._audit = Audit(self.engine, self.workspaces)
-        if not audited:
-            self._audit.of_data(self._everyone)
+        self._need_all_zones = np.zeros(self.group_count, bool)
+        self._unaudited = np.full(self.group_count, not audited)
+        if not (audited or values_are_fitted()):  # landmarks are chosen later
+            _ = self._everyone
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine gets the inputs, and builds its own."""
@@ -47,11 +50,23 @@ class DayPlanModel:
 
     @cached_property
     def _everyone(self) -> list[Task]:
-        return schedule(self.engine, np.ones(self.group_count, bool))
+        return self._schedule(np.ones(self.group_count, bool))
+
+    def _schedule(self, chosen: Bools) -> list[Task]:
+        engine, groups = self.engine, np.flatnonzero(chosen & ~self._need_all_zones)
+        landmarks, neighbourhood = landmarks_of(self.region, engine.persons[groups])
+        groups, exact = groups[neighbourhood >= 0], chosen.copy()
+        exact[groups] = False
+        tasks = schedule(engine, exact) if exact.any() else []
+        tasks += schedule_at(engine, groups, landmarks, neighbourhood[neighbourhood >= 0])
+        if (chosen & self._unaudited).any():
+            self._audit.of_data(tasks)
+            self._unaudited &= ~chosen
+        return tasks
 
     def tasks_for(self, persons: Ints) -> list[Task]:
         chosen = np.bincount(self.engine.group_of[persons], minlength=self.group_count) > 0
-        return self._everyone if chosen.all() else schedule(self.engine, chosen)
+        return self._everyone if chosen.all() else self._schedule(chosen)
 
     def at(self, theta: Floats, tasks: list[Task] | None = None, tilt: Floats | float = 0.0) -> Utilities:
         """The model's tables at `theta`. Raises RangeError where a plan of those tasks' persons has no utility."""
@@ -75,11 +90,13 @@ class DayPlanModel:
         return tracked(cluster.map(prepare, tasks), len(tasks))
 
     def has_plan(self, persons: Ints) -> Bools:
-        """Whether any day at all is feasible."""
-        feasible = np.ones(self.group_count, bool)
+        """Return whether any day at all is feasible. It may need any zone, so these persons are never fitted."""
+        feasible, chosen = np.ones(self.group_count, bool), np.zeros(self.group_count, bool)
+        chosen[self.engine.group_of[persons]] = True
+        self._need_all_zones |= chosen
         neutral = Utilities(self.engine, self.region.spec.parameters.theta, neutral=True)
         solver = Solver(neutral, self.workspaces, Request())
-        for groups, logsums in solver.map(lambda s: (s.task.groups, s.logsums), self.tasks_for(persons)):
+        for groups, logsums in solver.map(lambda s: (s.task.groups, s.logsums), schedule(self.engine, chosen)):
             feasible[groups] = logsums > -np.inf
         return feasible[self.engine.group_of[persons]]
 
@@ -88,7 +105,7 @@ class DayPlanModel:
         sizes, task = np.zeros(self.columns), self._everyone[0]
         for block in utilities.tables(0).blocks:
             np.maximum.at(sizes, block.columns, np.abs(block.values).max(axis=tuple(range(len(block.shape)))))
-        for table in self.engine.network(task.structure, task.width).tables:
+        for table in self.engine.network_on(*task.links).tables:
             for person in (None, self.engine.persons[task.groups[0]]):
                 for piece in utilities.link_features.of(table, person):
                     sizes = np.maximum(sizes, np.abs(piece.loadings) * np.abs(piece.values).max(initial=0.0))

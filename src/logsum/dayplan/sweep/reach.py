@@ -27,6 +27,7 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
 )
 from logsum.dayplan.sweep.blocks import Tables
+from logsum.dayplan.sweep.landmarks import Landmarks
 
 NEVER = 10_000  # later than any step
 
@@ -118,7 +119,9 @@ def _tail_kinds(tables: Tables, permitted: Bools) -> Ints:
     return number_alike(traits, len(tables.persons))[0]
 
 
-def make_batches(reach: Reach, day: Trellis, tree: Tree | None, lanes: Ints) -> list[Batch]:
+def make_batches(
+    reach: Reach, day: Trellis, tree: Tree | None, lanes: Ints, landmarks: Landmarks | None = None
+) -> list[Batch]:
     """`lanes` is [batch, lane]: the group in each."""
 
     def by_batch(values: Ints) -> Any:
@@ -151,6 +154,7 @@ def make_batches(reach: Reach, day: Trellis, tree: Tree | None, lanes: Ints) -> 
             live[..., node] = live[..., tree.children[tree.nodes[node, FIRST] : tree.nodes[node, LAST]]].max(axis=-1)
 
     zones = by_batch(reach.zones).astype(np.int64)
+    zones = zones if landmarks is None else landmarks.places(zones)
     anchors, flexible = np.zeros((len(lanes), 2, day.zones + 1), bool), np.full_like(first, NEVER)
     anchors[np.arange(len(lanes))[:, None, None], 0, zones[:, day.anchored]] = anchors[:, 1] = True
     for stay in np.flatnonzero(~day.anchored).tolist():

@@ -13,15 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Bools, Floats, Ints, rows_by
 from logsum.dayplan.kernels.arguments import ANCHOR, OPENS, SPAN, TOUR, UNTIL, Batch
 from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.landmarks import Landmarks
 from logsum.dayplan.sweep.reach import NEVER, make_batches
 
 _TASK_SECONDS = 0.02  # long beside the cost of turning a task's flows into a gradient
 _GROUPS_A_TAIL = 1.3, 4  # with fewer, shared tails cannot pay for their wider windows; with more, they surely do
 _HEAD_SHARE = 0.6  # roughly what a batch before the tail costs, beside the tail
 _BATCHES_A_TAIL = 64
+_LANDMARK_TASK_SECONDS = 4.0  # a task at landmarks first has to make its links
+_NARROW_SHARE = 0.2  # the cost of one lane, beside that of a wide batch
+_ROWS_A_PAIR = 0.7
 _ANCHOR_ROWS, _NEST_ROWS = 10, 25  # for each origin, the rows of links that cost as much as these
 
 
@@ -45,6 +49,12 @@ class Task(NamedTuple):
     groups: Ints  # of the filled lanes, in order, numbered over all chunks
     seconds: float  # a nominal time for its gradient on one core, from its size alone
     tail: Batch | None = None
+    landmarks: Landmarks | None = None  # by default it solves all zones
+
+    @property
+    def links(self) -> tuple[int, int, Landmarks | None]:
+        """All that its network depends on."""
+        return self.structure, self.width, self.landmarks
 
     @property
     def width(self) -> int:
@@ -69,6 +79,17 @@ def schedule(engine: Engine, chosen: Bools) -> list[Task]:
     tasks = [task for chunk in range(len(engine.reach)) for task in _Chunk(engine, chunk).tasks(chosen, narrow)]
     # Long tasks first, so that threads finish together; but those that share tables stay together.
     return sorted(tasks, key=lambda task: (task.chunk, task.structure, -task.seconds))
+
+
+def schedule_at(engine: Engine, groups: Ints, landmarks: list[Landmarks], neighbourhood: Ints) -> list[Task]:
+    """Return tasks for these groups, each at the landmarks of its neighbourhood."""
+    chunks, tasks = groups // engine.chunk_size, []
+    for index in np.unique(chunks).tolist():
+        chunk, rows = _Chunk(engine, index), chunks == index
+        own, parts = groups[rows] - chunk.own.start, rows_by(neighbourhood[rows], len(landmarks))
+        for members, zones in zip(parts, landmarks, strict=True):
+            tasks += chunk.tasks_at(own[members], zones) if len(members) else []
+    return tasks
 
 
 def _runs(keys: Ints) -> list[tuple[int, int]]:
@@ -111,6 +132,12 @@ class _Chunk:
             if wanted.any():
                 yield from self._plain(np.flatnonzero(wanted), width)
 
+    def tasks_at(self, groups: Ints, landmarks: Landmarks) -> Iterator[Task]:
+        """Each width needs links of its own, so one width serves all these groups."""
+        counts, width = np.unique(self.user_class[groups], return_counts=True)[1], self.engine.frame(landmarks).width
+        wide = _NARROW_SHARE * len(groups) > (-(-counts // width)).sum()
+        yield from self._plain(groups, width if wide else 1, landmarks)
+
     def _sharing_tails(self, groups: Ints, kinds: Ints) -> Iterator[Task]:
         """Each tail takes so many kinds that the batches before it are as full as can be."""
         starts, kind = np.searchsorted(kinds, np.arange(kinds[-1] + 2)), 0
@@ -130,10 +157,12 @@ class _Chunk:
         filled = np.diff(starts, append=len(groups))
         return starts[:, None] + np.minimum(np.arange(width), filled[:, None] - 1), filled.tolist()
 
-    def _task(self, jobs: list[Job], seconds: float, tail: Batch | None = None) -> Task:
+    def _task(
+        self, jobs: list[Job], seconds: float, tail: Batch | None = None, landmarks: Landmarks | None = None
+    ) -> Task:
         groups = np.concatenate([job.batch.groups[: job.filled] for job in jobs])
         structure = int(self.structure[groups[0]])
-        return Task(self.index, structure, jobs, self.own.start + groups, seconds, tail)
+        return Task(self.index, structure, jobs, self.own.start + groups, seconds, tail, landmarks)
 
     def _sharing_a_tail(self, groups: Ints, tail_lanes: Ints) -> Task:
         day, begin = self.engine.day, self.engine.tabulator.states.tail * self.engine.day.tours
@@ -149,30 +178,30 @@ class _Chunk:
         jobs = [Job(batch, count, int(self.user_class[groups[0]])) for batch, count in zip(heads, filled, strict=True)]
         return self._task(jobs, self._seconds([tail, *heads]).sum(), tail)
 
-    def _plain(self, groups: Ints, width: int) -> Iterator[Task]:
+    def _plain(self, groups: Ints, width: int, landmarks: Landmarks | None = None) -> Iterator[Task]:
         groups = groups[np.lexsort([key[groups] for key in (*self.likeness, self.user_class, self.structure)])]
         positions, filled = self._lanes(groups, width)
-        batches = make_batches(self.reach, self.engine.day, self.engine.tree, groups[positions])
-        seconds = self._seconds(batches)
+        batches = make_batches(
+            self.reach, self.engine.frame(landmarks).day, self.engine.tree, groups[positions], landmarks
+        )
+        seconds = self._seconds(batches, landmarks)
         budget = max(
             min(_TASK_SECONDS, seconds.sum() / 8), _TASK_SECONDS / 10, min(seconds.sum() / 256, 5 * _TASK_SECONDS)
         )
+        budget = budget if landmarks is None else _LANDMARK_TASK_SECONDS
         jobs: list[Job] = []
         spent = 0.0
         for batch, count, cost in zip(batches, filled, seconds.tolist(), strict=True):
             if jobs and (spent >= budget or self.structure[batch.groups[0]] != self.structure[jobs[0].batch.groups[0]]):
-                yield self._task(jobs, spent)
+                yield self._task(jobs, spent, None, landmarks)
                 jobs, spent = [], 0.0
             jobs.append(Job(batch, count, int(self.user_class[batch.groups[0]])))
             spent += cost
-        yield self._task(jobs, spent)
+        yield self._task(jobs, spent, None, landmarks)
 
-    def _seconds(self, batches: list[Batch]) -> Floats:
+    def _seconds(self, batches: list[Batch], landmarks: Landmarks | None = None) -> Floats:
         """Nominal times of a gradient, which only ever choose between equally right ways to work."""
-        day, network = (
-            self.engine.day,
-            self.engine.network(int(self.structure[batches[0].groups[0]]), len(batches[0].groups)),
-        )
+        day = self.engine.frame(landmarks).day
         window, stays, running, begin, end = (
             np.array([getattr(batch, field) for batch in batches])
             for field in ("window", "stays", "running", "begin", "end")
@@ -181,9 +210,13 @@ class _Chunk:
         hours = (
             (np.maximum(window[..., 1] - window[..., 0], 0) * swept).reshape(len(batches), -1, day.tours).sum(axis=1)
         )
+        if landmarks is None:
+            rows = self.engine.network(int(self.structure[batches[0].groups[0]]), len(batches[0].groups)).rows
+        else:  # its links are not made until they are needed
+            rows = np.full(len(day.trip_types), _ROWS_A_PAIR * day.zones**2)
         overhead = (_NEST_ROWS if self.engine.tree else 4) * day.trip_types[:, SPAN]
-        rows = np.where(day.trip_types[:, ANCHOR] >= 0, _ANCHOR_ROWS * day.trip_types[:, SPAN], network.rows)
+        rows = np.where(day.trip_types[:, ANCHOR] >= 0, _ANCHOR_ROWS * day.trip_types[:, SPAN], rows)
         link_rows = (hours[:, day.trip_types[:, TOUR]] * running) @ (rows + overhead)
         cells = np.where(day.anchored, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
         stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells
-        return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else 0.2)
+        return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else _NARROW_SHARE)

@@ -31,9 +31,11 @@ from logsum.dayplan.kernels.backward import sweep_backward
 from logsum.dayplan.kernels.draw import draw_days
 from logsum.dayplan.kernels.forward import sweep_forward
 from logsum.dayplan.kernels.lanes import lane_view, workspace
+from logsum.dayplan.sweep.landmarks import Landmarks
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.plans import Plans, most_trips
 from logsum.dayplan.sweep.schedule import Task, running_in
+from logsum.dayplan.sweep.subregion import Subregion
 from logsum.dayplan.sweep.utilities import Utilities
 from logsum.dayplan.sweep.weights import LinkWeights
 from logsum.run.progress import tracked
@@ -74,6 +76,7 @@ class BatchValues(NamedTuple):
     groups: Ints  # of the filled lanes
     utilities: Utilities
     longest: int  # of the network's trips, in whole steps
+    landmarks: Landmarks | None
 
 
 class Request(NamedTuple):
@@ -91,14 +94,16 @@ class Request(NamedTuple):
 class Workspaces:
     """Memory that outlives threads and evaluations, since fresh pages are slow."""
 
-    def __init__(self, vectors: int) -> None:
-        self._vectors, self._lock = vectors, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._free: dict[int, list[Floats]] = {}
 
-    def take(self, width: int) -> Floats:
+    def take(self, width: int, vectors: int) -> Floats:
         with self._lock:
             free = self._free.setdefault(width, [])
-            return free.pop() if free else workspace(self._vectors, width)
+            if free and vectors <= len(floats := free.pop()) <= 4 * vectors:
+                return floats
+        return workspace(vectors + vectors // 4, width)  # to suit other landmarks too
 
     def give_back(self, floats: Floats) -> None:
         self._free[floats.shape[1]].append(floats)
@@ -109,23 +114,19 @@ class Solver:
 
     def __init__(self, utilities: Utilities, workspaces: Workspaces, request: Request) -> None:
         self.utilities, self.workspaces, self.request, self.engine = utilities, workspaces, request, utilities.engine
-        self.day, self.draws = self.engine.day, request.draws
-        if request.every_flow:
-            self.day = self.day._replace(components=self.day.components.copy())
-            self.day.components[..., WANTS_FLOW] = 1
-        turns, none = 2 * self.day.steps * len(self.engine.tabulator.states) + 3, np.zeros(0, np.int64)
+        self.draws, self._components = request.draws, self.engine.day.components.copy()
+        self._components[..., WANTS_FLOW] |= request.every_flow
+        turns, none = 2 * self.engine.day.steps * len(self.engine.tabulator.states) + 3, np.zeros(0, np.int64)
         self._no_seeds = Seeds(np.zeros(turns, np.int64), none, none, none, np.zeros(0))
 
     def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
-        widest = max(tasks, key=lambda task: task.width, default=None)
-        threads = (
-            self.engine.threads_for(widest.width, self.engine.network(widest.structure, widest.width)) if widest else 1
-        )
+        largest = max(tasks, key=lambda task: task.width * self.engine.frame(task.landmarks).vectors, default=None)
+        threads = self.engine.threads_for(largest.width, largest.structure, largest.landmarks) if largest else 1
         return tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
 
     def solve(self, task: Task) -> Solved:
-        floats = self.workspaces.take(task.width)
+        floats = self.workspaces.take(task.width, self.engine.frame(task.landmarks).vectors)
         try:
             solved = self._attempt(task, floats, logs=False) if task.tail else None
             solved = solved or self._attempt(task.unshared(), floats, logs=False)
@@ -138,15 +139,17 @@ class Solver:
 
     def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
         utilities, request, tree = self.utilities, self.request, self.utilities.tree
-        common, gather = utilities.links(task.structure, task.width), utilities.tables(task.chunk).gather
+        common, gather = utilities.links(*task.links), utilities.tables(task.chunk).gather
         gather = gather._replace(credited=len(gather.entries)) if request.every_flow else gather
         shared, personal = utilities.shared.logs if logs else utilities.shared.exps, utilities.personal(task.chunk)
+        frame, zones = self.engine.frame(task.landmarks), Subregion(self.engine.tabulator, task.landmarks)
+        shared, gather = zones.shared(shared, logs), zones.gather(gather)
         flows = None if request.masses is None else _no_flows(common.network, shared, personal, utilities.scales)
         links, offset = LinkWeights(common, logs, flows), task.chunk * self.engine.chunk_size
         head = (
             lane_view(floats, logs),
-            self.day,
-            self.engine.layout,
+            frame.day._replace(components=self._components),
+            frame.layout,
             common.network.links,
             Weights(links.values, shared, personal),
         )
@@ -170,7 +173,7 @@ class Solver:
                 seeds = None
                 if request.observe:
                     result, seeds = request.observe(
-                        BatchValues(floats, logs, groups, utilities, common.network.links.longest)
+                        BatchValues(floats, logs, groups, utilities, common.network.links.longest, task.landmarks)
                     )
                     observed.append(result)
                 if request.visit:
@@ -187,12 +190,15 @@ class Solver:
         with np.errstate(all="ignore"):
             if flows and not np.isfinite(sum(flow.sum() for flow in flows)):
                 return None
+            if flows:
+                zones.restore_flows(flows.shared)
             logsums = np.concatenate(totals) if logs else np.log(np.concatenate(totals))
             features = utilities.pull_back(task.chunk, flows, links.finish()) if flows else links.finish()
         plans = None
         if self.draws:
             persons = np.repeat(self.engine.persons[task.groups], self.draws.counts[task.groups])
             plans = Plans(persons, np.concatenate([np.zeros((0, TRIP_COLUMNS), np.int32), *trips]))
+            zones.restore_trips(plans.trips)
         return Solved(task, utilities, common.network, logsums, flows, features, plans, observed)
 
     def _draw(self, arguments: tuple[Any, ...], groups: Ints, counts: Ints, first_plan: int) -> Iterator[Ints]:
@@ -202,7 +208,7 @@ class Solver:
             self.draws.keys(groups),
             np.uint64(self.draws.seed),
         )
-        trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * most_trips(self.day), TRIP_COLUMNS), np.int32)
+        trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * most_trips(self.engine.day), TRIP_COLUMNS), np.int32)
         for start in range(0, len(lanes), _PLANS_AT_ONCE):
             some = slice(start, start + _PLANS_AT_ONCE)
             yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()

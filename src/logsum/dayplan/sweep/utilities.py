@@ -44,7 +44,7 @@ class Utilities:
         self.tables = tables = kept(lambda chunk: engine.tables(chunk).at(tangent, blocks), room)
         self.personal = kept(lambda chunk: _personal_utilities(tables(chunk), linear), room)
         self.stay_utilities = kept(lambda chunk: tables(chunk).stay_utilities(coefficients(theta)), room)  # untilted
-        self.links = kept(lambda *key: SharedLinks(engine.network(*key), features, linear, scales), room)
+        self.links = kept(lambda *key: SharedLinks(engine.network_on(*key), features, linear, scales), room)
 
     def _find_scales(self) -> None:
         region = self.engine.region

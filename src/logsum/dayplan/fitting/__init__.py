@@ -1,0 +1,1 @@
+"""Fitted values: choosing landmarks, and measuring their error."""

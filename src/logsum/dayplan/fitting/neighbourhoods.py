@@ -1,0 +1,141 @@
+"""This module divides persons into neighbourhoods, and draws the landmarks of each.
+
+A larger neighbourhood has more anchors, which makes every person's sweep longer. A smaller one spends more of its time
+on making links, and leaves lanes empty. So the persons are halved, as in a k-d tree, for as long as that saves time.
+
+A zone's chance of being drawn follows the root mean square of its share in the trips from the anchors, which makes the
+variance of the sums over destinations small. The draw is systematic along a path through the zones, which spreads it.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from logsum.core.arrays import Floats, Ints
+from logsum.dayplan.inputs.scope import number_alike
+from logsum.dayplan.kernels.lanes import WIDE
+from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of
+from logsum.dayplan.sweep.positions import zone_positions
+
+_AXES = 3
+_LINEAR_ZONES = 90  # a sweep's time goes as zones * (zones + this)
+_LINK_LANES = 48  # making a neighbourhood's links takes as long as solving this many lanes
+_NARROW_LANES = 6  # so does a batch of one lane
+_FLOOR = 0.1  # of the landmarks are drawn wherever the anchors lie
+
+
+class Surveyor:
+    """This makes neighbourhoods for a model's `persons`, at the parameter `values`.
+
+    `visited` is [person, zone], and flags the zones that a person's landmarks must hold beside their anchors.
+    """
+
+    def __init__(self, engine: Engine, persons: Ints, values: Mapping[str, float], visited: csr_array | None) -> None:
+        self.engine, self.values, self.zone_count = engine, dict(values), engine.day.zones
+        anchors = anchors_of(engine.region, persons).astype(np.int64)
+        combination, first = number_alike(list(anchors), len(persons))
+        order = np.lexsort(anchors[:, first])  # so that the order of the persons does not matter
+        self.anchors, combination = anchors[:, first[order]], np.argsort(order)[combination]
+        members = csr_array((np.ones(len(persons)), (combination, persons)), (len(first), len(engine.group_of)))
+        self.persons = np.bincount(combination)
+        self.groups = np.bincount(combination[np.unique(engine.group_of[persons], return_index=True)[1]])
+        self.visited = None if visited is None else members @ visited
+        self.user_classes = len(np.unique(engine.user_class[engine.group_of[persons]]))
+
+    @cached_property
+    def _positions(self) -> Floats:
+        positions = zone_positions(self.engine.region, self.engine.parts.rules)
+        positions -= positions.mean(axis=0)
+        return positions @ np.linalg.svd(positions, full_matrices=False)[2][:_AXES].T
+
+    @cached_property
+    def _path(self) -> Ints:
+        """The zones in an order that keeps near ones together."""
+
+        def ordered(zones: Ints) -> Iterator[Ints]:
+            if len(zones) <= 2:
+                yield zones
+                return
+            for half in _halves(self._positions[zones]):
+                yield from ordered(zones[half])
+
+        return np.concatenate(list(ordered(np.arange(self.zone_count))))
+
+    @cached_property
+    def _squared_shares(self) -> Floats:
+        """[origin, destination] summed over the modes."""
+        squares = np.zeros((self.zone_count,) * 2, np.float32)
+        for origins, shares in self.engine.expansion(tuple(self.values.items())).shares():
+            squares[origins] = sum(np.square(own) for own in shares)
+        return squares
+
+    def _certain(self, rows: Ints) -> Floats:
+        """Return the number of these combinations' persons who have each zone as an anchor, or visit it."""
+        counts = np.bincount(
+            self.anchors[:, rows].ravel() + 1, np.tile(self.persons[rows], len(self.anchors)), self.zone_count + 1
+        )[1:]
+        return counts if self.visited is None else counts + self.visited[rows].sum(axis=0)
+
+    def _cost(self, rows: Ints, count: int) -> float:
+        zones, groups = min(np.count_nonzero(self._certain(rows)) + count, self.zone_count), self.groups[rows].sum()
+        lanes = min(groups + WIDE * min(self.user_classes, groups) / 2, _NARROW_LANES * groups)
+        return zones * (zones + _LINEAR_ZONES) * (lanes + _LINK_LANES)
+
+    def _divided(self, rows: Ints, cost: float, count: int) -> tuple[list[Ints], float]:
+        """Return the cheapest division that halving finds, and its cost."""
+        if len(rows) == 1:
+            return [rows], cost
+        points = np.hstack([self._positions[zones] for zones in self.anchors[:, rows]])
+        halves = [rows[half] for half in _halves(points, self.groups[rows])]
+        costs = [self._cost(half, count) for half in halves]
+        # While the anchors cover most zones, it takes several halvings to gain anything.
+        crowded = 2 * np.count_nonzero(self._certain(rows)) > self.zone_count - count and self.groups[rows].sum() > WIDE
+        if sum(costs) >= cost and not crowded:
+            return [rows], cost
+        (first, one), (second, other) = (self._divided(*pair, count) for pair in zip(halves, costs, strict=True))
+        return (first + second, one + other) if one + other < cost else ([rows], cost)
+
+    def neighbourhoods(self, count: int, seed: int) -> Neighbourhoods:
+        """Return neighbourhoods that each draw `count` landmarks, beside the zones that they must have."""
+        kinds = number_alike(list(self.anchors < 0), len(self.persons))[0]
+        parts = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
+        parts = [own for rows in parts for own in self._divided(rows, self._cost(rows, count), count)[0]]
+        neighbourhood = np.empty(len(kinds), np.int64)
+        for index, rows in enumerate(parts):
+            neighbourhood[rows] = index
+        starts = np.random.default_rng(seed).random(len(parts))
+        landmarks = [self._draw(rows, count, start) for rows, start in zip(parts, starts.tolist(), strict=True)]
+        anchors = pd.MultiIndex.from_arrays(list(self.anchors))
+        return Neighbourhoods(pd.Index(self.engine.region.zone_ids), anchors, neighbourhood, landmarks)
+
+    def _draw(self, rows: Ints, count: int, start: float) -> Landmarks:
+        counts = self._certain(rows)
+        certain, chances = np.flatnonzero(counts), np.ones(self.zone_count)
+        if len(others := self._path[counts[self._path] == 0]) > count:
+            near = np.sqrt(counts[certain] @ self._squared_shares[certain])[others]
+            anywhere = np.sqrt(self.engine.expansion(tuple(self.values.items())).sizes[others])
+            chances[others] = _capped(
+                (1 - _FLOOR) * near / (near.sum() or 1) + _FLOOR * anywhere / anywhere.sum(), count
+            )
+        drawn = others[np.diff(np.floor(start + np.cumsum(chances[others])), prepend=0) > 0]
+        zones = np.union1d(drawn, np.flatnonzero(chances == 1))
+        return Landmarks(zones, chances[zones], self.values)
+
+
+def _halves(points: Floats, weights: Ints | None = None) -> list[Ints]:
+    """Split the rows in two, at the median of the column that varies most."""
+    column = points[:, points.var(axis=0).argmax()]
+    order = np.argsort(column, kind="stable")
+    below = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
+    cuts = np.flatnonzero(np.diff(column[order]) > 0) if np.ptp(column) else np.arange(len(order) - 1)
+    return np.split(order, [1 + cuts[np.abs(below[cuts] - below[-1] / 2).argmin()]])
+
+
+def _capped(sizes: Floats, count: int) -> Floats:
+    """Return chances of at most 1 that sum to `count`, and are otherwise proportional to the sizes."""
+    falling = np.sort(sizes)[::-1]
+    return np.minimum(sizes * ((count - np.arange(count)) / np.cumsum(falling[::-1])[::-1][:count]).max(), 1.0)
