@@ -85,9 +85,9 @@ def test_a_preferred_vehicle_forbids_nothing(town):
 def test_activitysims_files_as_they_are(shared, monkeypatch):
     model = tomllib.loads((Path(__file__).parents[1] / "docs/models/activitysim.toml").read_text())
     monkeypatch.chdir(shared / "data/activitysim-mtc-25")
-    fit = logsum.estimate(model)
-    assert fit.persons + fit.dropped == 3337
-    assert fit.dropped < 0.02 * 3337
+    score = logsum.score(model)
+    assert len(score.persons) + score.dropped == 3337
+    assert score.dropped < 0.02 * 3337
 
 
 @pytest.mark.parametrize(
