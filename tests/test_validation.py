@@ -13,6 +13,7 @@ from random_models import diaries, random_case, richer_case
 
 import logsum
 from logsum.cli.main import main
+from logsum.core.clock import format_clock, parse_clock
 
 
 def count(oracle, plan, weight, sums):
@@ -158,6 +159,16 @@ def test_blanks_are_not_counted_as_data(tutorial):
     assert rows.at[("means", "trips a day"), "plans"] == pytest.approx(len(trips) / 2000)
     tours = (trips["activity"] == "home").sum() / 2000
     assert rows.at[("means", "tours a day"), "plans"] == pytest.approx(tours, rel=0.02)
+    assert found.misfits["z"].abs().max() < 4
+
+
+@pytest.mark.parametrize(("rounding", "shift"), [("down", 0), ("nearest", 60)])
+def test_rounded_reports_are_no_misfit(tutorial, rounding, shift):
+    path, trips = tutorial
+    exact = trips["depart"].map(parse_clock) + np.random.default_rng(0).uniform(-30, 30, len(trips))
+    said = trips.drop(columns="arrive").assign(depart=((exact + shift) // 120 * 120).map(format_clock))
+    model = {"extends": path, "data": {"depart_resolution": 120, "depart_rounding": rounding}}
+    found = logsum.validate(model, trips=said.assign(sequence=said.index), holdout=0)
     assert found.misfits["z"].abs().max() < 4
 
 

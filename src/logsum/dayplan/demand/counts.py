@@ -19,8 +19,16 @@ from logsum.core.clock import format_clock
 from logsum.core.errors import InputError
 from logsum.core.measures import ARRIVALS, GROUPED, SQUARES
 from logsum.core.problem import Measure
-from logsum.core.streams import open_stream, uniform
-from logsum.dayplan.demand.days import Days, drawn_days, pattern_keys, reported_days, scored_days, standing_in
+from logsum.core.streams import mix, open_stream, uniform
+from logsum.dayplan.demand.days import (
+    Days,
+    as_reported,
+    drawn_days,
+    pattern_keys,
+    reported_days,
+    scored_days,
+    standing_in,
+)
 from logsum.dayplan.demand.matrices import by_destination
 from logsum.dayplan.demand.travel import Travel, expect, link_lengths
 from logsum.dayplan.diaries.reading import Diaries
@@ -69,6 +77,8 @@ def count_days(
     # Repeat 0 is the day that `simulate` draws, which these diaries may be.
     many, repeat = np.repeat(matched.persons, repeats), np.tile(1 + np.arange(repeats), len(matched.persons))
     drawn = drawn_days(region, model.simulate(theta, many, region.person_ids[many], seed, repeat))
+    streams = open_stream(open_stream(stream_keys(region.person_ids)[many], repeat.astype(np.uint64)), np.uint64(seed))
+    drawn = as_reported(region, drawn, scored, mix(streams))  # mixed, or these numbers would be those of the draws
     measurer = Measurer(region, persons, cell, cells, scored, drawn)
     expected = measurer.count(drawn, 1 / repeats) | measurer.exact(partial(expect, model, theta), matched.persons)
     return measurer.describe(), [measurer.count(reported), measurer.count(scored), expected]
@@ -144,7 +154,8 @@ class Measurer:
         spec, activities = self.spec, self.activities
         times = [format_clock(time) for time in spec.day.time_at(np.arange(spec.day.steps))]
         modes, doing = [*(mode.name for mode in spec.modes), _OTHER], [*activities, "(travel)", _OTHER]
-        whole_steps = not spec.day.interpolated  # or else the sweep's stays do not begin when the trips arrive
+        on_grid = not spec.depart_resolution  # or else the model's departures are rounded as the diaries' are
+        whole_steps = on_grid and not spec.day.interpolated  # or else the sweep's stays do not begin at the arrivals
         homely = [label for labels, _ in self.traits for label in labels]
         return {
             "trips": Measure(["trips a day"], "days", mean=True),
@@ -161,7 +172,7 @@ class Measurer:
             "mode": Measure(modes),
             "purpose": Measure([*activities, _OTHER]),
             **{f"mode to: {name}": Measure(modes, exact=False) for name in activities},
-            "departure hour": Measure([*(format_clock(60 * hour) for hour in self.hours), _OTHER]),
+            "departure hour": Measure([*(format_clock(60 * hour) for hour in self.hours), _OTHER], exact=on_grid),
             "trip length": Measure([*_spans(self.lengths), _OTHER]),
             **{f"minutes a stay: {name}": Measure(_spans(_DURATIONS), exact=False) for name in activities[1:]},
             **{f"doing: {name}": Measure(times, "timed days", whole_steps) for name in doing},
@@ -302,7 +313,9 @@ class Measurer:
             "distance": lengths[:, -1:],
             "measured": lengths[:, :-2].sum(axis=1, keepdims=True),
         }
-        if not day.interpolated:
+        if self.spec.depart_resolution:
+            del counts["departure hour"]
+        elif not day.interpolated:
             counts |= {"minutes": day.step * _without_dust(present).sum(axis=2)} | self._doing(present)
         return counts
 

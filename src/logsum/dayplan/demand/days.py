@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.core.formula.tree import substitute, variables
+from logsum.core.streams import uniform
 from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
@@ -64,12 +66,34 @@ def scored_days(region: Region, plans: Plans, reported: Days) -> Days:
     def where_known(values: Floats, reports: Floats) -> Floats:
         return np.where(np.isnan(reports), np.nan, values)
 
+    depart, arrive = where_known(days.trips.depart, said.depart), where_known(days.arrive, reported.arrive[rows])
+    if region.spec.depart_resolution:  # what is scored is each interval, and the nearest plan is only one within it
+        depart, arrive = said.depart, reported.arrive[rows]
     return days._replace(
-        trips=replace(said, person=days.trips.person, depart=where_known(days.trips.depart, said.depart)),
-        arrive=where_known(days.arrive, reported.arrive[rows]),
+        trips=replace(said, person=days.trips.person, depart=depart),
+        arrive=arrive,
         length=where_known(days.length, reported.length[rows]),
         starts_away=reported.starts_away[plans.persons],
     )
+
+
+def as_reported(region: Region, drawn: Days, scored: Days, streams: Array) -> Days:
+    """Round the departures of drawn days as the scored ones were. `streams` is [day].
+
+    Otherwise every stay that begins and ends in one interval would pass for a misfit. Where only a share of the
+    reports are round times, that share of the drawn departures is rounded.
+    """
+    spec, trips = region.spec, drawn.trips
+    if not (width := spec.depart_resolution):
+        return drawn
+    middle, reports = width / 2 * spec.rounded_down, scored.trips.depart[np.isfinite(scored.trips.depart)]
+    share = np.isclose((reports - middle + width / 2) % width, width / 2).sum() / max(len(reports), 1)
+    within, luck = (uniform(streams[trips.person], 2 * trips.position + index) for index in (0, 1))
+    exact = trips.depart + (within - 0.5) * spec.day.step
+    depart = np.where(luck < share, (exact - middle + width / 2) // width * width + middle, exact)
+    depart = pd.Series(depart).groupby(trips.person).cummax().to_numpy()
+    rounded = _days(region, drawn.persons, replace(trips, depart=depart), np.zeros(len(depart), bool))
+    return rounded._replace(length=drawn.length)
 
 
 def _with_implied_zones(region: Region, trips: Diaries) -> Diaries:
