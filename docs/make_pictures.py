@@ -1,4 +1,4 @@
-"""Follows the tutorial, and saves some of its reports' charts in docs/pictures."""
+"""This script follows the tutorial, and saves some of its reports' charts in docs/pictures."""
 
 import base64
 import contextlib
