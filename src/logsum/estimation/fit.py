@@ -117,6 +117,10 @@ def _start(task: Task, number: int, endings: list[Ending]) -> Floats:
     theta = best_start(task.likelihood, task.stages[0], task.parameters)
     if not number:
         return theta
+    if hasattr(task.likelihood, "other_start"):  # a mixture knows where else to look
+        highest = max(endings, key=lambda own: own.value).theta
+        if (other := task.likelihood.other_start(number, highest, task.bounds)) is not None:
+            return other
     first = endings[0]
     centre = first.theta if number % 2 and first.error is None else theta
     scale = np.maximum(first.scale, 0.1 * task.likelihood.scale)

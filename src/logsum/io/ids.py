@@ -8,7 +8,7 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Any
@@ -154,22 +154,25 @@ class Lookup:
     def __init__(self, names: Iterable[Any], positions: Iterable[int] | None = None) -> None:
         self.names = names if isinstance(names, np.ndarray) else np.array(list(names), object)
         self.positions = np.arange(len(self.names)) if positions is None else np.array(list(positions), np.int64)
+        self._known: dict[Callable[[Any], Any], dict[Any, int]] = {}
 
     def find(self, cells: pd.Series | Array | Sequence[Any]) -> Ints:
         """Return the position of each cell, or -1."""
+        if isinstance(cells, Sequence) and all(isinstance(cell, str) for cell in cells):  # a few names, as a rule
+            return np.array(list(map(self._position, cells)), np.int64)
         codes, distinct = pd.factorize(np.array(cells, object) if isinstance(cells, Sequence) else cells)
         if self.names.dtype.kind == "i" and _all_whole(distinct) and (index := pd.Index(self.names)).is_unique:
-            return np.append(np.append(self.positions, -1)[index.get_indexer(np.asarray(distinct, np.int64))], -1)[
-                codes
-            ]
-        names, values, found = _listed(self.names), _listed(distinct), np.full(len(distinct) + 1, -1)
-        inexact = np.array([_is_inexact(value) for value in values], bool)
-        stages = [(form, ~inexact) for form in (spelling, canonical, _as_number, _folded)]
-        for form, eligible in (*stages, (_as_float, inexact)):
-            if not len(unfound := np.flatnonzero((found[:-1] < 0) & eligible)):
-                continue
-            known: dict[Any, int] = {}
-            for name, position in zip(map(form, names), self.positions.tolist(), strict=True):
-                known[name] = position if name is not None and known.get(name, position) == position else -1
-            found[unfound] = [known.get(form(values[i]), -1) for i in unfound.tolist()]
-        return found[codes]
+            places = index.get_indexer(np.asarray(distinct, np.int64))
+            return np.append(np.append(self.positions, -1)[places], -1)[codes]
+        return np.array([*map(self._position, _listed(distinct)), -1], np.int64)[codes]
+
+    def _position(self, value: Any) -> int:
+        for form in (_as_float,) if _is_inexact(value) else (spelling, canonical, _as_number, _folded):
+            if form not in self._known:
+                known: dict[Any, int] = {}
+                for name, position in zip(map(form, _listed(self.names)), self.positions.tolist(), strict=True):
+                    known[name] = position if name is not None and known.get(name, position) == position else -1
+                self._known[form] = known
+            if (found := self._known[form].get(form(value), -1)) >= 0:
+                return found
+        return -1

@@ -22,6 +22,7 @@ from logsum.io.inputs import reuse
 from logsum.io.numerals import MISSING_WORDS, marks_shown, read_number, with_points
 
 _ID_COLUMNS = ("person", "zone", "home", "state", "action", "next", "goal")  # in whichever table
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 class Column(NamedTuple):
@@ -49,12 +50,15 @@ class Table:
     def names(self) -> list[str]:
         return [*self.source.columns, *self.frame.columns]
 
+    @cached_property
+    def _headings(self) -> Lookup:
+        return Lookup(self.frame.columns.tolist())
+
     def heading(self, name: str) -> str | None:
         """Return the file's heading for the model's column `name`. Logsum's own output needs no column map."""
         if (wanted := self.source.columns.get(name, name)) in self.frame.columns:
             return wanted
-        found = Lookup(self.frame.columns).find([wanted, name])
-        return next((self.frame.columns[position] for position in found if position >= 0), None)
+        return next((self._headings.names[at] for at in self._headings.find([wanted, name]) if at >= 0), None)
 
     def require(self, *names: str) -> None:
         absent = [self.source.columns.get(name, name) for name in names if self.heading(name) is None]
@@ -202,9 +206,12 @@ def open_table(
             spellings(["person", "depart"]),
             source.decimal,
         )
-    frame = frame.rename(columns=spelling).dropna(how="all")
-    frame = frame.loc[:, frame.columns != ""]
-    if repeated := [name for name, count in Counter(frame.columns).items() if count > 1]:
+    if (headings := list(map(spelling, frame.columns.tolist()))) != frame.columns.tolist():
+        frame = frame.set_axis(headings, axis="columns")
+    if not any(isinstance(kind, np.dtype) and kind.kind in "iub" for kind in frame.dtypes):  # those have no blanks
+        frame = frame.dropna(how="all")
+    frame = frame.loc[:, frame.columns != ""] if "" in headings else frame.copy(deep=not _COPIES_ON_WRITE)
+    if repeated := [name for name, count in Counter(filter(None, headings)).items() if count > 1]:
         raise InputError(f"{label} has more than one column called {listing(repeated)}.")
     table = Table(frame, label, source, decimal_comma)
     table.require(*required)

@@ -48,7 +48,7 @@ class Engine:
     """The tables, groups and links of a model's persons."""
 
     def __init__(self, region: Region) -> None:
-        self.region = region
+        self.region, self._memory = region, memory_size()
         states = count_states(region)
         self.parts = split_model(region, states)
         self.tabulator = Tabulator(region, states, self.parts)
@@ -139,4 +139,4 @@ class Engine:
         each = 8 * width * self.frame(landmarks).vectors
         if structure is not None and (network := self.network_on(structure, width, landmarks)).lean:
             each = 2 * (each + 16 * network.size)
-        return max(1, min(thread_count(), int(memory_size() / 2 / each)))
+        return max(1, min(thread_count(), int(self._memory / 2 / each)))
