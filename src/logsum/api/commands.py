@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Unpack
 
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, check_seed, running
+from logsum.core.errors import InputError
 
 if TYPE_CHECKING:
     from logsum.api.results import Score, Simulation
@@ -65,6 +67,7 @@ def simulate(
     params: ParamsInput = None,
     out: Folder | None = None,
     seed: int = 0,
+    parquet: bool = False,
     **options: Unpack[Options],
 ) -> Simulation:
     """Draw one day, or one path, for each person from the model's exact probabilities.
@@ -75,7 +78,10 @@ def simulate(
     {params}
     {out}
     seed : int, default 0
-        A person's day depends on the seed, their id and the model alone.
+        A person's day depends on the seed, their id and the model alone. With fitted values, it also depends on the
+        other persons, who share their landmarks.
+    parquet : bool, default False
+        Whether to write the table as Parquet, not CSV. That needs the extra `parquet`.
     {options}
 
     Returns
@@ -90,14 +96,20 @@ def simulate(
     0
     """
     check_seed(seed)
-    with running("simulate", model, params, out, [], options) as command:
+    if parquet and not find_spec("pyarrow"):
+        raise InputError('parquet: that needs an extra: pip install ".[parquet]".')
+    with running("simulate", model, params, out, [], options, seed=seed) as command:
         from logsum.api.results import Simulation
 
         people = command.population()
         command.stop_if_infeasible(people)
         table = people.simulate(command.spec.parameters.theta, seed)
         result = Simulation(
-            table=table, table_name=people.table_name, persons=people.causes.kept, **command.facts(people)
+            table=table,
+            parquet=parquet,
+            table_name=people.table_name,
+            persons=people.causes.kept,
+            **command.facts(people),
         )
     if out is not None:
         result.save(out)

@@ -23,6 +23,12 @@ zones, skims, persons, households, trips : DataFrame or path, optional
     These replace the files under [data] of a day-plan model. `skims` may also be a dict of matrices.
 choices, transitions, states, observations : DataFrame or path, optional
     With `persons`, these do the same for a table model.
+values : {"exact", "fitted"}, default "exact"
+    With "fitted", a day-plan model is solved at a sample of the zones, and the result's `approximation` has the error.
+landmarks : int, optional
+    The number of zones in that sample. By default it grows until the error is within the tolerance.
+tolerance : float, optional
+    The error allowed: by default 0.01 of a total, or 0.2 standard errors of an estimate.
 threads : int, optional
     The number of threads, by default one a core. No result depends on it.
 scheduler : str, Client or cluster, optional

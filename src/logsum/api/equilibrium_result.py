@@ -120,6 +120,8 @@ class Equilibrium(Result):
         last = self.loops.tail(len(self.periods)).drop(columns="loop").dropna(axis=1, how="all")
         return {"periods": self.periods.merge(last), "loops": self.loops} | super().tables()
 
+    _error_file = "equilibrium-approximation.json"
+
     def files(self) -> dict[str, Any]:
         """Return what `save` writes, but for the model file, whose paths depend on its folder."""
         from logsum.report.forecast import equilibrium_page

@@ -6,18 +6,22 @@ import math
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, as_list, check_seed, resumed_as_before, running
+from logsum.api.values import fitted_run
 from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, suggestion
 from logsum.core.mixture import refuse_sampling
 
 if TYPE_CHECKING:
     from logsum.api.estimate_result import Estimate
+    from logsum.core.likelihood import Likelihood
+    from logsum.core.parameters import Parameters
+    from logsum.estimation.fit import Fit
 
 _FILES = ["results.json", "infeasible.csv", "parameters.csv", "fit.csv", "tables.tex", "report.html"]
 
@@ -121,7 +125,11 @@ def estimate(
         and (done := resumed_as_before(model, checkpoint, lambda older: estimate(older, **asked)))
     ):
         return done
-    with running("estimate", model, params, out, _FILES, options, start_values=True) as command:
+    if options.get("values") == "fitted":
+        if method != "exact":
+            raise InputError(f"values: {method} samples plans, and has fitted values of its own: --proposal fitted.")
+        options, landmarks = options | {"landmarks": landmarks}, None
+    with running("estimate", model, params, out, _FILES, options, start_values=True, seed=seed) as command:
         if method != "exact":
             refuse_sampling(command.spec, f"the method {method}")
         for name in as_list(profile):
@@ -138,19 +146,29 @@ def estimate(
         how = Sampling(method, int(draws), float(temperature), proposal, int(seed), floor=floor, landmarks=landmarks)
         observed, parameters = command.observed(), command.spec.parameters
         command.stop_if_infeasible(observed, "`logsum check`")
-        likelihood, mixed = observed.likelihood(), {}
-        if command.spec.mixture:
-            from logsum.api.estimate_classes import fit_classes
 
-            fit, likelihood, mixed = fit_classes(observed, likelihood, parameters, max_steps, checkpoint, starts)
-            sampling, log_likelihood = None, fit.information.log_likelihood
-        elif method == "exact":
-            fit, sampling = maximise(likelihood, parameters, hessian == "exact", max_steps, checkpoint, starts), None
-            log_likelihood = fit.information.log_likelihood
-        else:
-            fitting = SampledFitting(likelihood, observed.sampler(), parameters, max_steps)
-            fit, sampling = fitting.run(how, checkpoint)
+        def search(
+            likelihood: Likelihood, start: Parameters, saved: Path | None
+        ) -> tuple[Fit, Likelihood, dict[str, Any]]:
+            if command.spec.mixture:
+                from logsum.api.estimate_classes import fit_classes
+
+                return fit_classes(observed, likelihood, start, max_steps, saved, starts)
+            return maximise(likelihood, start, hessian == "exact", max_steps, saved, starts), likelihood, {}
+
+        sampling = None
+        if method != "exact":
+            likelihood, mixed = observed.likelihood(), dict[str, Any]()
+            fit, sampling = SampledFitting(likelihood, observed.sampler(), parameters, max_steps).run(how, checkpoint)
             log_likelihood = math.nan if proposal == "fitted" else value_at(likelihood, fit.theta)
+        else:
+            if run := fitted_run():
+                from logsum.api.estimate_fitted import fit_at_landmarks
+
+                fit, likelihood, mixed = fit_at_landmarks(run, observed, parameters, search, checkpoint)
+            else:
+                fit, likelihood, mixed = search(observed.likelihood(), parameters, checkpoint)
+            log_likelihood = fit.information.log_likelihood
         result = Estimate.of(
             fit,
             parameters,

@@ -186,7 +186,7 @@ def export_matsim(
     (400, 'EPSG:32634')
     """
     repeats = _checked_repeats(repeats, scale, seed)
-    with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options) as command:
+    with running("export", model, params, out, ["plans.xml.gz", "infeasible.csv"], options, seed=seed) as command:
         spec, modes = _day_plans(command), modes or {}
         for name, renamed in modes.items():
             _known_mode("modes", name, spec)
@@ -256,7 +256,7 @@ def export_tables(
     """
     repeats = _checked_repeats(repeats, scale, seed)
     files = ["final_persons.csv", "final_tours.csv", "final_trips.csv", "infeasible.csv"]
-    with running("export", model, params, out, files, options) as command:
+    with running("export", model, params, out, files, options, seed=seed) as command:
         from logsum.api.export_result import TravelTables
 
         people = _population(command, spec := _day_plans(command))

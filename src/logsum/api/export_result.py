@@ -49,6 +49,8 @@ class Matrices(Result):
         sums = [(name, matrix.sum()) for name, matrix in self.matrices.items()]
         return {"matrices": pd.DataFrame(sums, columns=["matrix", "trips"])} | super().tables()
 
+    _error_file = "export-approximation.json"
+
     def files(self) -> dict[str, Any]:
         return super().files() | {"trips.omx": omx_bytes(self.zones, self.matrices)}
 
@@ -129,6 +131,8 @@ class TravelTables(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         return super().tables() | {"persons": self.persons, "tours": self.tours, "trips": self.trips}
 
+    _error_file = "export-approximation.json"
+
     def files(self) -> dict[str, Any]:
         return super().files() | {f"final_{name}.csv": getattr(self, name) for name in ("persons", "tours", "trips")}
 
@@ -170,6 +174,8 @@ class Agents(Result):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return super().tables() | {"agents": self.agents, "trips": self.trips}
+
+    _error_file = "export-approximation.json"
 
     def files(self) -> dict[str, Any]:
         require_coordinates(self.zones)

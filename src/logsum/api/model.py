@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from logsum.api.loading import ModelFile, ModelInput, read_model, spec_of
 from logsum.api.meaning import Meaning, with_meaning
+from logsum.api.values import fitted_run, values_of
 from logsum.core.errors import Faults, suggestion
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.inputs import CachedInputs
@@ -211,6 +212,9 @@ class Model:
     def _build(self, observed: bool, make: Callable[..., Any], spec: Spec | MarkovSpec) -> Any:
         fixed = [parameter for parameter in spec.parameters.by_name.values() if parameter.fixed]
         key = (fixed, spec.describe(), repr(spec.tally) if isinstance(spec, Spec) else spec.totals)
+        if run := fitted_run():  # its landmarks hold for this call only
+            run.prepare(people := make(spec, self._inputs), values_of(spec))
+            return people
         with self._lock:
             entry = next((e for e in self._built if (e.observed, e.key) == (observed, key)), None)
             if entry is None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from logsum.api.loading import FORMAT
+from logsum.core.approximation import Approximation
 from logsum.core.errors import InputError, suggestion
 from logsum.io.output import write_files
 from logsum.policy.summaries import integration_notes
@@ -84,6 +86,8 @@ class Result(Output):
     unit: str  # what `persons` and `dropped` count: "days" or "persons"
     widened: int | None = None  # for rounded diaries, the days whose intervals had to grow to admit a plan
     incomplete: dict[str, int] = field(default_factory=dict)  # by column, the days kept that leave it unknown
+    approximation: Approximation | None = None  # with fitted values
+    _error_file: ClassVar[str] = ""  # where that goes, for a command that writes no other JSON
 
     @property
     def dropped(self) -> int:
@@ -102,10 +106,19 @@ class Result(Output):
         return {"dropped": pd.DataFrame({"cause": kinds.index, self.unit: kinds.to_numpy(), "example": examples})}
 
     def files(self) -> dict[str, Any]:
-        return {"infeasible.csv": self.infeasible[["person", "cause"]]}
+        files: dict[str, Any] = {"infeasible.csv": self.infeasible[["person", "cause"]]}
+        if self.approximation and self._error_file:
+            files[self._error_file] = {"format": FORMAT, "approximation": self.approximation.to_dict()}
+        return files
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        super().save(folder)
+        if self._error_file and not self.approximation:  # it would tell of an earlier run
+            Path(folder, self._error_file).unlink(missing_ok=True)
 
     def _counts(self, kept: int) -> dict[str, Any]:
         counts = {"persons": kept, "dropped": self.dropped, "dropped_by_cause": self.dropped_by_cause}
+        counts |= {"approximation": self.approximation.to_dict()} if self.approximation else {}
         counts |= {"incomplete": self.incomplete} if self.incomplete else {}
         return counts if self.widened is None else counts | {"widened": self.widened}
 
@@ -114,6 +127,8 @@ class Result(Output):
         if self.dropped:
             listed = f":{list_causes(self.infeasible)}" if causes else "."
             line = f"{kept:,} {self.unit} kept, and {self.dropped:,} left out as infeasible{listed}"
+        if self.approximation:
+            line += f"\n{self.approximation}"
         if self.incomplete:
             line += f"\nIncomplete days: {', '.join(f'{n:,} lack some {name}' for name, n in self.incomplete.items())}."
         return line + f"\nFor {self.widened or 0:,} days, the intervals were widened to admit a plan." * bool(
@@ -189,6 +204,8 @@ class Simulation(Result):
     table: pd.DataFrame  # in the layout of the model's trips, with `arrive`, or of its observations
     table_name: str
     persons: int
+    parquet: bool = False
+    _error_file = "simulate-approximation.json"
 
     @property
     def trips(self) -> pd.DataFrame:
@@ -200,7 +217,10 @@ class Simulation(Result):
         return super().tables() | {self.table_name: self.table}
 
     def files(self) -> dict[str, Any]:
-        return (super().files() if self.dropped else {}) | {f"{self.table_name}.csv": self.table}
+        files = {name: own for name, own in super().files().items() if self.dropped or name != "infeasible.csv"}
+        if self.parquet:
+            return files | {f"{self.table_name}.parquet": partial(self.table.to_parquet, index=False)}
+        return files | {f"{self.table_name}.csv": self.table}
 
     def __repr__(self) -> str:
         rows = len(self.table)

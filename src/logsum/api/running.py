@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from logsum.api.loading import read_document
 from logsum.api.meaning import Meaning, is_silent, meaning_of
 from logsum.api.model import AnyModel, Model, model_of
 from logsum.api.params import ParamsInput, read_params, supplied_values
+from logsum.api.values import OPTIONS, fitted_run, using_values
 from logsum.core.errors import InfeasibleError, InputError
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.output import prepare_folder
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Folder: TypeAlias = str | PathLike[str]
 TableInput: TypeAlias = "pd.DataFrame | str | PathLike[str]"
-_HOW_TO_RUN = ("threads", "scheduler", "progress")
+_HOW_TO_RUN = ("threads", "scheduler", "progress", *OPTIONS)
 
 
 class Options(TypedDict, total=False):
@@ -46,6 +47,9 @@ class Options(TypedDict, total=False):
     transitions: TableInput
     observations: TableInput
     states: TableInput
+    values: Literal["exact", "fitted"]
+    landmarks: int | None
+    tolerance: float | None
     threads: int | None  # every core by default
     scheduler: Any  # a Dask client, or the address of its scheduler
     progress: bool | None  # by default, on a terminal
@@ -72,6 +76,7 @@ class Command:
             "unit": people.unit,
             "widened": people.widened,
             "incomplete": dict(getattr(people, "incomplete", None) or {}),  # only diaries have gaps
+            "approximation": run.approximation if (run := fitted_run()) else None,
             "model_files": self.files,
         }
 
@@ -98,6 +103,7 @@ def running(
     writes: list[str],
     options: Options,
     start_values: bool = False,
+    seed: int = 0,
 ) -> Iterator[Command]:
     """Prepare a command on one model. `start_values` says that `params` only start a search."""
     given = read_params(params)
@@ -105,7 +111,7 @@ def running(
     say_adopted([own], meaning)
     spec = own._with_values(supplied_values(given, own._file.spec, start_values))
     command = Command(own, spec, own._files + given.files)
-    with working(name, [command], out, writes, options):
+    with working(name, [command], out, writes, options, seed):
         yield command
 
 
@@ -133,7 +139,7 @@ def tables_in(options: Options) -> dict[str, Any]:
 
 @contextmanager
 def working(
-    name: str, commands: Sequence[Command], out: Folder | None, writes: list[str], options: Options
+    name: str, commands: Sequence[Command], out: Folder | None, writes: list[str], options: Options, seed: int = 0
 ) -> Iterator[None]:
     """Check the output folder, set up threads, cluster and progress bar, and wait for the models to be free."""
     if out is not None:
@@ -144,6 +150,7 @@ def working(
         stack.enter_context(using_threads(options.get("threads")))
         stack.enter_context(using_cluster(options.get("scheduler")))
         stack.enter_context(showing_progress(name, options.get("progress")))
+        stack.enter_context(using_values(name, [command.spec for command in commands], options, seed))
         yield
 
 

@@ -64,7 +64,7 @@ def validate(
     check_seed(seed)
     if not (isinstance(holdout, Real) and 0 <= holdout < 1):
         raise InputError(f"holdout must be a share from 0 to below 1, such as 0.2, not {holdout}.")
-    with running("validate", model, params, out, _FILES, options) as command:
+    with running("validate", model, params, out, _FILES, options, seed=seed) as command:
         if isinstance(command.spec, Spec):
             command = replace(command, spec=tallied(command.spec, length=length))
         import numpy as np

@@ -13,6 +13,7 @@ from logsum.api.meaning import meaning_of
 from logsum.api.model import AnyModel, model_of, scenario_of
 from logsum.api.params import Params, ParamsInput, read_params, setting_of, supplied_values
 from logsum.api.running import Command, Folder, Options, as_list, say_adopted, tables_in, working
+from logsum.api.values import fitted_run, values_of
 from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.formula.quantity import Quantity
 from logsum.core.parameters import Parameters
@@ -108,6 +109,8 @@ def welfare(
         first.stop_if_infeasible(before)
         if not before.weights[kept].any():
             raise InputError("every person who is kept has the weight 0.")
+        if run := fitted_run():
+            run.compare_scenario(after, values_of(second.spec), rows)
         maps = WelfareMaps.begin(first.model, second.model, before)
         facts, rows = first.facts(before), rows[kept]
         if tabular:

@@ -48,7 +48,8 @@ def make_parser() -> argparse.ArgumentParser:
     _on_model(commands, "check", "check the model and its data, and match diaries to plans").set_defaults(strict=True)
     _on_model(commands, "score", "compute the exact log-likelihood, its gradient and each person's logsum")
     _add_estimate(_on_model(commands, "estimate", "find maximum-likelihood estimates and their standard errors"))
-    _add_seed(_on_model(commands, "simulate", "draw a day, or a path, for each person"))
+    _add_seed(simulate := _on_model(commands, "simulate", "draw a day, or a path, for each person"))
+    simulate.add_argument("--parquet", action="store_true", help="write the table as Parquet, not CSV")
     _add_solve(_on_model(commands, "solve", "find a table model's values, policy, flows and long run"))
     _add_validate(_on_model(commands, "validate", "set the diaries beside what the model expects", "validation"))
     about = "find how travel responds to times and costs, and to closing a mode"
@@ -88,6 +89,14 @@ def _add_params(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--threads", type=int, metavar="N", help="default: every core")
     _add_scheduler(command)
+    if command.prog.endswith(" solve"):  # only day plans have zones
+        return
+    about = "fitted solves a sample of the zones, for large regions, and measures the error (default: exact)"
+    command.add_argument("--values", choices=["exact", "fitted"], default="exact", help=about)
+    about = "zones to fit values at (default: as many as the tolerance needs; 32 for the fitted proposal)"
+    command.add_argument("--landmarks", type=int, metavar="N", help=about)
+    about = "of fitted values (default: 0.01 of a total, or 0.2 standard errors of an estimate)"
+    command.add_argument("--tolerance", type=float, metavar="ERROR", help=about)
 
 
 def _add_scheduler(command: argparse.ArgumentParser) -> None:
@@ -121,7 +130,6 @@ def _add_estimate(command: argparse.ArgumentParser) -> None:
     add("--proposal", choices=["adaptive", "fixed", "fitted"], default="adaptive", help="default: adaptive")
     about = "for the fitted proposal: exploring decisions expected in a plan (default: 0.05)"
     add("--floor", type=float, metavar="GAMMA", help=about)
-    add("--landmarks", type=int, metavar="N", help="for the fitted proposal: zones to fit values at (default: 32)")
     _add_seed(command)
     about = "auto takes standard errors from drawn plans, to within 2%%, where exact ones would be slow"
     add("--hessian", choices=["auto", "exact"], default="auto", help=about)

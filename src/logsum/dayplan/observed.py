@@ -15,6 +15,7 @@ from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Forecast, Measure, Scores
 from logsum.core.sampling import Sampler
 from logsum.dayplan.diaries.feasibility import note_impossible
+from logsum.dayplan.diaries.graph import DiaryGraphs
 from logsum.dayplan.diaries.heaping import heaping
 from logsum.dayplan.diaries.matching import Reading, match_diaries, persons_who_fit
 from logsum.dayplan.diaries.reading import open_trips, read_diaries
@@ -25,6 +26,7 @@ from logsum.dayplan.scoring.likelihood import DayPlanLikelihood
 from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.forecast import forecast
 from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.plans import Plans
 from logsum.io.tables import Table
 
 
@@ -73,15 +75,12 @@ class ObservedDays:
 
     @cached_property
     def _sample(self) -> Sample:
-        persons, clusters = self.matched.persons, self.region.clusters
-        weights = self.region.weights[persons]
-        return Sample(
-            self.model,
-            self.matched,
-            self.graphs,
-            weights / weights.mean(),
-            None if clusters is None else clusters[persons],
-        )
+        return self._sample_of(self.matched, self.graphs)
+
+    def _sample_of(self, plans: Plans, graphs: DiaryGraphs) -> Sample:
+        weights, clusters = self.region.weights[plans.persons], self.region.clusters
+        clusters = None if clusters is None else clusters[plans.persons]
+        return Sample(self.model, plans, graphs, weights / weights.mean(), clusters)
 
     def score(self, theta: Floats) -> Scores:
         swept = self._sample.sweep(theta)
@@ -91,10 +90,10 @@ class ObservedDays:
         return self._sample.sweep(theta, gradient=False).log_likelihoods
 
     def likelihood(self, among: Bools = None) -> Likelihood:
-        sample = self._sample
-        if among is not None:
-            clusters = None if sample.clusters is None else sample.clusters[among]
-            sample = sample.part(np.flatnonzero(among), sample.weights[among] / sample.weights[among].mean(), clusters)
+        if among is None:
+            sample = self._sample
+        else:
+            sample = self._sample_of(self.matched.take(days := np.flatnonzero(among)), self.graphs.take(days))
         return DayPlanLikelihood(sample, self.region.spec.parameters.theta)
 
     def sampler(self) -> Sampler:

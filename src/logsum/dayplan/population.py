@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from logsum.dayplan.inputs.tally import with_totals
 from logsum.dayplan.observed import sampler_of
 from logsum.dayplan.scoring.likelihood import DayPlanLikelihood
 from logsum.dayplan.scoring.sample import Sample
+from logsum.dayplan.sweep.link_tables import linked_pairs
 from logsum.dayplan.sweep.model import DayPlanModel
 
 
@@ -49,12 +51,12 @@ class DayPlanPopulation:
 
     def open_pairs(self) -> dict[str, Bools]:
         """Flag, for each mode, the [origin, destination] pairs that somebody can travel at some time."""
-        engine, zones = self.model.engine, len(self.region.zone_ids)
+        zones = len(self.region.zone_ids)
         found = {mode.name: np.zeros((zones, zones), bool) for mode in self.region.spec.modes}
-        for task in {task.structure: task for task in self.model.tasks_for(np.arange(len(self.person_ids)))}.values():
-            for table in engine.network(task.structure, task.width).tables:
-                real = table.log_weights > -np.inf
-                found[self.region.spec.modes[table.links.mode].name][table.origin[real], table.destination[real]] = True
+        parts = self.model.engine.parts
+        for links in {links.key: links for links in parts.link_sets}.values():
+            for person, step in product(np.unique(links.structure, return_index=True)[1], links.phase_steps):
+                found[self.region.spec.modes[links.mode].name] |= linked_pairs(self.region, links, step, person)
         return found
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:

@@ -107,6 +107,16 @@ class Attempt:
             "restarts": self.restarts,
         }
 
+    def warm_up(self) -> Floats:
+        """Climb through the warm-ups alone, and return where they end."""
+        theta = self.point.theta
+        while self.stage < self.last:
+            theta = self._climb()[0]
+            if self.stage + 1 == self.last:
+                break
+            self._after_warm_up(theta)
+        return theta
+
     def run(self, known: Sequence[Ending]) -> Ending:
         """Search to the end, which may be a maximum that is `known` from another start."""
         try:

@@ -111,6 +111,12 @@ def maximise(
     return Fit(best.theta, at_bound, best.information, matrices, evaluations, best.decrement, maxima)
 
 
+def rough_maximum(likelihood: Likelihood, parameters: Parameters, most_steps: int = 30) -> Floats:
+    """Return a point near the maximum, from the smallest subsamples. It need not have converged."""
+    task = Task([*(likelihood.warm_ups()[:2] or [likelihood]), likelihood], parameters, 1, most_steps, True, False)
+    return Attempt(task, 0, _start(task, 0, []), lambda *_: None).warm_up()
+
+
 def _start(task: Task, number: int, endings: list[Ending]) -> Floats:
     """Choose a start. Later ones are drawn by turns around the first one's end and around its beginning."""
     describe(task.label(number, 0))

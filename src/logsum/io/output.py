@@ -33,7 +33,7 @@ _COMMANDS = {
     "export": (["trips.omx", "plans.xml.gz", "final_trips.csv"], [_INFEASIBLE]),
     "score": (["score.json"], [_INFEASIBLE]),
     "check": (["plans.csv"], [_INFEASIBLE, _REPORT]),
-    "simulate": (["trips.csv", "observations.csv"], []),
+    "simulate": (["trips.csv", "observations.csv", "trips.parquet", "observations.parquet"], []),
 }
 _ON_THE_WAY = {"check": ("score", "estimate"), "score": ("check", "estimate")}  # their list gives way to a later one
 

@@ -28,6 +28,11 @@ _NARROW_LANES = 6  # so does a batch of one lane
 _FLOOR = 0.1  # of the landmarks are drawn wherever the anchors lie
 
 
+def sweep_cost(zones: int, lanes: float) -> float:
+    """Return a number in proportion to the time of a sweep."""
+    return zones * (zones + _LINEAR_ZONES) * float(lanes)
+
+
 class Surveyor:
     """This makes neighbourhoods for a model's `persons`, at the parameter `values`.
 
@@ -44,6 +49,7 @@ class Surveyor:
         self.persons = np.bincount(combination)
         self.groups = np.bincount(combination[np.unique(engine.group_of[persons], return_index=True)[1]])
         self.visited = None if visited is None else members @ visited
+        self.cost = 0.0  # of a sweep at the latest neighbourhoods
         self.user_classes = len(np.unique(engine.user_class[engine.group_of[persons]]))
 
     @cached_property
@@ -83,7 +89,7 @@ class Surveyor:
     def _cost(self, rows: Ints, count: int) -> float:
         zones, groups = min(np.count_nonzero(self._certain(rows)) + count, self.zone_count), self.groups[rows].sum()
         lanes = min(groups + WIDE * min(self.user_classes, groups) / 2, _NARROW_LANES * groups)
-        return zones * (zones + _LINEAR_ZONES) * (lanes + _LINK_LANES)
+        return sweep_cost(zones, lanes + _LINK_LANES)
 
     def _divided(self, rows: Ints, cost: float, count: int) -> tuple[list[Ints], float]:
         """Return the cheapest division that halving finds, and its cost."""
@@ -103,7 +109,8 @@ class Surveyor:
         """Return neighbourhoods that each draw `count` landmarks, beside the zones that they must have."""
         kinds = number_alike(list(self.anchors < 0), len(self.persons))[0]
         parts = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
-        parts = [own for rows in parts for own in self._divided(rows, self._cost(rows, count), count)[0]]
+        divisions = [self._divided(rows, self._cost(rows, count), count) for rows in parts]
+        parts, self.cost = [rows for own, _ in divisions for rows in own], sum(cost for _, cost in divisions)
         neighbourhood = np.empty(len(kinds), np.int64)
         for index, rows in enumerate(parts):
             neighbourhood[rows] = index

@@ -149,10 +149,15 @@ class Sample:
     def thinned(self, size: int) -> "Sample":
         """Sample about `size` groups. One costs the same however many it stands for, so heavy ones are likelier."""
         luck = np.random.default_rng(0).random(len(self.masses))
-        priority = self.masses / luck  # priority sampling (Duffield, Lund and Thorup, 2007)
+        masses = self.masses.copy()
+        for task in self.tasks:
+            if task.landmarks:  # its groups are far cheaper together
+                luck[task.groups], masses[task.groups] = luck[task.groups[0]], masses[task.groups].mean()
+        priority = masses / luck  # priority sampling (Duffield, Lund and Thorup, 2007)
         threshold = np.partition(priority, -size - 1)[-size - 1]
+        threshold = threshold if threshold < priority.max() else np.nextafter(threshold, 0)
         kept = np.flatnonzero((priority > threshold)[self.groups])
-        weights = self.weights[kept] * np.maximum(threshold / self.masses[self.groups[kept]], 1)
+        weights = self.weights[kept] * np.maximum(threshold / masses[self.groups[kept]], 1)
         return self.part(
             kept, weights * (weights.sum() / (weights @ weights))
         )  # to sum to the effective number of days

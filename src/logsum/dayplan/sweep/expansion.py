@@ -18,13 +18,16 @@ from typing import NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Floats, Ints
+from logsum.core.streams import mix
 from logsum.dayplan.inputs.columns import Tangent, coefficients
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.rules import Pairs
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.kernels.arguments import COMPONENTS_PER_STAY, RATE, SHARED, START
 from logsum.dayplan.sweep.blocks import Tabulator
 from logsum.dayplan.sweep.landmarks import Landmarks
 from logsum.dayplan.sweep.parts import LinkSet
+from logsum.io.ids import stream_keys
 
 _PAIRS_AT_ONCE = 100_000
 _LEAST_SIZE = 1e-3  # of the mean, since a zone may attract somebody for reasons of their own
@@ -39,6 +42,11 @@ class _Totals(NamedTuple):
     minutes: Floats  # of weight times travel time
 
 
+def typical_person(region: Region) -> int:
+    """Return a person at random: the same one in any order of the rows."""
+    return int(mix(stream_keys(region.person_ids)).argmin())
+
+
 class Expansion:
     """A typical person's trips around midday, at the parameter `values`."""
 
@@ -46,7 +54,7 @@ class Expansion:
         self.region, parameters = tabulator.region, tabulator.region.spec.parameters
         theta = np.array([values.get(parameter.name, parameter.value) for parameter in parameters.free])
         tangent, self.zones = Tangent(parameters, theta), np.arange(len(self.region.zone_ids))
-        self.values = tangent.values
+        self.values, self.person = tangent.values, typical_person(self.region)
         found = [Scope(self.region).sloped(scale, self.values).value for scale in tabulator.parts.rules.scales]
         self.scales = np.fmax(np.array(found, float), 1e-3)
         between = [links for links in tabulator.parts.link_sets if links.pairs in (Pairs.ALL, Pairs.BETWEEN)]
@@ -58,7 +66,7 @@ class Expansion:
     def _trips(self, links: LinkSet, origins: Ints, destinations: Ints) -> tuple[Floats, Floats]:
         """Return the log of each trip's weight times its destination's size, and its minutes."""
         day, shape = self.region.spec.day, (len(origins), len(destinations))
-        scope = Scope(self.region, 0, day.steps // 2, origin=origins[:, None], destination=destinations)
+        scope = Scope(self.region, self.person, day.steps // 2, origin=origins[:, None], destination=destinations)
         minutes = np.broadcast_to(scope.value(links.time), shape)
         with np.errstate(all="ignore"):
             pairs = ((scope.sloped(node, self.values).value for node in term[:2]) for term in links.terms)

@@ -66,9 +66,9 @@ def solving_at(neighbourhoods: Sequence[Neighbourhoods] | None) -> Iterator[None
         _current.reset(token)
 
 
-def values_are_fitted() -> bool:
-    """Return whether this run solves at landmarks."""
-    return _current.get() is not None
+def current_neighbourhoods() -> tuple[Neighbourhoods, ...] | None:
+    """Return those that this run has so far, or None if it asks for exact values."""
+    return None if (found := _current.get()) is None else tuple(found)
 
 
 def landmarks_of(region: Region, persons: Ints) -> tuple[list[Landmarks], Ints]:

@@ -42,6 +42,13 @@ def _trips(pairs: Scope, links: LinkSet, marks: int) -> tuple[Ints, Floats, Bool
     )
 
 
+def linked_pairs(region: Region, links: LinkSet, step: int, person: int) -> Bools:
+    """Flag the [origin, destination] pairs that have a link."""
+    zones = np.arange(len(region.zone_ids))
+    found = _trips(Scope(region, person, step, origin=zones[:, None], destination=zones), links, 1)[0] >= 0
+    return found & np.eye(len(zones), dtype=bool) if links.pairs.reach is Pairs.WITHIN else found
+
+
 class LinkTable:
     """This holds some links of a link set, as they are for `person` in the phase of the day that has `step`.
 

@@ -1,7 +1,6 @@
 """A day-plan model, ready to solve: logsums, expected features, drawn plans and the features of given plans."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from logsum.dayplan.kernels.arguments import ARRIVE, DEPART, PLAN
 from logsum.dayplan.kernels.features import STAY_COLUMNS, add_stay_features, list_stays
 from logsum.dayplan.sweep.audit import Audit
 from logsum.dayplan.sweep.engine import Engine
-from logsum.dayplan.sweep.landmarks import landmarks_of, values_are_fitted
+from logsum.dayplan.sweep.landmarks import current_neighbourhoods, landmarks_of
 from logsum.dayplan.sweep.plans import Plans, trips_by_mode
 from logsum.dayplan.sweep.schedule import Task, schedule, schedule_at
 from logsum.dayplan.sweep.solver import Draws, Request, Solved, Solver, Workspaces
@@ -41,16 +40,19 @@ class DayPlanModel:
         self._audit = Audit(self.engine, self.workspaces)
         self._need_all_zones = np.zeros(self.group_count, bool)
         self._unaudited = np.full(self.group_count, not audited)
-        if not (audited or values_are_fitted()):  # landmarks are chosen later
+        self._scheduled: tuple[object, list[Task]] | None = None
+        if not audited and current_neighbourhoods() is None:  # landmarks are chosen later
             _ = self._everyone
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine gets the inputs, and builds its own."""
         return DayPlanModel, (self.region, True)
 
-    @cached_property
+    @property
     def _everyone(self) -> list[Task]:
-        return self._schedule(np.ones(self.group_count, bool))
+        if not self._scheduled or self._scheduled[0] != current_neighbourhoods():
+            self._scheduled = current_neighbourhoods(), self._schedule(np.ones(self.group_count, bool))
+        return self._scheduled[1]
 
     def _schedule(self, chosen: Bools) -> list[Task]:
         engine, groups = self.engine, np.flatnonzero(chosen & ~self._need_all_zones)

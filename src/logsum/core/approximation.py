@@ -1,0 +1,75 @@
+"""This module holds what a run with fitted values reports of their error."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+_COLUMNS = ["error", "std_error", "low", "high"]
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """The measured error of a run with `values="fitted"`.
+
+    Attributes
+    ----------
+    landmarks : int
+        The zones that each neighbourhood drew, beside its persons' own.
+    neighbourhoods : int
+        The sets of persons who share their landmarks.
+    zones_solved : float
+        The mean number of zones at which a neighbourhood is solved.
+    sample_size : int
+        The number of persons who were also solved exactly.
+    unit : str
+        That of the errors: "share of the exact value", or for an estimate "standard errors".
+    tolerance : float
+        In the same unit.
+    errors : DataFrame
+        For each headline figure, the `error` of the fitted value, its `std_error`, and a 95% interval from `low` to
+        `high`. It is empty where all zones were solved.
+    """
+
+    landmarks: int
+    neighbourhoods: int
+    zones_solved: float
+    sample_size: int
+    unit: str
+    tolerance: float
+    errors: pd.DataFrame
+
+    @classmethod
+    def none(cls, zones: int, persons: int, unit: str, tolerance: float) -> "Approximation":
+        """Return that of a run which solved all zones for all persons."""
+        return cls(zones, 1, zones, persons, unit, tolerance, pd.DataFrame(columns=_COLUMNS, dtype=float))
+
+    @property
+    def _excess(self) -> pd.Series:
+        return self.errors["error"].abs() - self.errors["std_error"]
+
+    @property
+    def within_tolerance(self) -> bool:
+        """Whether no error passes the tolerance by more than its standard error."""
+        return not (self._excess > self.tolerance).any()
+
+    def worst(self) -> str:
+        """Return a sentence on the figure whose error is most surely large."""
+        name = self._excess.idxmax()
+        form = "{:.2f} standard errors" if self.unit == "standard errors" else "{:.2%}"
+        error, spread, tolerance = (form.format(v) for v in (*self.errors.loc[name, _COLUMNS[:2]], self.tolerance))
+        verdict = "The tolerance is" if self.within_tolerance else "That passes the tolerance of"
+        return f"The largest error is {error}, give or take {spread}, in {name}. {verdict} {tolerance}."
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return `approximation`, as the JSON files have it."""
+        facts = {name: value for name, value in vars(self).items() if name != "errors"}
+        return facts | {"within_tolerance": self.within_tolerance, "errors": self.errors.to_dict("index")}
+
+    def __str__(self) -> str:
+        if self.errors.empty:
+            return "All zones were solved, so the values are exact."
+        return (
+            f"Values were fitted from {self.zones_solved:,.0f} zones a person, and checked on {self.sample_size:,} "
+            f"persons solved exactly. {self.worst()}"
+        )

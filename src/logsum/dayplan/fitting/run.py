@@ -1,0 +1,131 @@
+"""One run with fitted values: it chooses the landmarks, measures their error, and adds to them until that is small."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from logsum.core.approximation import Approximation
+from logsum.core.arrays import Floats, Ints
+from logsum.dayplan.fitting.errors import (
+    CLUSTERS,
+    Comparison,
+    compare_likelihoods,
+    compare_travel,
+    draw_clusters,
+    estimate_errors,
+    likelihood_errors,
+    travel_errors,
+)
+from logsum.dayplan.fitting.neighbourhoods import Surveyor, sweep_cost
+from logsum.dayplan.kernels.arguments import DESTINATION, ORIGIN, PLAN
+from logsum.dayplan.sweep.landmarks import Neighbourhoods, landmarks_of
+from logsum.run.progress import describe, log
+
+_FIRST_LANDMARKS = {"estimate": 128}
+_LANDMARKS = 48
+_CHECK_SHARE, _MOST_BATCHES = 0.05, 4  # of the run's cost that the exact sample may take; batches in a cluster
+_GRADIENT_COST = 3  # in backward sweeps
+_TOLERANCES = {"share of the exact value": 0.01, "standard errors": 0.2}
+
+
+class FittedRun:
+    """This holds the `neighbourhoods` of one `command`, which all its models share. `landmarks` fixes their number."""
+
+    def __init__(self, command: str, landmarks: int | None, tolerance: float | None, seed: int) -> None:
+        self.command, self.seed, self.fixed = command, seed, landmarks is not None
+        self.count = landmarks or _FIRST_LANDMARKS.get(command, _LANDMARKS)
+        self.unit = list(_TOLERANCES)[command == "estimate"]
+        self.tolerance = _TOLERANCES[self.unit] if tolerance is None else tolerance
+        self.neighbourhoods: list[Neighbourhoods] = []
+        self.approximation: Approximation | None = None
+        self._surveyors: list[Surveyor] = []
+        self._travel: list[Comparison] = []
+
+    def prepare(self, people: Any, values: Mapping[str, float]) -> None:
+        """Give these persons landmarks if they have none. Those of the run's first model are checked."""
+        base = getattr(people, "base", people)  # all classes have the same anchors
+        persons = np.flatnonzero(~base.causes.infeasible)
+        if not len(persons):
+            return
+        if not self._surveyors:
+            self._first, self._base, self._persons = people, base, persons
+            self.survey(values)
+            if self.command == "score":
+                scores = compare_likelihoods(people, np.array(list(values.values())), self._clusters)
+                self._settle(lambda: likelihood_errors(scores))
+            elif self.command not in ("estimate", "check"):
+                self._travel = [compare_travel(base.model, values, self._clusters)]
+                self._settle(lambda: travel_errors(self._travel[0], None))
+        elif not self.exact and len(new := persons[landmarks_of(base.region, persons)[1] < 0]):
+            self._surveyors.append(Surveyor(base.model.engine, new, values, None))
+            self.neighbourhoods.append(self._surveyors[-1].neighbourhoods(self.count, self.seed))
+
+    def survey(self, values: Mapping[str, float]) -> None:
+        """Choose the first model's landmarks afresh, to suit these parameter values."""
+        describe("choosing landmarks")
+        engine, persons = self._base.model.engine, self._persons
+        self._surveyors = [Surveyor(engine, persons, values, _visited(self._base))]
+        self._draw()
+        one = _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
+        batches = int(np.clip(_CHECK_SHARE * self._surveyors[0].cost / one, 1, _MOST_BATCHES))
+        self._clusters = draw_clusters(
+            self._base.model, persons[self._base.weights[persons] > 0], batches * engine.width, self.seed
+        )
+
+    def _draw(self) -> None:
+        first, engine = self._surveyors[0], self._base.model.engine
+        self.neighbourhoods[:] = [surveyor.neighbourhoods(self.count, self.seed) for surveyor in self._surveyors]
+        checking = _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
+        if not self.fixed and first.cost + checking > sweep_cost(engine.day.zones, first.groups.sum()):
+            self.neighbourhoods.clear()  # it is quicker to solve all zones
+
+    @property
+    def exact(self) -> bool:
+        """Whether every person is solved at all zones."""
+        return all(len(own.zones) == len(it.zone_ids) for it in self.neighbourhoods for own in it.landmarks)
+
+    def compare_scenario(self, people: Any, values: Mapping[str, float], rows: Ints) -> None:
+        """Check the change in welfare too. `rows` holds the scenario's row for each person of the base."""
+        if self._travel:
+            model = getattr(people, "base", people).model
+            scenario = compare_travel(model, values, [rows[own] for own in self._clusters])
+            self._settle(lambda: travel_errors(self._travel[0], scenario))
+
+    def accepts_estimate(self, theta: Floats, inverse: Floats, std_errors: pd.Series) -> bool:
+        """Measure an estimate's error. Unless it is accepted, there are now more landmarks to fit it again at."""
+        comparison = compare_likelihoods(self._first, theta, self._clusters)
+        return self._accepts(lambda: estimate_errors(comparison, inverse, std_errors))
+
+    def _settle(self, measure: Callable[[], pd.DataFrame]) -> None:
+        while not self._accepts(measure):
+            pass
+
+    def _accepts(self, measure: Callable[[], pd.DataFrame]) -> bool:
+        zones = self._base.model.engine.day.zones
+        if self.exact:
+            self.approximation = Approximation.none(zones, len(self._persons), self.unit, self.tolerance)
+            return True
+        sizes, sample = [len(own.zones) for own in self.neighbourhoods[0].landmarks], sum(map(len, self._clusters))
+        self.approximation = found = Approximation(
+            self.count, len(sizes), float(np.mean(sizes)), sample, self.unit, self.tolerance, measure()
+        )
+        if not found.within_tolerance and self.fixed:
+            log.warning("%s The number of landmarks is given, so none can be added.", found.worst())
+        elif not found.within_tolerance:
+            self.count *= 2
+            log.warning("%s Going on with %d landmarks.", found.worst(), self.count)
+            self._draw()
+            return False
+        return True
+
+
+def _visited(people: Any) -> csr_array | None:
+    """Return [person, zone], which flags where some plan of each diary goes."""
+    if (graphs := getattr(people, "graphs", None)) is None:
+        return None
+    persons, zones = graphs.persons[graphs.trips[:, PLAN]].repeat(2), graphs.trips[:, [ORIGIN, DESTINATION]].ravel()
+    shape = len(people.person_ids), len(people.region.zone_ids)
+    return csr_array((np.ones(len(zones), bool), (persons, zones)), shape).astype(float)
