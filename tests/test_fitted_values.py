@@ -7,10 +7,16 @@ import pandas as pd
 import pytest
 
 import logsum
+from logsum.api.running import running
 from logsum.cli.main import main
+from logsum.dayplan.demand.travel import by_pair, expect
 from logsum.dayplan.fitting.errors import relative_errors
 from logsum.dayplan.fitting.neighbourhoods import _capped
+from logsum.dayplan.inputs.tally import tallied
 from logsum.dayplan.sweep.expansion import _calibrated
+from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of, solving_at
+
+pytestmark = pytest.mark.xdist_group("fitted values")
 
 FITTED = {"values": "fitted", "landmarks": 12, "tolerance": 0.5}
 SLOWER = {"modes": {"car": {"time": "1.2 * skim.car_time"}}}
@@ -27,3 +33,178 @@ def region(tmp_path_factory):
     persons.to_csv(model.parent / "persons.csv", index=False)
     logsum.simulate(model, seed=1).trips.to_csv(model.parent / "trips.csv", index=False)
     return model
+
+
+def variant(region, **changes):
+    return {"extends": str(region), **changes}
+
+
+def trips_by_mode(matrices):
+    return (
+        pd.Series({name: own.sum() for name, own in matrices.items()}).groupby(lambda name: name.split("__")[0]).sum()
+    )
+
+
+def test_chances_are_proportional_up_to_one():
+    assert np.allclose(_capped(np.array([1.0, 100, 2, 30, 1]), 3), [0.25, 1, 0.5, 1, 0.25])
+
+
+def test_expansion_factors_meet_the_total_and_the_mean_time():
+    rng = np.random.default_rng(0)
+    weights, minutes = rng.random((5, 30)), rng.uniform(2, 40, (5, 30))
+    total, mean = rng.uniform(1, 9, 5), rng.uniform(12, 28, 5)
+    expanded = weights * _calibrated(weights, minutes, total, total * mean)
+    assert np.allclose(expanded.sum(axis=1), total)
+    assert np.allclose((expanded * minutes).sum(axis=1) / total, mean, rtol=0.02)
+
+
+def test_the_interval_of_a_ratio_covers_it():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(200):
+        exact = pd.DataFrame({"trips": rng.uniform(5, 15, 8)})
+        found = relative_errors(exact * rng.normal(1.02, 0.03, (8, 1)), exact).loc["trips"]
+        covered += found["low"] < 0.02 < found["high"]
+    assert 180 <= covered <= 198
+
+
+@pytest.mark.parametrize("nests", [{}, {"mode": 1, "destination": 1}], ids=["nested", "plain"])
+def test_landmarks_that_hold_every_open_zone_give_the_exact_answer(region, nests):
+    """Every table with an axis of zones has to move, and its flows have to move back."""
+    is_open = "zone.open and (person.has_car or zone.parking < 150)"
+    shop = {
+        "available": is_open,
+        "starts_day": "-3 + size * zone.x",
+        "on_start": "inherited + cost * zone.y * person.has_car",
+    }
+    model = variant(region, nests=nests, activities={"shop": shop, "leisure": {"available": "zone.open"}})
+    zones = pd.read_csv(region.parent / "zones.csv").assign(open=lambda table: table["zone"] % 4 == 1)
+    model = logsum.load(
+        model,
+        zones=zones,
+        persons=pd.read_csv(region.parent / "persons.csv").head(60),
+        trips=pd.DataFrame(columns=["person", "depart", "origin", "destination", "mode", "activity"]),
+    )
+    people = model._population(spec := tallied(model._file.spec))
+    persons, theta = np.arange(60), spec.parameters.theta
+    exact = expect(people.model, theta, persons, np.ones(60), by_pair)
+
+    anchors = anchors_of(people.region, persons)
+    needed = np.union1d(np.flatnonzero(zones["open"]), anchors[anchors >= 0])
+    combinations = pd.MultiIndex.from_arrays(list(anchors)).unique()
+    landmarks = Landmarks(needed, np.ones(len(needed)), {})
+    everyone = Neighbourhoods(pd.Index(zones["zone"]), combinations, np.zeros(len(combinations), int), [landmarks])
+    with solving_at([everyone]):
+        assert all(task.landmarks is landmarks for task in people.model.tasks_for(persons))
+        fitted = expect(people.model, theta, persons, np.ones(60), by_pair)
+    for name in exact._fields:
+        assert np.allclose(getattr(fitted, name), getattr(exact, name), rtol=1e-9, atol=1e-9), name
+
+
+def test_days_that_start_at_a_landmark_stand_for_those_that_start_elsewhere(region):
+    model = variant(region, activities={"leisure": {"starts_day": 2}})
+    exact, fitted = (logsum.score(model, **how).persons["logsum"] for how in ({}, FITTED | {"landmarks": 2}))
+    assert abs((fitted - exact).mean()) < 0.1
+
+
+def test_the_reported_error_is_that_of_the_matrices(region):
+    exact, fitted = logsum.export_omx(region), logsum.export_omx(region, **FITTED)
+    true = trips_by_mode(fitted.matrices) / trips_by_mode(exact.matrices) - 1
+    reported = fitted.approximation.errors.loc["trips by " + true.index]
+    assert exact.approximation is None and fitted.approximation.zones_solved < 20
+    assert 1e-6 < true.abs().max() < 0.05
+    assert (np.abs(reported["error"].to_numpy() - true) < 4 * reported["std_error"].to_numpy() + 1e-3).all()
+
+
+def test_all_zones_as_landmarks_are_exact(region):
+    fitted = logsum.simulate(region, seed=1, values="fitted", landmarks=40)
+    assert fitted.approximation.errors.empty and fitted.trips.equals(logsum.simulate(region, seed=1).trips)
+
+
+def test_drawn_days_are_feasible_and_do_not_depend_on_the_order_of_persons(region):
+    persons = pd.read_csv(region.parent / "persons.csv")
+    trips, shuffled = (logsum.simulate(region, persons=own, **FITTED).trips for own in (persons, persons[::-1]))
+    assert logsum.check(region, trips=trips).dropped == 0
+    assert shuffled.sort_values("person", kind="stable", ignore_index=True).equals(trips)
+
+
+def test_the_gradient_is_that_of_the_fitted_likelihood(region):
+    model = logsum.load(region, trips=pd.read_csv(region.parent / "trips.csv").query("person < 12"))
+    with running("estimate", model, None, None, [], FITTED) as command:
+        likelihood, theta = command.observed().likelihood(), command.spec.parameters.theta
+        assert all(task.landmarks for task in likelihood.sample.tasks)
+        step = 1e-6 * np.random.default_rng(0).normal(size=len(theta)) / likelihood.scale
+        up, down = (likelihood.evaluate(theta + sign * step).log_likelihood for sign in (1, -1))
+        assert np.isclose(likelihood.evaluate(theta).gradient @ step, (up - down) / 2, rtol=1e-5)
+
+
+def test_welfare_shares_its_landmarks_and_measures_its_own_error(region):
+    exact, fitted = (logsum.welfare(region, SLOWER, money="cost", **how) for how in ({}, FITTED))
+    assert np.allclose(fitted.persons["change"], exact.persons["change"], rtol=0.1)
+    assert abs(fitted.approximation.errors.at["welfare change", "error"] - (fitted.total / exact.total - 1)) < 0.01
+    assert fitted.to_dict()["approximation"]["sample_size"] == 256
+
+
+def test_a_scenario_may_move_the_anchors(region):
+    moved = pd.read_csv(region.parent / "persons.csv").replace({"work_zone": {5: 26}})
+    exact, fitted = (
+        logsum.welfare(region, {}, money="cost", scenario_tables={"persons": moved}, **how).persons
+        for how in ({}, FITTED)
+    )
+    assert np.allclose(fitted["scenario"], exact["scenario"], atol=0.05)
+
+
+def test_landmarks_are_added_until_the_tolerance_holds(region, monkeypatch, caplog):
+    monkeypatch.setattr("logsum.dayplan.fitting.run._LANDMARKS", 2)
+    monkeypatch.setattr("logsum.dayplan.fitting.run._GRADIENT_COST", 1e-9)  # or it would solve all zones at once
+    monkeypatch.setattr("logsum.dayplan.fitting.neighbourhoods._LINK_LANES", -16)
+    monkeypatch.setattr("logsum.dayplan.fitting.run._MOST_BATCHES", 1)
+    found = logsum.simulate(region, values="fitted", tolerance=0.04).approximation
+    assert 2 < found.landmarks < 40 and found.within_tolerance and "Going on with 4 landmarks" in caplog.text
+
+
+def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog):
+    command = ["simulate", str(region), "--out", str(tmp_path), "--parquet"]
+    assert main([*command, "--values", "fitted", "--landmarks", "2", "--tolerance", "0.001"]) == 0
+    written = json.loads((tmp_path / "simulate-approximation.json").read_text())["approximation"]
+    assert not written["within_tolerance"] and "none can be added" in caplog.text
+    assert {"trips by walk", "trips to shop", "trips in AM", "mean trip length"} < set(written["errors"])
+    assert main(command) == 0 and [path.name for path in tmp_path.iterdir()] == ["trips.parquet"]
+    assert pd.read_parquet(tmp_path / "trips.parquet").equals(logsum.simulate(region).trips)
+
+
+def test_an_estimate_is_near_the_exact_one(region):
+    free = ["asc_car", "time_car", "size"]
+    fixed = {
+        name.partition("[")[0]: {"fixed": True} for name in logsum.load(region).parameters.index if name not in free
+    }
+    model = variant(region, parameters=fixed)
+    trips, persons = (pd.read_csv(region.parent / f"{name}.csv").query("person < 64") for name in ("trips", "persons"))
+    exact, fitted = (
+        logsum.estimate(model, trips=trips, persons=persons, **how) for how in ({}, FITTED | {"landmarks": 3})
+    )
+    moves = ((fitted.parameters["value"] - exact.parameters["value"]) / exact.parameters["std_error"])[free]
+    assert 0 < moves.abs().max() < 0.3
+    assert np.allclose(fitted.approximation.errors.loc[free, "error"], moves, atol=0.02)  # all 64 are in its sample
+
+
+def test_classes_are_fitted_too(region):
+    model = variant(
+        region, classes={"keen": 0, "loath": -0.5}, modes={"car": {"utility": "inherited - (latent == 'loath')"}}
+    )
+    exact, fitted = (trips_by_mode(logsum.export_omx(model, **how).matrices) for how in ({}, FITTED))
+    assert 1e-6 < (fitted / exact - 1).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("smallnet", {"values": "fit"}, 'must be "exact" or "fitted"'),
+        ("smallnet", {"tolerance": 0.1}, "Add --values fitted"),
+        ("smallnet", {"values": "fitted", "tolerance": 0}, "above 0"),
+        ("smallnet", {"values": "fitted", "landmarks": 0}, "landmarks"),
+        ("trellis", {"values": "fitted"}, "table model"),
+    ],
+)
+def test_bad_options_are_refused(example, name, options, message):
+    with pytest.raises(logsum.InputError, match=message):
+        logsum.score(example(name), **options)
