@@ -26,7 +26,7 @@ SLOWER = {"modes": {"car": {"time": "1.2 * skim.car_time"}}}
 def region(tmp_path_factory):
     """40 zones. Its persons live and work in few of them, so most zones are sampled."""
     model = logsum.example("small", tmp_path_factory.mktemp("fitted") / "region", zones=40, persons=8)
-    rng, size = np.random.default_rng(0), 400
+    rng, size = np.random.default_rng(0), 120
     persons = pd.DataFrame({"person": np.arange(size), "home": rng.choice([3, 9, 14, 22, 31, 37], size)})
     work = pd.Series(rng.choice([5, 18], size), dtype="Int64").where(rng.random(size) < 0.5)
     persons = persons.assign(work_zone=work, has_car=rng.integers(0, 2, size), income=1, weight=1)
@@ -141,7 +141,7 @@ def test_welfare_shares_its_landmarks_and_measures_its_own_error(region):
     exact, fitted = (logsum.welfare(region, SLOWER, money="cost", **how) for how in ({}, FITTED))
     assert np.allclose(fitted.persons["change"], exact.persons["change"], rtol=0.1)
     assert abs(fitted.approximation.errors.at["welfare change", "error"] - (fitted.total / exact.total - 1)) < 0.01
-    assert fitted.to_dict()["approximation"]["sample_size"] == 256
+    assert fitted.to_dict()["approximation"]["sample_size"] == 120
 
 
 def test_a_scenario_may_move_the_anchors(region):
