@@ -1,4 +1,6 @@
-"""What is not there counts for nothing: a path that the skims lack, a person of weight 0, and a missing value."""
+"""What is not there is never made up: a path that the skims lack, a person of weight 0, a value, a state, memory."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -40,3 +42,18 @@ def test_a_missing_income_is_the_only_cause_named(smallnet):
     message = faults({"extends": smallnet.path, "modes": {"passenger": {"utility": utility}}}, persons=persons)
     assert "income" in message and f"person {persons.at[4, 'person']}" in message
     assert not any(name in message for name in ("car_cost", "car_time", "person.age"))
+
+
+def test_a_next_state_in_another_case_is_no_new_end(example):
+    trellis = example("trellis")
+    choices = trellis.table("choices")
+    respelt = choices.assign(next=choices["next"].mask(choices.index == 0, choices["next"].str.swapcase()))
+    assert not respelt.equals(choices)
+    assert logsum.score(trellis, choices=respelt).log_likelihood == logsum.score(trellis).log_likelihood
+
+
+@pytest.mark.parametrize(("term", "cause"), [("0", "16 zones need"), ("sqrt(t + skim.km)", "modes.car mixes t")])
+def test_a_lack_of_memory_is_put_down_to_its_cause(grid, monkeypatch, term, cause):
+    monkeypatch.setattr("logsum.dayplan.sweep.network.memory_size", lambda: 0)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    assert cause in faults({"extends": grid.path, "modes": {"car": {"utility": f"inherited - 0.001 * {term}"}}})

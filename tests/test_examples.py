@@ -48,10 +48,11 @@ def test_the_tutorials_days_look_like_a_surveys(tutorial):
     assert rows["loops", "home > home"] == 0
 
 
-def test_a_closed_mode_of_the_small_region_loses_its_trips_to_the_others(tmp_path):
+def test_the_small_region_responds_in_the_same_way(tmp_path):
     model = logsum.example("small", tmp_path, persons=40)
-    closures = logsum.elasticities(model, close=["car", "bus", "walk"]).closures
-    assert closures["to_other_modes"].between(0.5, 1).all()
+    found = logsum.elasticities(model, to="modes.car.time", close=["car", "bus", "walk"])
+    assert found.closures["to_other_modes"].between(0.5, 1).all()
+    assert found.matrix().iloc[0][["train", "bus", "bike", "walk"]].min() > 0
 
 
 def test_a_region_has_the_numbers_of_its_reference(shared, tmp_path, caplog, monkeypatch):
@@ -68,3 +69,16 @@ def test_a_region_has_the_numbers_of_its_reference(shared, tmp_path, caplog, mon
         own, wanted = pd.read_csv(ours / name), pd.read_csv(theirs / name)
         wanted[wanted.columns.intersection(["x", "y", "x_coord", "y_coord"])] *= 1000
         pd.testing.assert_frame_equal(own[wanted.columns], wanted, check_dtype=False)
+
+
+def test_the_report_of_a_nested_fit_tests_each_scale(tmp_path, open_page):
+    model = logsum.example("tutorial", tmp_path, persons=1500, zones=5, step=60)
+    fit = logsum.estimate(model, out=tmp_path / "fit")
+    scales = fit.parameters.loc[["mode_scale", "place_scale"]]
+    assert fit.scales["t_against_1"].tolist() == pytest.approx(
+        ((scales["value"] - 1) / scales["robust_std_error"]).tolist()
+    )
+    null = {name: float(name in scales.index) for name in fit.parameters.index}
+    assert fit.to_dict()["log_likelihood_at_zero"] == pytest.approx(logsum.score(model, params=null).log_likelihood)
+    table = open_page(tmp_path / "fit/report.html").locator("table", has_text="t against above").inner_text()
+    assert "destination" in table and "<0.0001" in table
