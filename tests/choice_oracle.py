@@ -94,12 +94,14 @@ class ChoiceOracle(Oracle):
         skim = {name: row.get(f"{name}__{period[-1]}", value) for name, value in row.items()}
         facts = {"person": self.persons[person], "skim": SimpleNamespace(**skim), "t": t, "tour": tour}
         facts |= {"origin": self.zone(origin), "destination": self.zone(destination)}
-        time, read = (
-            self.value(table, "time", None, **facts),
-            [v for name, v in skim.items() if f"skim.{name}" in str(table["time"])],
-        )
-        if not (math.isfinite(time) and time > 0) or (read and not any(read) and origin != destination):
+        time = self.value(table, "time", None, **facts)
+        read = [name for name in skim if f"skim.{name}" in str(table["time"])]
+        if not (math.isfinite(time) and time > 0):
             return None
+        if read and not any(skim[name] for name in read):
+            between = [own for (one, other), own in self.skims.items() if one != other]
+            if origin != destination or all(any(own[name] == 0 for own in between) for name in read):
+                return None
         facts |= {"time": time, "purpose": purpose, "previous": previous}
         stays = self.activities[purpose]
         is_loop = purpose == previous and (purpose == "home" or "at" in stays)

@@ -24,6 +24,15 @@ def test_a_change_of_time_opens_no_path_that_the_skims_lack(smallnet, time):
     assert logsum.welfare(smallnet, slower, money=-1, skims=skims).pairs.empty
 
 
+@pytest.mark.parametrize(("gaps", "within"), [(True, False), (False, True)])
+def test_a_diagonal_of_0_means_no_path_only_in_a_skim_that_lacks_others(smallnet, gaps, within):
+    zones, skims = smallnet.table("zones")["zone"], smallnet.table("skims").assign(train_time=20)
+    skims.loc[:3, "train_time"] = 0 if gaps else 20
+    skims = pd.concat([skims, pd.DataFrame({"origin": zones, "destination": zones, "train_time": 0, "train_fare": 0})])
+    slower = {"extends": smallnet.path, "modes": {"train": {"time": "inherited + 5"}}}
+    assert logsum.export_omx(slower, skims=skims).matrices["train"].diagonal().any() == within
+
+
 @pytest.mark.parametrize("data", [{}, {"cluster": "family"}])
 def test_persons_of_weight_0_change_no_figure_of_an_estimate(smallnet, data):
     persons, trips = smallnet.table("persons"), smallnet.table("trips")

@@ -113,6 +113,7 @@ class ObservedDays:
     ) -> tuple[Mapping[str, Measure], list[dict[str, Floats]]]:
         from logsum.dayplan.demand.counts import count_days
 
+        assert self.persons is not None
         return count_days(self.model, self.persons, self.diaries, self.matched, self.causes, theta, cell, cells, seed)
 
 

@@ -4,7 +4,7 @@ A blank in a diary stays unknown, also where the day is scored: the plan that fi
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,8 +52,9 @@ def reported_days(region: Region, diaries: Diaries, foreign: Bools) -> Days:
 def drawn_days(region: Region, plans: Plans) -> Days:
     """Return whole plans. With interpolated times a trip takes its own time, whichever step the plan arrives in."""
     trips, spec = plans.trips.T.astype(np.intp), region.spec
-    places = trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]]
-    diaries = Diaries(trips[PLAN], spec.day.time_at(trips[DEPART]), *places, spec.stay_activities[trips[PREVIOUS]])
+    origin, destination, mode, activity = trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]]
+    depart, left = spec.day.time_at(trips[DEPART]), spec.stay_activities[trips[PREVIOUS]]
+    diaries = Diaries(trips[PLAN], depart, origin, destination, mode, activity, left)
     days = _days(region, plans.persons, diaries, np.zeros(len(plans.trips), bool))
     return days if spec.day.interpolated else days._replace(arrive=spec.day.time_at(trips[ARRIVE]))
 
@@ -123,7 +124,7 @@ def _days(region: Region, persons: Ints, trips: Diaries, lacks: Bools) -> Days:
     unmeasured = blank.copy()
     for index, mode in enumerate(spec.modes):
         own = np.flatnonzero((trips.mode == index) & (trips.origin >= 0) & (trips.destination >= 0))
-        ends = {"origin": trips.origin[own], "destination": trips.destination[own]}
+        ends: dict[str, Any] = {"origin": trips.origin[own], "destination": trips.destination[own]}
         scope = Scope(region, persons[trips.person[own]], step[own], mode=mode, tour=tour[own], **ends)
         time[own], length[own] = scope.value(mode.time), scope.value(spec.tally.length)
         if _reads_clock(region, variables(substitute(spec.tally.length, {"time": mode.time}))):

@@ -310,7 +310,8 @@ class Unfolding:
             scope = Scope(
                 self.region, rows.person[own], rows.step[own], mode=mode, tour=rows.tour[own], **places, **stays
             )
-            time[own], has_path[own], available[own] = map(scope.value, (mode.time, mode.has_path, mode.available))
+            formulas = mode.time, mode.has_path(self.region.gapped), mode.available
+            time[own], has_path[own], available[own] = map(scope.value, formulas)
         length, late = spec.day.trip_lengths(time)
         # A missing condition counts as true here; the model's audit refuses it.
         rows.arrive, rows.late, rows.available = rows.step + length, np.broadcast_to(late, len(time)), available != 0

@@ -30,6 +30,10 @@ class Skim:
     matrices: Floats  # [variant, origin, destination]
     variant_at: Ints  # [step]
 
+    def has_gaps(self) -> bool:
+        """Tell whether it is 0 between some two zones."""
+        return any((matrix == 0).sum() > (matrix.diagonal() == 0).sum() for matrix in self.matrices)
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -54,6 +58,7 @@ class Region:
     weights: Floats
     clusters: Ints | None
     zones: Table
+    gapped: frozenset[str]  # those of the modes' `path_skims` that are 0 between some two zones
 
     def take(self, persons: Ints) -> "Region":
         """Return the region with these persons alone, and without clusters."""
@@ -104,7 +109,10 @@ def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fa
     faults.raise_any()
     limits = _limits(spec, persons, person_ids, person_columns, zone_columns[""], faults)
     faults.raise_any()
-    return Region(spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones)
+    gapped = frozenset(n for mode in spec.modes for n in mode.path_skims if skims[n.removeprefix("skim.")].has_gaps())
+    return Region(
+        spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones, gapped
+    )
 
 
 def _ids(table: Table, name: str, cells: Array) -> Array:

@@ -126,6 +126,7 @@ class Rules:
 
     def __init__(self, region: Region) -> None:
         self.spec = spec = region.spec
+        self._gapped = region.gapped
         self.activity_of, self.opens_tour = spec.stay_activities, opens_tour(spec)
         self.anchored = np.array([activity.at is not None for activity in spec.activities])[self.activity_of]
         self.marks = MARKS if spec.nests and spec.day.interpolated else 1
@@ -168,8 +169,8 @@ class Rules:
             known = meaning | {"previous": text(previous), "purpose": text(purpose)}
             terms = (Term(term.parameter, substitute(term.feature, known)) for term in mode.utility)
             available = substitute(mode.available, known)
-            if available != ZERO and mode.has_path != ONE:
-                available = apply("and", available, mode.has_path)
+            if available != ZERO and (has_path := mode.has_path(self._gapped)) != ONE:
+                available = apply("and", available, has_path)
             return TripFormulas(time, available, tuple(term for term in terms if term.feature != ZERO))
 
         by_row = defaultdict(list)

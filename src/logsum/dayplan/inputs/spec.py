@@ -69,13 +69,22 @@ class Mode:
     codes: tuple[Any, ...]
 
     @property
-    def has_path(self) -> Node:
-        """Skims hold 0 for "no path". So two zones have none between them where every skim that `time` reads is 0."""
+    def path_skims(self) -> list[str]:
+        """The skims that `time` reads, unless it is 0 anyway where they all are."""
         skims = [name for name in variables(self.time) if name.startswith("skim.")]
-        if not skims or _vanishes(substitute(self.time, dict.fromkeys(skims, ZERO))):
+        return [] if _vanishes(substitute(self.time, dict.fromkeys(skims, ZERO))) else skims
+
+    def has_path(self, gapped: Collection[str]) -> Node:
+        """Skims hold 0 for "no path". So two zones have none between them where every skim that `time` reads is 0.
+
+        Many skims also leave their diagonal at 0. That means no path only in the `gapped` ones, which lack others too.
+        """
+        if not (skims := self.path_skims):
             return ONE
         some = [apply("or", apply("missing", variable(name)), apply("!=", variable(name), ZERO)) for name in skims]
-        return join("or", [*some, apply("==", variable("origin"), variable("destination"))], ONE)
+        if not all(name in gapped for name in skims):
+            some.append(apply("==", variable("origin"), variable("destination")))
+        return join("or", some, ONE)
 
 
 def _vanishes(node: Node) -> bool:
