@@ -153,7 +153,7 @@ def estimate(
             if command.spec.mixture:
                 from logsum.api.estimate_classes import fit_classes
 
-                return fit_classes(observed, likelihood, start, max_steps, saved, starts)
+                return fit_classes(observed, likelihood, start, hessian == "exact", max_steps, saved, starts)
             return maximise(likelihood, start, hessian == "exact", max_steps, saved, starts), likelihood, {}
 
         sampling = None

@@ -1,6 +1,5 @@
 """This module holds what `estimate` does, and what its result shows, for a model with classes or random terms."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,13 @@ from logsum.policy.intervals import interval
 
 
 def fit_classes(
-    observed: Any, likelihood: Any, parameters: Parameters, most_steps: int, checkpoint: Path | None, starts: int | None
+    observed: Any, likelihood: Any, parameters: Parameters, *settings: Any
 ) -> tuple[Fit, Likelihood, dict[str, Any]]:
-    """Return the fit, the likelihood on its last nodes, and the fields that an Estimate gains."""
-    found = maximise_mixture(likelihood, parameters, most_steps, checkpoint, starts)
+    """Return the fit, the likelihood on its last nodes, and the fields that an Estimate gains.
+
+    The `settings` are those of `maximise_mixture`.
+    """
+    found = maximise_mixture(likelihood, parameters, *settings)
     summary, members = Heterogeneity.of(observed, found), None
     if len(names := list(observed.mixture.classes)) > 1:
         weights = np.zeros((len(observed.person_ids), len(names)))

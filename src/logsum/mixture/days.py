@@ -39,6 +39,10 @@ class DayClass(ClassModel):
 
     exact = False
 
+    @property
+    def drawable(self) -> bool:
+        return not self.spec.nests
+
     def utilities(self) -> Iterator[Term]:
         yield from (term for terms in self.spec.utilities().values() for term in terms)
         yield from (Term(None, scale) for scale in (self.spec.nests.formulas().values() if self.spec.nests else ()))
@@ -162,6 +166,12 @@ def _logsums(solved: Any) -> Floats:
     return solved.logsums
 
 
+def _with_weights(sample: Sample, weights: Floats) -> Sample:
+    other = copy.copy(sample)
+    other.weights, other.masses = weights, np.bincount(sample.groups, weights, len(sample.masses))
+    return other
+
+
 class DayCopies:
     """See `plain.Copies`. Each part is some copies, their further parameters and their sample."""
 
@@ -208,15 +218,18 @@ class ScoredDays:
         sweeps = (sample.sweep(values, weights=weights[own]) for own, values, sample, _ in self._parts)
         return np.sum([swept.gradient[: len(self.theta)] for swept in sweeps], axis=0)
 
+    def weighted(self, weights: Floats) -> tuple[Sample, Floats]:
+        """Return the one sample of a model without nests under these weights, and its groups' logsums."""
+        ((_, _, sample, swept),) = self._parts
+        return _with_weights(sample, weights), swept.logsums
+
     def derivatives(self, weights: Floats | None, guide: Floats) -> tuple[Floats, Any]:
         reads, size = self.reads, len(self.theta)
         root = np.linalg.cholesky(guide[np.ix_(reads, reads)])
         changes, products = np.empty((len(self.logsums), len(reads))), np.zeros((len(reads),) * 2)
         for own, values, sample, here in self._parts:
             if weights is not None:
-                sample = copy.copy(sample)
-                sample.weights = weights[own]
-                sample.masses = np.bincount(sample.groups, sample.weights, len(sample.masses))
+                sample = _with_weights(sample, weights[own])
                 here = sample.sweep(values)
             for index, direction in enumerate(np.linalg.inv(root)):  # each is one standard error long
                 step = np.zeros(len(values))

@@ -94,12 +94,13 @@ class MixedFit(NamedTuple):
 def maximise_mixture(
     likelihood: MixedLikelihood,
     parameters: Parameters,
+    exact_hessian: bool = False,
     most_steps: int = 200,
     checkpoint: Path | None = None,
     starts: int | None = None,
 ) -> MixedFit:
     """Find the maximum-likelihood estimate. The arguments are those of `estimation.fit.maximise`."""
-    fit = _explained(likelihood, parameters, True, most_steps, checkpoint, starts)
+    fit = _explained(likelihood, parameters, exact_hessian and not likelihood.has_terms, most_steps, checkpoint, starts)
     if not likelihood.has_terms:
         return MixedFit(fit, likelihood, None)
     found: list[tuple[MixedFit, int]] = []
@@ -107,7 +108,7 @@ def maximise_mixture(
     errors: list[NoEstimateError] = []
     for maximum in _distinct(fit):
         try:
-            found.append((_refined(likelihood, parameters, maximum.theta, most_steps), maximum.starts))
+            found.append((_refined(likelihood, parameters, maximum.theta, exact_hessian, most_steps), maximum.starts))
         except NoEstimateError as error:
             errors.append(error)
             failed.append(maximum._replace(outcome=error.reason))
@@ -138,13 +139,13 @@ def _distinct(fit: Fit) -> list[Maximum]:
     return kept
 
 
-def _refined(rough: MixedLikelihood, parameters: Parameters, theta: Floats, most_steps: int) -> MixedFit:
+def _refined(rough: MixedLikelihood, parameters: Parameters, theta: Floats, exact: bool, most_steps: int) -> MixedFit:
     """Climb from `theta` on ever better rules, until more nodes make no difference."""
     points, tolerance, evaluations = 2 * rough.points, nodes.TOLERANCE, 0
     likelihood = _rules_at(rough, theta, points, 30 * tolerance)[0]  # the maximum is still some way off
     for attempt in range(_MOST_ROUNDS):
         start = parameters.with_values(dict(zip(parameters.names, theta.tolist(), strict=True)), Faults())
-        fit = _explained(likelihood, start, True, most_steps, None, 1)
+        fit = _explained(likelihood, start, exact, most_steps, None, 1)
         theta, evaluations = fit.theta, evaluations + fit.evaluations + 1
         coarse, fine, _ = _rules_at(rough, theta, points, tolerance)
         check, covariance = fine.evaluate(theta), np.nan_to_num(fit.covariances["hessian"])

@@ -31,6 +31,7 @@ from logsum.run.threads import in_order, thread_count
 
 _GUIDE_PANELS = 8  # for each parameter, whose scores guide the steps where a Hessian is dear
 _BACKWARD_SHARE = 0.4  # of a day plan's gradient
+_EXACT_SECONDS = 12.0  # nominal, for a Hessian by differences
 _SECONDS_TO_WARM_UP = 0.1
 _FEW_PANELS = 200  # enough to see a parameter's scale
 
@@ -73,6 +74,7 @@ class MixedLikelihood:
         self.models, self.membership, self.panels, self.start = models, membership, panels, start
         self.points, self.is_rough, self.exact = points, rules is None, models[0].exact
         self.rules = rules or [self.fixed_rule(model, points) for model in models]
+        self.drawable, self.is_part = all(model.drawable for model in models), False  # of the panels
         self.has_terms = any(model.terms for model in models)
         self.has_points = any(len(model.terms) > nodes.MOST_ON_GRID for model in models)
         self.highest: tuple[float, Floats] | None = None  # of the values seen, to explain a search that fails
@@ -94,7 +96,9 @@ class MixedLikelihood:
     def _on_some(self, size: int) -> "MixedLikelihood":
         if size >= len(self.panels) and (self.is_rough or not self.has_terms):
             return self
-        return MixedLikelihood(self.models, self.membership, self.panels.some(size), self.start)
+        part = MixedLikelihood(self.models, self.membership, self.panels.some(size), self.start)
+        part.is_part = True
+        return part
 
     def integrand(self, model: ClassModel, theta: Floats) -> nodes.Integrand:
         """Return l as a function of panels and nodes."""
@@ -138,6 +142,8 @@ class MixedLikelihood:
     def hessian_seconds(self) -> float:
         if self.exact:
             return 0.0
+        if self.drawable:
+            return 0.3 * self.seconds
         return _BACKWARD_SHARE * sum(b.copies.seconds * self.models[b.index].reads.sum() for b in self._guides._batches)
 
     @property
@@ -221,6 +227,11 @@ class MixedLikelihood:
             scores, matrix = here.derivatives(metric)
             gradient = self.panels.weights @ scores
             return Evaluation(here.log_likelihood, gradient, matrix, exact=True, scale=scale, metric=metric)
+        if self.drawable:
+            from logsum.mixture.drawn import guided
+
+            gradient, matrix = guided(here, metric + np.diag(1e-6 * self.scale**2))
+            return Evaluation(here.log_likelihood, gradient, matrix, *self._ridge(theta), scale=scale, metric=metric)
         # The outer product of some panels' scores. What few of them tell is filled in from the metric.
         guides, units = self._guides, np.where(scale > 0, scale, 1.0)
         scores = (here if guides is self else guides.at(theta)).derivatives(np.diag(units**2), hessian=False)[0]
@@ -242,18 +253,20 @@ class MixedLikelihood:
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
         describe("standard errors")
-        here, weights, clusters = self.at(theta), self.panels.weights, self.panels.clusters
-        scores, hessian = here.derivatives(guide)
-        sums = cluster_sums(scores * weights[:, None], clusters)
-        count = effective_clusters(weights, clusters)
-        return Information(here.log_likelihood, hessian, scores.T * weights @ scores, sums.T @ sums, clusters=count)
+        here = self.at(theta)
+        if self.drawable and not exact and (self.is_part or len(theta) * self.seconds > _EXACT_SECONDS):
+            from logsum.mixture.drawn import drawn_information
+
+            return drawn_information(here, guide, self.is_part)
+        return here.information(*here.derivatives(guide))
 
     def warm_ups(self) -> list["MixedLikelihood"]:
         """Offer ever larger parts of the panels, as far as they are cheaper."""
         found, size = [self], len(self.panels) // 4
-        least = max(12 * len(self.start) * len(self.panels) // len(self.panels.persons), 4 * len(self.start), 100)
+        days = (4 if self.drawable else 12) * len(self.start)
+        least = max(days * len(self.panels) // len(self.panels.persons), 100)
         while self.is_rough and size >= least and found[0].seconds > _SECONDS_TO_WARM_UP:
-            if (smaller := self._on_some(size)).seconds < found[0].seconds / 2:
+            if (smaller := self._on_some(size)).seconds < 0.6 * found[0].seconds:
                 found.insert(0, smaller)
             size //= 4
         return found[:-1]
@@ -294,49 +307,65 @@ class Posterior:
         self.log_likelihood = float(panels.weights @ self.by_panel)
         self.classes = np.exp(joint - self.by_panel[:, None])  # [panel, class] posterior probabilities
 
-    def _posterior(self, number: int) -> Floats:
-        """[cell] of one batch."""
+    def of_cells(self, number: int) -> Floats:
+        """Return the posterior probability of each cell of a batch."""
         batch = self.batches[number]
         return np.exp(self._logs[number] + (self.shares.logs[:, batch.index] - self.by_panel)[batch.cells.unit])
 
+    def _weights(self, number: int) -> Floats:
+        """Return w p for each copy of a batch."""
+        batch = self.batches[number]
+        weights = self.of_cells(number) * self.likelihood.panels.weights[batch.cells.unit]
+        return weights if len(weights) == len(self.scored[number].log_likelihoods) else weights.repeat(batch.counts)
+
+    def share_gradient(self) -> Floats:
+        """Return the part of the gradient that comes from the classes' shares."""
+        gradient, weights = np.zeros(len(self.theta)), self.likelihood.panels.weights[:, None] * self.classes
+        gradient[self.likelihood.membership.reads] = np.einsum("pc,pck->k", weights, self.shares.slopes)
+        return gradient
+
+    def share_hessian(self) -> Floats:
+        """Return the part of sum w p (-dt) that comes from them."""
+        matrix, panels = np.zeros((len(self.theta),) * 2), self.likelihood.panels
+        if len(reads := self.likelihood.membership.reads):
+            weights = panels.weights[:, None] * self.classes
+            matrix[np.ix_(reads, reads)] = self.likelihood.membership.hessian(self.theta, panels.first, weights)
+        return matrix
+
     def gradient(self) -> Floats:
         """Return the gradient of the weighted log-likelihood."""
-        weights = self.likelihood.panels.weights
-
-        def work(number: int) -> Floats:
-            batch = self.batches[number]
-            own = self._posterior(number) * weights[batch.cells.unit]
-            return self.scored[number].gradient(own.repeat(batch.counts))
-
-        gradient = np.sum(list(self.likelihood.each(work)), axis=0)
-        of_shares = np.einsum("pc,pck->k", weights[:, None] * self.classes, self.shares.slopes)
-        gradient[self.likelihood.membership.reads] += of_shares
-        return gradient
+        return sum(self.likelihood.each(lambda n: self.scored[n].gradient(self._weights(n))), self.share_gradient())
 
     def derivatives(self, guide: Floats, hessian: bool = True) -> tuple[Floats, Floats]:
         """Return the scores [panel, parameter], and if it is asked for minus the Hessian."""
+        return self.joined(lambda n: self.scored[n].derivatives(self._weights(n) if hessian else None, guide), hessian)
+
+    def joined(self, of_batch: Callable[[int], tuple[Floats, Any]], hessian: bool = True) -> tuple[Floats, Floats]:
+        """Return the `derivatives`, given those of each batch's copies."""
         panels, membership, size = self.likelihood.panels, self.likelihood.membership, len(self.theta)
 
         def work(number: int) -> tuple[Ints, Floats, Any]:
-            (index, cells, counts, _), posterior = self.batches[number], self._posterior(number)
-            weights = posterior * panels.weights[cells.unit]
-            slopes, own = self.scored[number].derivatives(weights.repeat(counts) if hessian else None, guide)
+            (index, cells, counts, _), (slopes, own) = self.batches[number], of_batch(number)
             slopes = _by_cell(slopes, counts)
             if len(membership.reads):
+                slopes = slopes.copy()
                 slopes[:, membership.reads] += self.shares.slopes[cells.unit, index]
-            weighted, firsts = slopes.T * posterior, np.flatnonzero(np.diff(cells.unit, prepend=-1))
+            weighted, firsts = slopes.T * self.of_cells(number), np.flatnonzero(np.diff(cells.unit, prepend=-1))
             sums = np.add.reduceat(weighted, firsts, axis=1).T
             return cells.unit[firsts], sums, own - weighted * panels.weights[cells.unit] @ slopes if hessian else 0.0
 
-        scores, matrix = np.zeros((len(panels), size)), np.zeros((size, size))
+        scores, matrix = np.zeros((len(panels), size)), self.share_hessian() if hessian else np.zeros((size, size))
         for units, sums, own in self.likelihood.each(work):
             scores[units] += sums
             matrix += own
-        if hessian and len(reads := membership.reads):
-            weights = panels.weights[:, None] * self.classes
-            matrix[np.ix_(reads, reads)] += membership.hessian(self.theta, panels.first, weights)
         matrix += scores.T * panels.weights @ scores
         return scores, (matrix + matrix.T) / 2
+
+    def information(self, scores: Floats, hessian: Floats) -> Information:
+        """Return what standard errors are made of, given the `derivatives`."""
+        weights, clusters = self.likelihood.panels.weights, self.likelihood.panels.clusters
+        sums, count = cluster_sums(scores * weights[:, None], clusters), effective_clusters(weights, clusters)
+        return Information(self.log_likelihood, hessian, scores.T * weights @ scores, sums.T @ sums, clusters=count)
 
     def twins(self, tolerance: float) -> list[tuple[int, int]]:
         """List the pairs of classes that give the panels the same log-likelihoods, to this root mean square."""

@@ -68,6 +68,11 @@ class ClassModel:
     def mixture(self) -> Mixture:
         return self.whole.mixture
 
+    @property
+    def drawable(self) -> bool:
+        """Whether drawn plans can stand in for differences. See `drawn`."""
+        return False
+
     @cached_property
     def spec(self) -> Any:
         """The model file in this class, with the random terms as columns of the persons."""
