@@ -16,7 +16,7 @@ from scipy.linalg import eigh
 from logsum.core.arrays import Floats, Ints
 from logsum.core.likelihood import Information
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
-from logsum.dayplan.scoring.information import _ALLOWED_ERROR, _ROBUST_FACTOR, _Estimate, _made_exact, _plan_draws
+from logsum.dayplan.scoring.information import ALLOWED_ERROR, ROBUST_FACTOR, Derivatives, made_exact, plan_draws
 from logsum.dayplan.scoring.moments import Drawing
 from logsum.estimation.quasi_newton import positive
 from logsum.run.progress import describe
@@ -24,9 +24,9 @@ from logsum.run.progress import describe
 if TYPE_CHECKING:
     from logsum.mixture.likelihood import Posterior
 
-_GUIDE_SHARE = 0.25  # of a gradient's time, spent on the draws that guide a step
+GUIDE_SHARE = 0.25  # of a gradient's time, spent on the draws that guide a step
 _FREE = slice(-EXTRA_COLUMNS)
-_LEAST_CURVATURE = 0.03  # in a guide, as a share of what it would be if the classes and the terms were observed
+_LEAST_CURVATURE = 0.005  # in a guide, as a share of what it would be if the classes and the terms were observed
 _WARM_UP_DRAWS = 100_000
 _SCORE_NOISE = 1.5  # the factor by which noise in the scores raises the variance of a Hessian
 
@@ -60,13 +60,13 @@ class _DrawnBatch:
         hessian = swept.moments.covariance[_FREE, _FREE] - observed.covariance[_FREE, _FREE]
         scores = (observed.means - swept.means[self.sample.groups])[:, _FREE]
         biases = swept.moments.mean_noise[:, _FREE, _FREE]
-        self.estimate = _Estimate(0.0, hessian, scores, biases, int(counts.sum()))
+        self.estimate = Derivatives(0.0, hessian, scores, biases, int(counts.sum()))
         self.gradient, self.noise = swept.gradient, swept.moments.noise
 
     def draw_enough(self, guide: Floats, directions: Floats) -> None:
         """Draw as many plans as a plain model with these weights would, under its tilt."""
         lost = self._observed().covariance[_FREE, _FREE]
-        self.draw(*_plan_draws(self.sample, self.theta, guide, directions, lost), directions)
+        self.draw(*plan_draws(self.sample, self.theta, guide, directions, lost), directions)
 
     def _observed(self) -> Any:
         return self.sample.observed(self.sample.model.at(self.theta, self.sample.tasks), covariance=True)
@@ -81,7 +81,7 @@ class _DrawnBatch:
         own[reads] = np.linalg.solve(root, axes[:, : own.shape[1]])
         if own.size:
             apart = guide * (reads[:, None] == reads)  # so that the rest of the estimate stays within what is read
-            self.estimate = _made_exact(self.sample, self.theta, self.estimate, apart, own)
+            self.estimate = made_exact(self.sample, self.theta, self.estimate, apart, own)
 
 
 def _joined(here: "Posterior", batches: list[_DrawnBatch]) -> Information:
@@ -103,7 +103,7 @@ def guided(here: "Posterior", metric: Floats) -> tuple[Floats, Floats]:
     batches = [_DrawnBatch(here, number) for number in range(len(here.batches))]
     for batch in batches:
         sample = batch.sample
-        batch.draw(max(40 * sample.model.columns, int(_GUIDE_SHARE * sample.seconds / sample.draw_seconds)))
+        batch.draw(max(40 * sample.model.columns, int(GUIDE_SHARE * sample.seconds / sample.draw_seconds)))
     complete = positive(sum(batch.estimate.hessian for batch in batches) + here.share_hessian(), metric, 1e-6)
     shares, axes = eigh(_joined(here, batches).hessian, complete)
     axes = complete @ axes
@@ -123,13 +123,12 @@ def drawn_information(here: "Posterior", guide: Floats, rough: bool) -> Informat
     found = _joined(here, batches)
     if rough:
         return found
-    noise = _SCORE_NOISE * _ROBUST_FACTOR * sum(batch.noise for batch in batches)
+    noise = _SCORE_NOISE * ROBUST_FACTOR * sum(batch.noise for batch in batches)
     with np.errstate(all="ignore"):
         errors = np.sqrt(noise) / (directions * (found.hessian @ directions)).sum(axis=0)
-    uncertain = ~((errors > 0) & (errors <= _ALLOWED_ERROR))
+    uncertain = ~((errors > 0) & (errors <= ALLOWED_ERROR))
     better = positive(found.hessian, guide, 1e-3)
     for batch in batches:
         curved = np.isin(batch.model.whole.parameters.names, batch.model.spec.nonlinear_parameters())
         batch.make_exact(better, np.hstack([np.eye(len(guide))[:, curved], np.linalg.inv(better)[:, uncertain]]))
-    print("UNCERTAIN", uncertain.sum(), found.draws, np.sort(errors)[::-6].round(4))
     return replace(_joined(here, batches), error=float(errors[~uncertain].max(initial=0.0)))

@@ -141,6 +141,7 @@ def _distinct(fit: Fit) -> list[Maximum]:
 
 def _refined(rough: MixedLikelihood, parameters: Parameters, theta: Floats, exact: bool, most_steps: int) -> MixedFit:
     """Climb from `theta` on ever better rules, until more nodes make no difference."""
+    theta = rough.upright(theta, parameters.bounds)
     points, tolerance, evaluations = 2 * rough.points, nodes.TOLERANCE, 0
     likelihood = _rules_at(rough, theta, points, 30 * tolerance)[0]  # the maximum is still some way off
     for attempt in range(_MOST_ROUNDS):

@@ -10,9 +10,12 @@ L is its posterior p. With t [cell, parameter] the slope of the log of a term, a
 So the plain models need only give their gradients, or their Hessians, under the weights w p.
 """
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +24,11 @@ from scipy.special import logsumexp
 from logsum.core.arrays import Bools, Floats, Ints, cluster_sums
 from logsum.core.errors import BEYOND_RANGE, RangeError
 from logsum.core.likelihood import Evaluation, Information, effective_clusters
+from logsum.core.streams import uniform
+from logsum.estimation.newton import FIRST_RADIUS
+from logsum.estimation.quasi_newton import search_for
 from logsum.mixture import nodes
+from logsum.mixture.drawn import GUIDE_SHARE, drawn_information, guided
 from logsum.mixture.nodes import Cells, Terms
 from logsum.mixture.panels import Membership, Panels
 from logsum.mixture.plain import ClassModel, Copies, Scored
@@ -31,6 +38,8 @@ from logsum.run.threads import in_order, thread_count
 
 _GUIDE_PANELS = 8  # for each parameter, whose scores guide the steps where a Hessian is dear
 _BACKWARD_SHARE = 0.4  # of a day plan's gradient
+_SWAP_STEPS, _SWAP_PENALTY = 8, 0.05
+_FAR = 1.0  # a decrement
 _EXACT_SECONDS = 12.0  # nominal, for a Hessian by differences
 _SECONDS_TO_WARM_UP = 0.1
 _FEW_PANELS = 200  # enough to see a parameter's scale
@@ -75,6 +84,7 @@ class MixedLikelihood:
         self.points, self.is_rough, self.exact = points, rules is None, models[0].exact
         self.rules = rules or [self.fixed_rule(model, points) for model in models]
         self.drawable, self.is_part = all(model.drawable for model in models), False  # of the panels
+        self.excluded: Floats | float = 0.0  # [panel, class] -inf where a panel is known not to be in a class
         self.has_terms = any(model.terms for model in models)
         self.has_points = any(len(model.terms) > nodes.MOST_ON_GRID for model in models)
         self.highest: tuple[float, Floats] | None = None  # of the values seen, to explain a search that fails
@@ -143,7 +153,7 @@ class MixedLikelihood:
         if self.exact:
             return 0.0
         if self.drawable:
-            return 0.3 * self.seconds
+            return GUIDE_SHARE / (1 + _BACKWARD_SHARE) * self.seconds
         return _BACKWARD_SHARE * sum(b.copies.seconds * self.models[b.index].reads.sum() for b in self._guides._batches)
 
     @property
@@ -204,9 +214,30 @@ class MixedLikelihood:
             valid[model.reads], neutral[model.reads] = own[0][model.reads], own[-1][model.reads]
         return [self._apart(theta, bounds) for theta in (valid, neutral)]
 
+    @property
+    def spreads(self) -> Bools:
+        """[term, parameter] whether they multiply each other in some class."""
+        return np.any([model.spreads for model in self.models], axis=0)
+
+    def upright(self, theta: Floats, bounds: Floats) -> Floats:
+        """Make each term's first spread positive, where changing the signs of the term and its spreads does nothing."""
+        persons = self.panels.persons[:: -(-len(self.panels.persons) // 32)]
+        z = np.random.default_rng(0).normal(size=(len(persons), len(self.spreads)))
+        for term, own in enumerate(self.spreads):
+            turned, mirrored = np.where(own, -theta, theta), np.where(np.arange(z.shape[1]) == term, -z, z)
+            allowed = (turned == turned.clip(*bounds)).all() and not own[self.membership.reads].any()
+            with suppress(RangeError):
+                if allowed and own.any() and theta[own][0] < 0:
+                    ends = [
+                        [model.measure(at, "log_likelihoods", persons, points) for model in self.models]
+                        for at, points in ((theta, z), (turned, mirrored))
+                    ]
+                    theta = turned if np.allclose(ends[0], ends[1], rtol=1e-10, atol=0) else theta
+        return theta
+
     def _apart(self, theta: Floats, bounds: Floats) -> Floats:
         """Move off the stationary points at which a spread is 0, or two classes are equal."""
-        spreads = np.any([model.spreads for model in self.models], axis=0) & (theta == 0)
+        spreads = self.spreads.any(axis=0) & (theta == 0)
         theta = np.clip(theta + spreads * np.minimum(0.5 / self.scale, 0.5), *bounds)
         try:
             twins = self._on_some(16).at(theta).twins(1e-9) if len(self.models) > 1 else []
@@ -218,6 +249,26 @@ class MixedLikelihood:
         moves = np.random.default_rng(0).normal(0, 0.3, len(theta)) / self.scale / np.sqrt(max(own.sum() / 2, 1))
         return np.clip(theta + own * moves.clip(-0.3, 0.3), *bounds)
 
+    def other_start(self, number: int, highest: Floats, bounds: Floats) -> Floats | None:
+        """For every second start, return the best fit to the members of `highest` with two classes swapped.
+
+        Where the classes' formulas differ, a search can end with each in the other's part, and no small step helps.
+        """
+        pairs = list(combinations(range(len(self.models)), 2))
+        if number % 2 or number // 2 > len(pairs):
+            return None
+        part, (one, other) = copy.copy([*self.warm_ups(), self][0]), pairs[number // 2 - 1]
+        reached = part.at(highest).classes.cumsum(axis=1)[:, :-1]
+        drawn = (uniform(part.panels.keys, number)[:, None] >= reached).sum(axis=1)
+        swapped = np.select([drawn == one, drawn == other], [other, one], drawn)
+        part.excluded = np.where(swapped[:, None] == np.arange(len(self.models)), 0.0, -np.inf)
+        search = search_for(part, bounds, highest, _SWAP_PENALTY)
+        return search.climb(search.begin(highest, FIRST_RADIUS), len(highest) / 2, _SWAP_STEPS)[0].theta
+
+    def value(self, theta: Floats) -> float:
+        """Return the log-likelihood alone."""
+        return self.at(theta).log_likelihood
+
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
         here = self.at(theta)
         if not hessian:
@@ -228,10 +279,10 @@ class MixedLikelihood:
             gradient = self.panels.weights @ scores
             return Evaluation(here.log_likelihood, gradient, matrix, exact=True, scale=scale, metric=metric)
         if self.drawable:
-            from logsum.mixture.drawn import guided
-
             gradient, matrix = guided(here, metric + np.diag(1e-6 * self.scale**2))
-            return Evaluation(here.log_likelihood, gradient, matrix, *self._ridge(theta), scale=scale, metric=metric)
+            # Far from the top, what the last steps showed of the curvature is out of date, and the draws are better.
+            far = bool(gradient @ np.linalg.solve(matrix, gradient) > _FAR)
+            return Evaluation(here.log_likelihood, gradient, matrix, *self._ridge(theta), far, scale, metric)
         # The outer product of some panels' scores. What few of them tell is filled in from the metric.
         guides, units = self._guides, np.where(scale > 0, scale, 1.0)
         scores = (here if guides is self else guides.at(theta)).derivatives(np.diag(units**2), hessian=False)[0]
@@ -243,20 +294,20 @@ class MixedLikelihood:
 
     def _ridge(self, theta: Floats) -> tuple[tuple[int, ...], str]:
         """Find a class's ridge that every class which reads its parameters has too."""
-        if "_ridges" not in self.__dict__:
-            self._ridges = [copies.ridge(theta) for copies in self._guides._typical]
-        for ridge, reason in self._ridges:
-            pairs = zip(self.models, self._ridges, strict=True)
+        if self.models[0].ridgeless:
+            return (), ""
+        ridges = [copies.ridge(theta) for copies in self._on_some(_FEW_PANELS)._typical]
+        for ridge, reason in ridges:
+            pairs = zip(self.models, ridges, strict=True)
             if ridge and all(index in own for model, (own, _) in pairs for index in ridge if model.reads[index]):
                 return ridge, reason
+        self.models[0].ridgeless = True
         return (), ""
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
         describe("standard errors")
         here = self.at(theta)
         if self.drawable and not exact and (self.is_part or len(theta) * self.seconds > _EXACT_SECONDS):
-            from logsum.mixture.drawn import drawn_information
-
             return drawn_information(here, guide, self.is_part)
         return here.information(*here.derivatives(guide))
 
@@ -300,7 +351,8 @@ class Posterior:
             first, end = batch.cells.unit[0], batch.cells.unit[-1] + 1
             sums = self.by_class[first:end, batch.index]
             np.logaddexp(sums, nodes.log_sums(batch.cells.unit - first, self._logs[-1], end - first), out=sums)
-        joint = self.by_class + self.shares.logs
+        self._priors = self.shares.logs + likelihood.excluded
+        joint = self.by_class + self._priors
         self.by_panel = joint[:, 0] if joint.shape[1] == 1 else logsumexp(joint, axis=1)
         if not np.isfinite(self.by_panel).all():
             raise RangeError(BEYOND_RANGE)
@@ -310,7 +362,7 @@ class Posterior:
     def of_cells(self, number: int) -> Floats:
         """Return the posterior probability of each cell of a batch."""
         batch = self.batches[number]
-        return np.exp(self._logs[number] + (self.shares.logs[:, batch.index] - self.by_panel)[batch.cells.unit])
+        return np.exp(self._logs[number] + (self._priors[:, batch.index] - self.by_panel)[batch.cells.unit])
 
     def _weights(self, number: int) -> Floats:
         """Return w p for each copy of a batch."""
@@ -369,8 +421,7 @@ class Posterior:
 
     def twins(self, tolerance: float) -> list[tuple[int, int]]:
         """List the pairs of classes that give the panels the same log-likelihoods, to this root mean square."""
-        weights, count = self.likelihood.panels.weights, len(self.likelihood.models)
-        pairs = [(one, other) for one in range(count) for other in range(one + 1, count)]
+        weights, pairs = self.likelihood.panels.weights, list(combinations(range(len(self.likelihood.models)), 2))
         gaps = [weights @ (self.by_class[:, one] - self.by_class[:, other]) ** 2 for one, other in pairs]
         return [pair for pair, gap in zip(pairs, gaps, strict=True) if gap <= tolerance**2 * weights.sum()]
 

@@ -62,6 +62,7 @@ class ClassModel:
     name: str
 
     exact = True  # a Hessian costs little more than a gradient
+    ridgeless = False  # the mixture has been seen to have no `Evaluation.ridge`
     separate = False  # copies share no work, so each may as well have its own nodes, and go to any thread
 
     @property
@@ -119,11 +120,14 @@ class ClassModel:
 
     @cached_property
     def spreads(self) -> Bools:
-        """[parameter] whether it multiplies a random term."""
-        columns = {variable(column_of(term)) for term in self.mixture.terms}
-        products = (factors(part) for node in self._nodes for part in walk(node) if part.op == "*")
-        names = [part.value for own in products if columns & set(own) for part in own if part.op == "parameter"]
-        return np.isin(self.whole.parameters.names, names)
+        """[term, parameter] whether they multiply each other."""
+        names = self.whole.parameters.names
+        products = [factors(part) for node in self._nodes for part in walk(node) if part.op == "*"]
+        found = np.zeros((len(self.mixture.terms), len(names)), bool)
+        for row, term in zip(found, self.mixture.terms, strict=True):
+            beside = [part for own in products if variable(column_of(term)) in own for part in own]
+            row[:] = np.isin(names, [part.value for part in beside if part.op == "parameter"])
+        return found
 
     def columns(self, z: Floats) -> dict[str, Floats]:
         """Return the random terms that this class reads, by their variables."""
