@@ -1,7 +1,7 @@
 """Maximum likelihood with an integral whose error is measured.
 
-All starts first climb on one rough rule. Each distinct maximum then climbs on rules that were fitted to it, until a
-rule with more nodes neither changes the log-likelihood nor moves an estimate.
+All starts first climb on one rough rule. Each distinct maximum then climbs on grids that follow the parameters, and
+last on fixed ones, until a rule with more nodes neither changes the log-likelihood nor moves an estimate.
 """
 
 from dataclasses import replace
@@ -18,12 +18,14 @@ from logsum.core.parameters import Parameters
 from logsum.estimation import refit as plain
 from logsum.estimation.attempt import SAME
 from logsum.estimation.fit import Fit, Maximum, maximise
+from logsum.estimation.quasi_newton import search_for
 from logsum.mixture import nodes
 from logsum.mixture.likelihood import MixedLikelihood, Posterior, terms_of
 from logsum.run.progress import describe
 
 MOST_MOVE = 0.1  # standard errors
 _MOST_ROUNDS = 14
+_NEAR, _FOLLOWING_STEPS = 0.1, 25  # a decrement from which fixed grids take over
 _SCORE_POINTS = 256, 512, 1024, 2048
 _SCORE_TOLERANCE = 1e-4  # relative, with Sobol points
 _EMPTY = 0.5  # panels
@@ -84,7 +86,7 @@ def integrate(likelihood: MixedLikelihood, theta: Floats) -> tuple[Posterior, Ac
 
 
 class MixedFit(NamedTuple):
-    """The highest maximum, with the likelihood on the rules that it was found on."""
+    """The highest maximum, with a likelihood that holds around it."""
 
     fit: Fit
     likelihood: MixedLikelihood
@@ -103,27 +105,55 @@ def maximise_mixture(
     fit = _explained(likelihood, parameters, exact_hessian and not likelihood.has_terms, most_steps, checkpoint, starts)
     if not likelihood.has_terms:
         return MixedFit(fit, likelihood, None)
-    found: list[tuple[MixedFit, int]] = []
-    failed = [maximum for maximum in fit.maxima if maximum.outcome != "maximum"]
-    errors: list[NoEstimateError] = []
+    found: list[MixedFit] = []
+    maxima, failed = list[Maximum](), [maximum for maximum in fit.maxima if maximum.outcome != "maximum"]
+    evaluations = fit.evaluations
     for maximum in _distinct(fit):
-        try:
-            found.append((_refined(likelihood, parameters, maximum.theta, exact_hessian, most_steps), maximum.starts))
-        except NoEstimateError as error:
-            errors.append(error)
-            failed.append(maximum._replace(outcome=error.reason))
-            if not found:  # the highest on the rough rule
-                raise
-    found.sort(key=lambda own: -own[0].fit.information.log_likelihood)
-    maxima: list[Maximum] = []
-    for own, count in found:
-        value = own.fit.information.log_likelihood
-        if maxima and maxima[-1].log_likelihood - value < 2 * SAME:
-            maxima[-1] = maxima[-1]._replace(starts=maxima[-1].starts + count)
+        theta = likelihood.upright(maximum.theta, parameters.bounds)
+        following = _Following(likelihood, theta, 2 * likelihood.points, 30 * nodes.TOLERANCE)
+        value, theta, spent = following.climb(parameters.bounds, most_steps)
+        evaluations += spent
+        if (same := _known(maxima, value)) is None:
+            try:
+                found.append(_refined(following.last, parameters, theta, exact_hessian, most_steps))
+            except NoEstimateError as error:
+                if all(value > own.log_likelihood for own in maxima):
+                    raise
+                failed.append(Maximum(value, theta, maximum.starts, error.reason))
+                continue
+            value, theta = found[-1].fit.information.log_likelihood, found[-1].fit.theta
+            evaluations, same = evaluations + found[-1].fit.evaluations, _known(maxima, value)
+        if same is None:
+            maxima.append(Maximum(value, theta, maximum.starts))
         else:
-            maxima.append(Maximum(value, own.fit.theta, count))
-    best, evaluations = found[0][0], fit.evaluations + sum(own.fit.evaluations for own, _ in found)
-    return best._replace(fit=replace(best.fit, evaluations=evaluations, maxima=(*maxima, *failed)))
+            maxima[same] = maxima[same]._replace(starts=maxima[same].starts + maximum.starts)
+    best = max(found, key=lambda own: own.fit.information.log_likelihood)
+    ends = *sorted(maxima, key=lambda own: -own.log_likelihood), *failed
+    return best._replace(fit=replace(best.fit, evaluations=evaluations, maxima=ends))
+
+
+def _known(maxima: list[Maximum], value: float) -> int | None:
+    return next((index for index, own in enumerate(maxima) if abs(own.log_likelihood - value) < 2 * SAME), None)
+
+
+class _Following(MixedLikelihood):
+    """A likelihood whose grids are fitted anew at each parameter vector, so that it holds everywhere."""
+
+    def __init__(self, like: MixedLikelihood, start: Floats, points: int, tolerance: float) -> None:
+        super().__init__(like.models, like.membership, like.panels, start, points=points)
+        self.tolerance, self.last = tolerance, like  # on the grids that were fitted last
+
+    def at(self, theta: Floats) -> Posterior:
+        self.last = _rules_at(self, theta, self.points, self.tolerance)[0]
+        return self.last.at(theta)
+
+    def climb(self, bounds: Floats, most_steps: int) -> tuple[float, Floats, int]:
+        """Climb from the start to near a maximum. Return its height, where it is, and the number of evaluations."""
+        search = search_for(self, bounds, self.start)
+        point, stepped, converged = search.climb(search.begin(self.start, 1.0), _NEAR, min(most_steps, _FOLLOWING_STEPS))
+        if converged and self.exact:
+            return point.value + point.gradient @ (stepped - point.theta) / 2, stepped, search.evaluations
+        return point.value, point.theta, search.evaluations
 
 
 def _distinct(fit: Fit) -> list[Maximum]:
@@ -139,16 +169,14 @@ def _distinct(fit: Fit) -> list[Maximum]:
     return kept
 
 
-def _refined(rough: MixedLikelihood, parameters: Parameters, theta: Floats, exact: bool, most_steps: int) -> MixedFit:
+def _refined(likelihood: MixedLikelihood, parameters: Parameters, theta: Floats, exact: bool, most_steps: int) -> MixedFit:
     """Climb from `theta` on ever better rules, until more nodes make no difference."""
-    theta = rough.upright(theta, parameters.bounds)
-    points, tolerance, evaluations = 2 * rough.points, nodes.TOLERANCE, 0
-    likelihood = _rules_at(rough, theta, points, 30 * tolerance)[0]  # the maximum is still some way off
+    points, tolerance, evaluations = likelihood.points, nodes.TOLERANCE, 0
     for attempt in range(_MOST_ROUNDS):
         start = parameters.with_values(dict(zip(parameters.names, theta.tolist(), strict=True)), Faults())
         fit = _explained(likelihood, start, exact, most_steps, None, 1)
         theta, evaluations = fit.theta, evaluations + fit.evaluations + 1
-        coarse, fine, _ = _rules_at(rough, theta, points, tolerance)
+        coarse, fine, _ = _rules_at(likelihood, theta, points, tolerance)
         check, covariance = fine.evaluate(theta), np.nan_to_num(fit.covariances["hessian"])
         errors = np.sqrt(covariance.diagonal())
         moves = np.abs(covariance @ check.gradient) / np.where(errors > 0, errors, 1)
@@ -158,7 +186,10 @@ def _refined(rough: MixedLikelihood, parameters: Parameters, theta: Floats, exac
         close = moves.max() < MOST_MOVE / 10 and abs(error) <= nodes.TOLERANCE * abs(check.log_likelihood)
         if close or (not strict and moves.max() < MOST_MOVE):
             accuracy = Accuracy.of(likelihood, error, float(moves.max()))
-            return MixedFit(replace(fit, evaluations=evaluations), likelihood, accuracy)
+            information = replace(fit.information, log_likelihood=check.log_likelihood)
+            fit = replace(fit, evaluations=evaluations, information=information)
+            everywhere = fine if fine.has_points else _Following(likelihood, theta, points, tolerance)
+            return MixedFit(fit, everywhere, accuracy)
         likelihood = fine if fine.has_points or attempt else coarse
         points = likelihood.points
     names = [name for name, move in zip(parameters.names, moves, strict=True) if move >= MOST_MOVE]

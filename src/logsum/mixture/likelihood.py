@@ -91,10 +91,11 @@ class MixedLikelihood:
 
     def fixed_rule(self, model: ClassModel, points: int) -> Cells:
         """Return a rule that does not depend on the parameters."""
+        keys = self.panels.keys if model.separate else None
         if len(model.terms) <= nodes.MOST_ON_GRID:
-            return nodes.rough(terms_of(model), len(self.panels))
+            return nodes.rough(terms_of(model), len(self.panels), keys)
         self._require_memory(model, points * len(self.panels.persons))
-        return nodes.sobol(terms_of(model), len(self.panels), points, self.panels.keys if model.separate else None)
+        return nodes.sobol(terms_of(model), len(self.panels), points, keys)
 
     def _require_memory(self, model: ClassModel, copies: int) -> None:
         what = f"integrating over the random terms takes {copies:,} copies of the {model.base.unit}, which need"
@@ -259,7 +260,7 @@ class MixedLikelihood:
             return None
         part, (one, other) = copy.copy([*self.warm_ups(), self][0]), pairs[number // 2 - 1]
         reached = part.at(highest).classes.cumsum(axis=1)[:, :-1]
-        drawn = (uniform(part.panels.keys, number)[:, None] >= reached).sum(axis=1)
+        drawn = (uniform(part.panels.keys[:, None], np.array([number])) >= reached).sum(axis=1)
         swapped = np.select([drawn == one, drawn == other], [other, one], drawn)
         part.excluded = np.where(swapped[:, None] == np.arange(len(self.models)), 0.0, -np.inf)
         search = search_for(part, bounds, highest, _SWAP_PENALTY)

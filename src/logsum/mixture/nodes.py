@@ -18,10 +18,10 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import log_softmax, ndtri
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.core.streams import open_stream
+from logsum.core.streams import open_stream, uniform
 
 Integrand = Callable[[Ints, Floats], Floats]  # of units [cell] and nodes [cell, term]
 
@@ -115,10 +115,18 @@ def sobol(terms: Terms, count: int, points: int, keys: Array | None = None) -> C
     return Cells(np.arange(count).repeat(points), terms.spread(z), np.full(len(z), -np.log(points)))
 
 
-def rough(terms: Terms, count: int) -> Cells:
-    """Return a small grid, the same for all units and at all parameter values, on which to look for maxima."""
-    size = len(terms.used)
-    return terms.for_all(np.arange(count), *_ball(0.8 if size == 1 else 1.2, 3.9, size))
+def rough(terms: Terms, count: int, keys: Array | None = None) -> Cells:
+    """Return a small grid, the same at all parameter values, on which to look for maxima.
+
+    With `keys`, each unit's grid is shifted. Narrow peaks that all line up with one grid make false maxima.
+    """
+    size, step = len(terms.used), 0.8 if len(terms.used) == 1 else 1.2
+    z, weights = _ball(step, 3.9, size)
+    if keys is None:
+        return terms.for_all(np.arange(count), z, weights)
+    z = z + step * (uniform(open_stream(keys, np.uint64(0))[:, None, None], np.arange(size)) - 0.5)
+    logs = log_softmax(-(z**2).sum(axis=2) / 2, axis=1)
+    return Cells(np.arange(count).repeat(len(weights)), terms.spread(z.reshape(-1, size)), logs.ravel())
 
 
 class Grids(NamedTuple):

@@ -35,7 +35,8 @@ class Heterogeneity:
     def of(cls, observed: MixedObserved, found: MixedFit) -> "Heterogeneity":
         """Sum up a fit."""
         theta, panels, names = found.fit.theta, found.likelihood.panels, list(observed.mixture.classes)
-        here, membership = found.likelihood.at(theta), observed.membership
+        membership, likelihood = observed.membership, found.likelihood
+        here = (likelihood if len(names) > 1 else observed.likelihood()).at(theta)  # one class needs no good integral
         masses = panels.weights * panels.members.counts / (panels.weights @ panels.members.counts)
         prior, slopes = masses[:, None] * np.exp(here.shares.logs), np.zeros((len(names), len(theta)))
         slopes[:, membership.reads] = np.einsum("pc,pck->ck", prior, here.shares.slopes)
