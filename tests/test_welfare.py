@@ -273,3 +273,12 @@ def test_pairs_that_open_or_close_are_counted(smallnet):
     assert found.pairs[["mode", "opened", "closed"]].to_numpy().tolist() == [["train", 1, 3]]
     assert "1 opened, 3 closed" in repr(found) and found.to_dict()["pairs"][0]["closed"] == 3
     assert logsum.welfare(smallnet, {}, money=-1).pairs.empty
+
+
+def test_a_scenario_that_lost_the_nests_is_refused(town):
+    plain = town.document()
+    nested = plain | {"nests": {"mode": "s"}, "parameters": plain["parameters"] | {"s": 0.5}}
+    for pair in ((nested, plain), (plain, nested)):
+        with pytest.raises(logsum.InputError, match=r"scenario: it has (no )?\[nests\].*extends"):
+            logsum.welfare(*pair, money=-1)
+    assert logsum.welfare(nested, plain, money=-1, params={"s": 1}).total == pytest.approx(0, abs=1e-9)

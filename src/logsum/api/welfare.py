@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -176,6 +177,7 @@ def _read_both(
         values = supplied_values(given.only(second.parameters.by_name), second)
         second = after._with_values(values, given.calibrated(second))  # free, because intervals need their slopes
     with _named("scenario"):
+        _refuse_other_nests(first, second)
         second = _with_totals(second, totals)
     first = _with_totals(first, _readable_in(first, totals))
     return Command(before, first, before._files + given.files), Command(after, second, after._files)
@@ -189,6 +191,23 @@ def _refuse_lost_values(base: Parameters, scenario: Parameters) -> None:
             f"it changes {listing(lost)}, but the results supply every free parameter. "
             "To hold a new value, add fixed = true. To keep the estimate, leave the value out."
         )
+
+
+def _refuse_other_nests(base: Spec | MarkovSpec, scenario: Spec | MarkovSpec) -> None:
+    """Logsums under different nests differ even where nothing else does. A new option may bring its own nest."""
+    added = isinstance(base, Spec) and {m.name for m in cast("Spec", scenario).modes} - {m.name for m in base.modes}
+    if bool(base.nests) == bool(scenario.nests) or (scenario.nests and (added or isinstance(base, MarkovSpec))):
+        return
+    from logsum.core.formula.slopes import differentiate
+
+    nested = base if base.nests else scenario
+    values = {name: parameter.value for name, parameter in nested.parameters.by_name.items()}
+    if (scales := nested.scales()) and all(differentiate(own[1], lambda _: math.nan, values)[0] == 1 for own in scales):
+        return
+    raise InputError(
+        f"it has {'no ' * (nested is base)}[nests] and the base has {'them' if nested is base else 'none'}, so their "
+        "logsums differ whatever else changes. Make its `extends` name the base's file, or give both the same [nests]."
+    )
 
 
 def _shown(spec: Spec | MarkovSpec) -> str:

@@ -1,9 +1,9 @@
 """The Hessian and the scores of a day-plan mixture without nests, from drawn plans.
 
-Differences of exact sweeps take a gradient of every class for each parameter. Drawn plans give all parameters at once: a
-class's Hessian is the covariance of their features, and a day's score is its features less their mean. `likelihood` has
-the equation that joins the classes. The noise in a mean adds to every sum of squared scores, so it is measured and taken
-off. As in a plain model, a standard error that the draws leave too uncertain gets an exact direction.
+Differences of exact sweeps take a gradient of every class for each parameter. Drawn plans give all parameters at once:
+a class's Hessian is the covariance of their features, and a day's score is its features less their mean. `likelihood`
+has the equation that joins the classes. The noise in a mean adds to every sum of squared scores, so it is measured and
+taken off. As in a plain model, a standard error that the draws leave too uncertain gets an exact direction.
 """
 
 from dataclasses import replace
@@ -49,7 +49,11 @@ class _DrawnBatch:
 
         clusters = panel if panels.clusters is None else panels.clusters[panel]
         # How often a group's mean stands in sum w p t t', in sum w s s', and in the sum over clusters.
-        self.noise_weights = squares(cell, np.sqrt(weights)), squares(panel, roots * chances), squares(clusters, weights)
+        self.noise_weights = (
+            squares(cell, np.sqrt(weights)),
+            squares(panel, roots * chances),
+            squares(clusters, weights),
+        )
 
     def draw(self, total: int, tilt: Floats | None = None, directions: Floats | None = None) -> None:
         """Set the `estimate` from about `total` plans, the exact `gradient`, and the `noise` along `directions`."""

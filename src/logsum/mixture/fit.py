@@ -150,7 +150,9 @@ class _Following(MixedLikelihood):
     def climb(self, bounds: Floats, most_steps: int) -> tuple[float, Floats, int]:
         """Climb from the start to near a maximum. Return its height, where it is, and the number of evaluations."""
         search = search_for(self, bounds, self.start)
-        point, stepped, converged = search.climb(search.begin(self.start, 1.0), _NEAR, min(most_steps, _FOLLOWING_STEPS))
+        point, stepped, converged = search.climb(
+            search.begin(self.start, 1.0), _NEAR, min(most_steps, _FOLLOWING_STEPS)
+        )
         if converged and self.exact:
             return point.value + point.gradient @ (stepped - point.theta) / 2, stepped, search.evaluations
         return point.value, point.theta, search.evaluations
@@ -169,7 +171,9 @@ def _distinct(fit: Fit) -> list[Maximum]:
     return kept
 
 
-def _refined(likelihood: MixedLikelihood, parameters: Parameters, theta: Floats, exact: bool, most_steps: int) -> MixedFit:
+def _refined(
+    likelihood: MixedLikelihood, parameters: Parameters, theta: Floats, exact: bool, most_steps: int
+) -> MixedFit:
     """Climb from `theta` on ever better rules, until more nodes make no difference."""
     points, tolerance, evaluations = likelihood.points, nodes.TOLERANCE, 0
     for attempt in range(_MOST_ROUNDS):

@@ -35,7 +35,10 @@ def appraise(base: Side, scenario: Side, segments: Segments, covariance: pd.Data
     if not (first or second):
         return Appraisal(base, scenario, segments, covariance)
     if not (first and second and set(first.classes) == set(second.classes) and set(first.terms) == set(second.terms)):
-        raise InputError("the base and the scenario must have the same [classes] and [random], by name.")
+        raise InputError(
+            "the base and the scenario must have the same [classes] and [random], by name. "
+            "Does the scenario's `extends` name the base's file?"
+        )
     return ClassAppraisal(base, scenario, segments, covariance)
 
 
