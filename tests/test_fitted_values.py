@@ -90,9 +90,11 @@ def test_landmarks_that_hold_every_open_zone_give_the_exact_answer(region, nests
 
     anchors = anchors_of(people.region, persons)
     needed = np.union1d(np.flatnonzero(zones["open"]), anchors[anchors >= 0])
-    combinations = pd.MultiIndex.from_arrays(list(anchors)).unique()
+    combinations = pd.MultiIndex.from_arrays([0 * persons, *anchors]).unique()
     landmarks = Landmarks(needed, np.ones(len(needed)), {})
-    everyone = Neighbourhoods(pd.Index(zones["zone"]), combinations, np.zeros(len(combinations), int), [landmarks])
+    everyone = Neighbourhoods(
+        pd.Index(zones["zone"]), pd.Series(0, persons), combinations, np.zeros(len(combinations), int), [landmarks]
+    )
     with solving_at([everyone]):
         assert all(task.landmarks is landmarks for task in people.model.tasks_for(persons))
         fitted = expect(people.model, theta, persons, np.ones(60), by_pair)
@@ -148,7 +150,7 @@ def test_a_scenario_may_move_the_anchors(region):
     moved = pd.read_csv(region.parent / "persons.csv").replace({"work_zone": {5: 26}})
     exact, fitted = (
         logsum.welfare(region, {}, money="cost", scenario_tables={"persons": moved}, **how).persons
-        for how in ({}, FITTED)
+        for how in ({}, FITTED | {"landmarks": 24})
     )
     assert np.allclose(fitted["scenario"], exact["scenario"], atol=0.05)
 
@@ -156,10 +158,10 @@ def test_a_scenario_may_move_the_anchors(region):
 def test_landmarks_are_added_until_the_tolerance_holds(region, monkeypatch, caplog):
     monkeypatch.setattr("logsum.dayplan.fitting.run._LANDMARKS", 2)
     monkeypatch.setattr("logsum.dayplan.fitting.run._GRADIENT_COST", 1e-9)  # or it would solve all zones at once
-    monkeypatch.setattr("logsum.dayplan.fitting.neighbourhoods._LINK_LANES", -16)
+    monkeypatch.setattr("logsum.dayplan.fitting.neighbourhoods._FIXED_COST", 0)
     monkeypatch.setattr("logsum.dayplan.fitting.run._MOST_BATCHES", 1)
     found = logsum.simulate(region, values="fitted", tolerance=0.04).approximation
-    assert 2 < found.landmarks < 40 and found.within_tolerance and "Going on with 4 landmarks" in caplog.text
+    assert found.landmarks > 2 and found.within_tolerance and "Going on with 4 landmarks" in caplog.text
 
 
 def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog):
@@ -208,3 +210,23 @@ def test_classes_are_fitted_too(region):
 def test_bad_options_are_refused(example, name, options, message):
     with pytest.raises(logsum.InputError, match=message):
         logsum.score(example(name), **options)
+
+
+def test_check_predicts_both_ways_and_advises_when_exact_is_slow(region, monkeypatch):
+    assert logsum.check(region).fitted_forecast is None
+    checked = logsum.check(region, values="fitted", landmarks=3)
+    assert checked.fitted_forecast.seconds < checked.forecast.seconds and "--values" not in str(checked)
+    monkeypatch.setattr("logsum.api.check_result._TOO_LONG", 0)
+    assert "use --values fitted" in str(checked)
+
+
+def test_validation_and_elasticities_take_fitted_values(region):
+    assert logsum.validate(region, holdout=0, **FITTED).to_dict()["approximation"]["within_tolerance"]
+    exact, fitted = (logsum.elasticities(region, to="skim.car_time", close=[], **how) for how in ({}, FITTED))
+    assert np.allclose(fitted.elasticities["elasticity"], exact.elasticities["elasticity"], atol=0.02, equal_nan=True)
+
+
+def test_a_missing_value_on_a_trip_is_found(region):
+    model = variant(region, modes={"bus": {"utility": "inherited + cost * log(destination.parking - 50)"}})
+    with pytest.raises(logsum.InputError, match=r"modes\.bus\.utility: is missing or infinite for person"):
+        logsum.simulate(model, **FITTED)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from logsum.api.docstrings import documented
 from logsum.api.model import AnyModel
 from logsum.api.params import ParamsInput
 from logsum.api.running import Folder, Options, running
+from logsum.api.values import OPTIONS, fitted_run, using_values, values_of
+from logsum.dayplan.inputs.spec import Spec
 from logsum.io.output import write_files
 
 if TYPE_CHECKING:
     from logsum.api.check_result import Check
+    from logsum.core.problem import Forecast, Observed
+
+_FEW_ZONES = 150
 
 
 @documented
@@ -48,18 +53,17 @@ def check(
     >>> checked.persons, checked.dropped
     (200, 0)
     """
+    asked = {name: cast(dict[str, Any], options).pop(name) for name in OPTIONS if name in options}
     with running("check", model, params, out, ["plans.csv", "infeasible.csv", "report.html"], options) as command:
         from logsum.api.check_result import Check
         from logsum.policy.diagnostics import kept_and_dropped
-        from logsum.run.speed import slowness
 
         observed = command.observed()
-        if forecast := observed.forecast() if observed.causes.kept else None:
-            forecast = forecast._replace(seconds=forecast.seconds * slowness())
         result = Check(
             plans=observed.plans(),
             persons=observed.causes.kept,
-            forecast=forecast,
+            forecast=_forecast(observed) if observed.causes.kept else None,
+            fitted_forecast=_fitted_forecast(command.spec, observed, asked),
             kept_and_dropped=kept_and_dropped(observed) if observed.causes.kept else None,
             **_remedies(observed),
             ends=getattr(observed, "ends", ()),
@@ -69,6 +73,23 @@ def check(
     if strict:
         command.stop_if_infeasible(observed, written.get("infeasible.csv"))
     return result
+
+
+def _forecast(observed: Observed) -> Forecast:
+    from logsum.run.speed import slowness
+
+    forecast = observed.forecast()
+    return forecast._replace(seconds=forecast.seconds * slowness())
+
+
+def _fitted_forecast(spec: Any, observed: Observed, asked: dict[str, Any]) -> Forecast | None:
+    """Predict an estimate with fitted values. Return None where that would solve all zones anyway."""
+    if isinstance(spec, Spec) and len(getattr(observed, "base", observed).region.zone_ids) > _FEW_ZONES:
+        asked = asked | {"values": "fitted"}
+    with using_values("estimate", [spec], asked, 0):
+        if run := fitted_run():
+            run.prepare(observed, values_of(spec))
+        return _forecast(observed) if run and not run.exact else None
 
 
 def _remedies(observed: Any) -> dict[str, Any]:

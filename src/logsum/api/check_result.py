@@ -11,6 +11,7 @@ from logsum.core.errors import listing
 from logsum.core.problem import Forecast
 from logsum.report.check import check_page
 
+_TOO_LONG = 3600  # seconds of an exact estimate
 _GRADIENTS_A_FIT = 5, 40  # warm-ups and standard errors included
 _BASE_MEMORY = 0.25e9
 _GAPS_SHOWN = 3
@@ -28,6 +29,8 @@ class Check(Result):
         The number of persons kept.
     forecast : Forecast or None
         The `seconds` of one gradient, and the `memory` in bytes, on this machine's `threads`.
+    fitted_forecast : Forecast or None
+        The same with fitted values, where those would save time.
     ends : list
         A table model's states without choices.
     infeasible : DataFrame
@@ -46,6 +49,7 @@ class Check(Result):
     plans: pd.DataFrame
     persons: int
     forecast: Forecast | None
+    fitted_forecast: Forecast | None = None
     ends: Sequence[Any] = ()
     remedies: pd.DataFrame | None = None
     lines: str = ""
@@ -87,12 +91,14 @@ class Check(Result):
     def _cost(self) -> str:
         if self.forecast is None:
             return ""
-        seconds, memory, threads = self.forecast
-        fit = " to ".join(dict.fromkeys(_duration(1 + seconds * count) for count in _GRADIENTS_A_FIT))
-        return (
-            f"On {threads} thread{'s' * (threads > 1)} of this machine, expect about "
-            f"{_duration(seconds)} for a gradient, {fit} for an estimate, and {(_BASE_MEMORY + memory) / 1e9:.1f} GB."
-        )
+        threads = self.forecast.threads
+        text = f"On {threads} thread{'s' * (threads > 1)} of this machine, expect {_expected(self.forecast)}."
+        if fitted := self.fitted_forecast:
+            slow = self.forecast.seconds * max(_GRADIENTS_A_FIT) > _TOO_LONG
+            fitted = fitted._replace(memory=max(fitted.memory, self.forecast.memory))  # it solves a few persons exactly
+            text += f" {'That is long: use --values fitted. With it' if slow else 'With fitted values'}, expect"
+            text += f" {_expected(fitted)}."
+        return text
 
     def __repr__(self) -> str:
         ends = f"Ends: {listing(self.ends, 40)}." * bool(self.ends)
@@ -103,3 +109,9 @@ class Check(Result):
 def _duration(seconds: float) -> str:
     unit, size = ("h", 3600) if seconds > 5400 else ("min", 60) if seconds > 90 else ("s", 1)
     return f"{float(f'{seconds / size:.2g}'):g} {unit}"
+
+
+def _expected(forecast: Forecast) -> str:
+    fit = " to ".join(dict.fromkeys(_duration(1 + forecast.seconds * count) for count in _GRADIENTS_A_FIT))
+    memory = (_BASE_MEMORY + forecast.memory) / 1e9
+    return f"about {_duration(forecast.seconds)} for a gradient, {fit} for an estimate, and {memory:.1f} GB"

@@ -9,7 +9,7 @@ and its variance from the spread of f[k] - e[k] - r e[k], as for any ratio estim
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,7 @@ from logsum.dayplan.demand.travel import expect, link_lengths
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.inputs.spec import Tally
 from logsum.dayplan.sweep.expansion import typical_person
-from logsum.dayplan.sweep.landmarks import solving_at
+from logsum.dayplan.sweep.landmarks import Neighbourhoods, solving_at
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.io.ids import stream_keys
 from logsum.run.progress import describe
@@ -67,6 +67,7 @@ class Comparison:
 
     solve: Callable[[int], pd.Series]
     count: int
+    _known: dict[tuple[Neighbourhoods, ...], pd.DataFrame] = field(default_factory=dict)
 
     def fitted(self, how: str = "at landmarks") -> pd.DataFrame:
         rows = []
@@ -74,6 +75,14 @@ class Comparison:
             describe(f"measuring the error: sample {index + 1} of {self.count}, {how}")
             rows.append(self.solve(index))
         return pd.DataFrame(rows)
+
+    def mean(self, draws: Sequence[Sequence[Neighbourhoods]]) -> pd.DataFrame:
+        """Return the mean of the fitted sums at each of these."""
+        for draw in map(tuple, draws):
+            if draw not in self._known:
+                with solving_at(draw):
+                    self._known[draw] = self.fitted()
+        return sum(self._known[tuple(draw)] for draw in draws) / len(draws)
 
     @cached_property
     def exact(self) -> pd.DataFrame:
@@ -120,11 +129,13 @@ def _total_length(network: Any, flows: Floats) -> Floats:
     return np.array([flows[: network.size] @ np.nan_to_num(link_lengths(network), posinf=0, neginf=0)])
 
 
-def travel_errors(base: Comparison, scenario: Comparison | None) -> pd.DataFrame:
-    """Return the errors of the base's travel, and of the change in the logsums that a scenario brings."""
-    exact, fitted = base.exact.copy(), base.fitted()
+def travel_errors(
+    base: Comparison, scenario: Comparison | None, draws: Sequence[Sequence[Neighbourhoods]]
+) -> pd.DataFrame:
+    """Return the errors of the base's travel, and of the change in a scenario's logsums, over `draws` of landmarks."""
+    exact, fitted = base.exact.copy(), base.mean(draws)
     if scenario:
-        for table, other in ((exact, scenario.exact), (fitted, scenario.fitted())):
+        for table, other in ((exact, scenario.exact), (fitted, scenario.mean(draws))):
             table["welfare change"] = (other[_LOGSUM] - table[_LOGSUM]).round(9)
     return relative_errors(fitted.drop(columns=_LOGSUM), exact.drop(columns=_LOGSUM), {_LENGTH: _TRIPS})
 
@@ -136,7 +147,11 @@ def compare_likelihoods(observed: Any, theta: Floats, clusters: Sequence[Ints]) 
 
     def solve(index: int) -> pd.Series:
         found = observed.likelihood(np.isin(kept, clusters[index])).evaluate(theta)
-        return pd.Series(np.append(found.log_likelihood, found.gradient)) * expansion * observed.weights[clusters[index]].mean()
+        return (
+            pd.Series(np.append(found.log_likelihood, found.gradient))
+            * expansion
+            * observed.weights[clusters[index]].mean()
+        )
 
     return Comparison(solve, len(clusters))
 

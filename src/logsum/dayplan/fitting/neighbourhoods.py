@@ -7,7 +7,9 @@ A zone's chance of being drawn follows the root mean square of its share in the 
 variance of the sums over destinations small. The draw is systematic along a path through the zones, which spreads it.
 """
 
+import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +17,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from logsum.core.arrays import Floats, Ints
+from logsum.core.streams import open_stream, uniform
 from logsum.dayplan.inputs.scope import number_alike
 from logsum.dayplan.kernels.lanes import WIDE
 from logsum.dayplan.sweep.engine import Engine
@@ -22,8 +25,8 @@ from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of
 from logsum.dayplan.sweep.positions import zone_positions
 
 _AXES = 3
-_LINEAR_ZONES = 90  # a sweep's time goes as zones * (zones + this)
-_LINK_LANES = 48  # making a neighbourhood's links takes as long as solving this many lanes
+_LINEAR_ZONES = 200  # a sweep's time goes as zones * (zones + this)
+_LINK_LANES, _FIXED_COST = 8, 2e5  # making a neighbourhood's links costs as much as so many lanes, and this
 _NARROW_LANES = 6  # so does a batch of one lane
 _FLOOR = 0.1  # of the landmarks are drawn wherever the anchors lie
 
@@ -41,16 +44,24 @@ class Surveyor:
 
     def __init__(self, engine: Engine, persons: Ints, values: Mapping[str, float], visited: csr_array | None) -> None:
         self.engine, self.values, self.zone_count = engine, dict(values), engine.day.zones
-        anchors = anchors_of(engine.region, persons).astype(np.int64)
-        combination, first = number_alike(list(anchors), len(persons))
-        order = np.lexsort(anchors[:, first])  # so that the order of the persons does not matter
-        self.anchors, combination = anchors[:, first[order]], np.argsort(order)[combination]
-        members = csr_array((np.ones(len(persons)), (combination, persons)), (len(first), len(engine.group_of)))
-        self.persons = np.bincount(combination)
+        # A batch holds one user class. Classes of a mixture may group persons otherwise, and must agree on diaries.
+        is_own = (np.bincount(engine.user_class) >= WIDE) & (visited is None or not engine.region.spec.mixture)
+        self.segments = np.where(is_own[engine.user_class], engine.user_class, -1)[engine.group_of]
+        keys = np.vstack([self.segments[persons], anchors_of(engine.region, persons)])
+        combination, first = number_alike(list(keys), len(persons))
+        order = np.lexsort(keys[:, first])  # so that the order of the persons does not matter
+        self.keys, combination = keys[:, first[order]], np.argsort(order)[combination]
+        self.anchors, self.persons = self.keys[1:], np.bincount(combination)
         self.groups = np.bincount(combination[np.unique(engine.group_of[persons], return_index=True)[1]])
-        self.visited = None if visited is None else members @ visited
-        self.cost = 0.0  # of a sweep at the latest neighbourhoods
-        self.user_classes = len(np.unique(engine.user_class[engine.group_of[persons]]))
+        self.visited = None
+        if visited is not None:
+            members = csr_array((np.ones(len(persons)), (combination, persons)), (len(first), len(engine.group_of)))
+            self.visited = members @ visited
+        self.rare_classes = np.count_nonzero(~is_own)
+        self.cost, self._parts = (
+            0.0,
+            list[Ints](),
+        )  # of the latest neighbourhoods: a sweep's cost, and their combinations
 
     @cached_property
     def _positions(self) -> Floats:
@@ -66,7 +77,7 @@ class Surveyor:
             if len(zones) <= 2:
                 yield zones
                 return
-            for half in _halves(self._positions[zones]):
+            for half in _halves(self._positions[zones], np.ones(len(zones), int)):
                 yield from ordered(zones[half])
 
         return np.concatenate(list(ordered(np.arange(self.zone_count))))
@@ -88,15 +99,15 @@ class Surveyor:
 
     def _cost(self, rows: Ints, count: int) -> float:
         zones, groups = min(np.count_nonzero(self._certain(rows)) + count, self.zone_count), self.groups[rows].sum()
-        lanes = min(groups + WIDE * min(self.user_classes, groups) / 2, _NARROW_LANES * groups)
-        return sweep_cost(zones, lanes + _LINK_LANES)
+        batches = -(-groups // WIDE) + (self.keys[0, rows[0]] < 0) * (self.rare_classes - 1)
+        return sweep_cost(zones, min(WIDE * batches, _NARROW_LANES * groups) + _LINK_LANES) + _FIXED_COST
 
     def _divided(self, rows: Ints, cost: float, count: int) -> tuple[list[Ints], float]:
         """Return the cheapest division that halving finds, and its cost."""
         if len(rows) == 1:
             return [rows], cost
         points = np.hstack([self._positions[zones] for zones in self.anchors[:, rows]])
-        halves = [rows[half] for half in _halves(points, self.groups[rows])]
+        halves = [rows[half] for half in _halves(points, self.groups[rows], WIDE)]
         costs = [self._cost(half, count) for half in halves]
         # While the anchors cover most zones, it takes several halvings to gain anything.
         crowded = 2 * np.count_nonzero(self._certain(rows)) > self.zone_count - count and self.groups[rows].sum() > WIDE
@@ -107,19 +118,27 @@ class Surveyor:
 
     def neighbourhoods(self, count: int, seed: int) -> Neighbourhoods:
         """Return neighbourhoods that each draw `count` landmarks, beside the zones that they must have."""
-        kinds = number_alike(list(self.anchors < 0), len(self.persons))[0]
+        kinds = number_alike([self.keys[0], *(self.anchors < 0)], len(self.persons))[0]
         parts = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
         divisions = [self._divided(rows, self._cost(rows, count), count) for rows in parts]
-        parts, self.cost = [rows for own, _ in divisions for rows in own], sum(cost for _, cost in divisions)
+        self._parts, self.cost = [rows for own, _ in divisions for rows in own], sum(cost for _, cost in divisions)
         neighbourhood = np.empty(len(kinds), np.int64)
-        for index, rows in enumerate(parts):
+        for index, rows in enumerate(self._parts):
             neighbourhood[rows] = index
-        starts = np.random.default_rng(seed).random(len(parts))
-        landmarks = [self._draw(rows, count, start) for rows, start in zip(parts, starts.tolist(), strict=True)]
-        anchors = pd.MultiIndex.from_arrays(list(self.anchors))
-        return Neighbourhoods(pd.Index(self.engine.region.zone_ids), anchors, neighbourhood, landmarks)
+        landmarks = [self._draw(rows, count, seed) for rows in self._parts]
+        region, combinations = self.engine.region, pd.MultiIndex.from_arrays(list(self.keys))
+        segments = pd.Series(self.segments, region.person_ids)
+        return Neighbourhoods(pd.Index(region.zone_ids), segments, combinations, neighbourhood, landmarks)
 
-    def _draw(self, rows: Ints, count: int, start: float) -> Landmarks:
+    def redrawn(self, latest: Neighbourhoods, some: Ints, count: int, seed: int) -> Neighbourhoods:
+        """Return the latest neighbourhoods, with other landmarks for `some` of them."""
+        new = {index: self._draw(self._parts[index], count, seed) for index in some.tolist()}
+        return replace(latest, landmarks=[new.get(index, own) for index, own in enumerate(latest.landmarks)])
+
+    def _draw(self, rows: Ints, count: int, seed: int) -> Landmarks:
+        # It depends on the anchors, and not on the neighbourhood's number, which follows the order of the persons.
+        key = np.array([zlib.crc32(self.anchors[:, rows].tobytes())], np.uint64)
+        start = uniform(open_stream(key, np.uint64(seed)), 0)
         counts = self._certain(rows)
         certain, chances = np.flatnonzero(counts), np.ones(self.zone_count)
         if len(others := self._path[counts[self._path] == 0]) > count:
@@ -133,13 +152,12 @@ class Surveyor:
         return Landmarks(zones, chances[zones], self.values)
 
 
-def _halves(points: Floats, weights: Ints | None = None) -> list[Ints]:
-    """Split the rows in two, at the median of the column that varies most."""
-    column = points[:, points.var(axis=0).argmax()]
-    order = np.argsort(column, kind="stable")
-    below = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
-    cuts = np.flatnonzero(np.diff(column[order]) > 0) if np.ptp(column) else np.arange(len(order) - 1)
-    return np.split(order, [1 + cuts[np.abs(below[cuts] - below[-1] / 2).argmin()]])
+def _halves(points: Floats, weights: Ints, unit: int = 1) -> list[Ints]:
+    """Split the rows near the median of the column that varies most, so that the first half has whole units."""
+    order = np.lexsort(points[:, points.var(axis=0).argsort()].T)
+    below = np.cumsum(weights[order])
+    wanted = below[-1] / 2 if below[-1] <= unit else unit * (-(-below[-1] // unit) // 2)
+    return np.split(order, [np.clip(np.searchsorted(below, wanted, "right"), 1, len(order) - 1)])
 
 
 def _capped(sizes: Floats, count: int) -> Floats:

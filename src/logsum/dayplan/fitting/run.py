@@ -1,6 +1,7 @@
 """One run with fitted values: it chooses the landmarks, measures their error, and adds to them until that is small."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ from logsum.dayplan.sweep.landmarks import Neighbourhoods, landmarks_of
 from logsum.run.progress import describe, log
 
 _FIRST_LANDMARKS = {"estimate": 128}
-_LANDMARKS = 48
+_LANDMARKS = 32
 _CHECK_SHARE, _MOST_BATCHES = 0.05, 4  # of the run's cost that the exact sample may take; batches in a cluster
+_NEIGHBOURHOODS_A_DRAW, _MOST_DRAWS = 8, 6  # see `_draws`
 _GRADIENT_COST = 3  # in backward sweeps
 _TOLERANCES = {"share of the exact value": 0.01, "standard errors": 0.2}
 
@@ -42,6 +44,7 @@ class FittedRun:
         self.neighbourhoods: list[Neighbourhoods] = []
         self.approximation: Approximation | None = None
         self._surveyors: list[Surveyor] = []
+        self._redrawn: list[Neighbourhoods] = []
         self._travel: list[Comparison] = []
 
     def prepare(self, people: Any, values: Mapping[str, float]) -> None:
@@ -56,9 +59,9 @@ class FittedRun:
             if self.command == "score":
                 scores = compare_likelihoods(people, np.array(list(values.values())), self._clusters)
                 self._settle(lambda: likelihood_errors(scores))
-            elif self.command not in ("estimate", "check"):
+            elif self.command != "estimate":
                 self._travel = [compare_travel(base.model, values, self._clusters)]
-                self._settle(lambda: travel_errors(self._travel[0], None))
+                self._settle(lambda: travel_errors(self._travel[0], None, self._draws()))
         elif not self.exact and len(new := persons[landmarks_of(base.region, persons)[1] < 0]):
             self._surveyors.append(Surveyor(base.model.engine, new, values, None))
             self.neighbourhoods.append(self._surveyors[-1].neighbourhoods(self.count, self.seed))
@@ -76,11 +79,24 @@ class FittedRun:
         )
 
     def _draw(self) -> None:
-        first, engine = self._surveyors[0], self._base.model.engine
+        first, engine, self._redrawn = self._surveyors[0], self._base.model.engine, []
         self.neighbourhoods[:] = [surveyor.neighbourhoods(self.count, self.seed) for surveyor in self._surveyors]
         checking = _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
         if not self.fixed and first.cost + checking > sweep_cost(engine.day.zones, first.groups.sum()):
             self.neighbourhoods.clear()  # it is quicker to solve all zones
+
+    def _draws(self) -> list[list[Neighbourhoods]]:
+        """Return the run's landmarks, and more draws of the sample's where the run has far more neighbourhoods.
+
+        The luck of each draw cancels over all of those. Averaging lets it cancel in the sample too.
+        """
+        first, *others = self.neighbourhoods
+        if not self._redrawn:
+            some = np.unique(first.of(self._base.region, np.concatenate(self._clusters)))
+            seeds = range(1, min(len(first.landmarks) // (_NEIGHBOURHOODS_A_DRAW * len(some)), _MOST_DRAWS))
+            redraw = partial(self._surveyors[0].redrawn, first, some, self.count)
+            self._redrawn = [first, *(redraw(self.seed ^ (seed << 32)) for seed in seeds)]
+        return [[own, *others] for own in self._redrawn]
 
     @property
     def exact(self) -> bool:
@@ -92,7 +108,7 @@ class FittedRun:
         if self._travel:
             model = getattr(people, "base", people).model
             scenario = compare_travel(model, values, [rows[own] for own in self._clusters])
-            self._settle(lambda: travel_errors(self._travel[0], scenario))
+            self._settle(lambda: travel_errors(self._travel[0], scenario, self._draws()))
 
     def accepts_estimate(self, theta: Floats, inverse: Floats, std_errors: pd.Series) -> bool:
         """Measure an estimate's error. Unless it is accepted, there are now more landmarks to fit it again at."""

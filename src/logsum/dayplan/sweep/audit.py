@@ -10,9 +10,10 @@ from logsum.core.clock import format_clock
 from logsum.core.errors import InputError, RangeError, listing
 from logsum.core.formula.tree import Node, parameters_in, variable, variables
 from logsum.core.identity import digest
-from logsum.dayplan.inputs.scope import Scope
+from logsum.dayplan.inputs.scope import Scope, axes_of
 from logsum.dayplan.sweep.blocks import Block, Tables
 from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.link_tables import linked_pairs
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.schedule import Task, running_in
 from logsum.dayplan.sweep.solver import Request, Solved, Solver, Workspaces
@@ -41,8 +42,12 @@ class Audit:
         engine, utilities = self.engine, Utilities(self.engine, theta, neutral=True)
         suspects = {c: _suspect_groups(utilities.tables(c), nonlinear) for c in dict.fromkeys(t.chunk for t in tasks)}
 
+        all_defined = any(task.landmarks for task in tasks) and _links_are_defined(utilities, nonlinear)
+
         def suspect_parts(task: Task) -> list[tuple[str, Task]]:
             """One for each user class, whose flows are then its own."""
+            if task.landmarks and all_defined and not suspects[task.chunk][task.groups % engine.chunk_size].any():
+                return []
             network, parts = engine.network_on(*task.links), []
             for _, own in groupby(task.jobs, lambda job: job.user_class):
                 jobs = list(own)
@@ -65,6 +70,30 @@ class Audit:
             faults = own | faults
         self._harmless.update(() if faults else (key for key, _ in found))
         return list(faults.values())
+
+
+def _links_are_defined(utilities: Utilities, nonlinear: bool) -> bool:
+    """Tell whether every trip between any zones surely has a value. That spares making each neighbourhood's links."""
+    region, values = utilities.engine.region, utilities.tangent.values
+    zones = np.arange(len(region.zone_ids))
+
+    def is_finite(scope: Scope, node: Node, among: Bools = True) -> bool:
+        found = scope.sloped(node, values)
+        return all((np.isfinite(own) | np.logical_not(among)).all() for own in (found.value, *found.slopes.values()))
+
+    for links in {links.key: links for links in utilities.engine.parts.link_sets}.values():
+        terms = [term for term in links.terms if term.nonlinear == nonlinear]
+        nodes = [term.feature for term in terms] + [links.available] * (not nonlinear)
+        if nodes and "person" in axes_of(links.time, links.available, *nodes):
+            return False
+        if not all(is_finite(Scope(region, links.examples), term.coefficient) for term in terms):
+            return False
+        for step in links.phase_steps if nodes else ():
+            scope = Scope(region, 0, step, origin=zones[:, None], destination=zones)
+            linked = linked_pairs(region, links, step, 0)
+            if not all(is_finite(scope, node, linked) for node in nodes):
+                return False
+    return True
 
 
 def _undefined_links(

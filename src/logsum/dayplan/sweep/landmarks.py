@@ -32,19 +32,20 @@ class Landmarks:
 
 @dataclass(frozen=True, eq=False)
 class Neighbourhoods:
-    """The landmarks for some combinations of anchors, in one system of zones."""
+    """The landmarks for some combinations of a segment of persons and anchors, in one system of zones."""
 
     zone_ids: pd.Index
-    anchors: pd.MultiIndex
-    neighbourhood: Ints  # [combination of anchors]
+    segments: pd.Series  # by person id. Each segment has neighbourhoods of its own
+    combinations: pd.MultiIndex
+    neighbourhood: Ints  # [combination]
     landmarks: list[Landmarks]
 
     def of(self, region: Region, persons: Ints) -> Ints:
         """Return these persons' neighbourhoods, with -1 for those who are in none."""
-        own = anchors_of(region, persons)
-        if len(own) != self.anchors.nlevels or not self.zone_ids.equals(pd.Index(region.zone_ids)):
+        own = [self.segments.reindex(region.person_ids[persons], fill_value=-2), *anchors_of(region, persons)]
+        if len(own) != self.combinations.nlevels or not self.zone_ids.equals(pd.Index(region.zone_ids)):
             return np.full(len(persons), -1)
-        return np.append(self.neighbourhood, -1)[self.anchors.get_indexer(pd.MultiIndex.from_arrays(list(own)))]
+        return np.append(self.neighbourhood, -1)[self.combinations.get_indexer(pd.MultiIndex.from_arrays(own))]
 
 
 def anchors_of(region: Region, persons: Ints) -> Ints:
