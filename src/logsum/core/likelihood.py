@@ -37,6 +37,7 @@ class Information:
     error: float = 0.0  # then the largest relative standard deviation of a standard error
     sampling: Floats | None = None  # the variance that drawn plans add to the gradient, beyond what `hessian` shows
     clusters: float = math.inf  # how many `clustered` sums over, from `effective_clusters`
+    days: int = 0  # in subsamples, where `hessian` comes from those; `error` then holds too
 
 
 class Likelihood(Protocol):

@@ -103,7 +103,7 @@ class ObservedDays:
         return {"trips reported": np.bincount(self.diaries.person, minlength=len(self.person_ids)).astype(float)}
 
     def forecast(self) -> Forecast:
-        return forecast(self.model, self.model.tasks_for(self.matched.persons))
+        return forecast(self.model, self.model.tasks_for(self.matched.persons), int(self.graphs.counts.sum()))
 
     def identity(self) -> Identity:
         return identify(self.region, self._sample, self.diaries)

@@ -12,7 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from logsum.core.arrays import Floats, Ints, ranges
-from logsum.dayplan.kernels.arguments import PLAN
+from logsum.dayplan.kernels.arguments import BY_MODE, PLAN
+from logsum.dayplan.kernels.diaries import ARRIVAL_LEVEL
+from logsum.dayplan.kernels.features import STAY_TYPE, STAY_ZONE
 
 ARRIVALS, DEPARTURES, TRIPS = range(3)
 
@@ -41,6 +43,16 @@ class DiaryGraphs:
         return len(self.arrivals) == len(self.departures) == len(self.trips) + len(self.persons) and not (
             self.log_shares.any() or self.log_weights.any()
         )
+
+    @cached_property
+    def timing_only(self) -> bool:
+        """Tell whether the plans of each day differ in nothing but their times."""
+        days = np.repeat(np.arange(len(self.persons)), self.counts[:, ARRIVALS])
+        same_stay = np.diff(days) | np.diff(self.arrivals[:, ARRIVAL_LEVEL]) == 0
+        levels = self.arrivals[self.starts[self.trips[:, PLAN], ARRIVALS] + self.targets, ARRIVAL_LEVEL]
+        same_trip = np.diff(self.trips[:, PLAN]) | np.diff(levels) == 0
+        other_stay = np.diff(self.arrivals[:, [STAY_TYPE, STAY_ZONE]], axis=0)[same_stay].any()
+        return not (other_stay or np.diff(self.trips[:, BY_MODE])[same_trip].any())
 
     def rows(self, days: Ints, kind: int) -> Ints:
         return ranges(self.starts[days, kind], self.counts[days, kind])

@@ -27,7 +27,7 @@ from logsum.run.memory import require_memory
 
 @dataclass(frozen=True)
 class Skim:
-    matrices: Floats  # [variant, origin, destination]
+    matrices: Floats  # [variant, origin, destination]; large ones may be float32
     variant_at: Ints  # [step]
 
     def has_gaps(self) -> bool:
@@ -148,9 +148,7 @@ def _skims(
             stored = dict(zip(used, offered.variants(matrix, [periods[i] for i in used], matrices), strict=True))
             distinct = list(dict.fromkeys(stored.values()))
             variant_at = np.array([distinct.index(stored[i]) for i in period])
-            held = sum(len(skim.matrices) for skim in skims.values()) + 3 * len(distinct)
-            advice = f"They have {offered.size:,} zones, in {len(used)} period(s). Use fewer of either."
-            require_memory(8 * held * offered.size**2, "reading the skims needs", advice)
+            require_memory(24 * offered.size**2, "reading one skim needs", f"It has {offered.size:,} zones. Use fewer.")
             skims[matrix] = Skim(
                 reuse(frames, ["skims"], ("matrices", *key, *distinct), partial(offered.stack, distinct)), variant_at
             )

@@ -60,7 +60,8 @@ class Scope:
             case "skim":
                 skim, size = region.skims[column], len(region.zone_ids)
                 first = size * skim.variant_at[self.step] if len(skim.matrices) > 1 else 0
-                return skim.matrices.reshape(-1).take((first + self.origin) * size + self.destination)
+                cells = (first + self.origin) * size + self.destination
+                return skim.matrices.reshape(-1).take(cells).astype(float, copy=False)
             case "t":
                 return spec.day.time_at(self.step + 0.5 * self.midpoint)
             case "duration":

@@ -5,6 +5,7 @@ costs one gradient a direction. Where all directions would take long, a plain lo
 instead, with exact directions for the parameters that do not enter linearly. Its sampling error is measured for each
 standard error, and any that it leaves too uncertain gets its exact direction.
 Rare events cause most of that error, so the plans are drawn under a tilt that makes them commoner.
+A nested model turns to `subsamples` instead.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
 from logsum.dayplan.scoring.diaries import DiaryValues
 from logsum.dayplan.scoring.moments import Drawing, Moments
 from logsum.dayplan.scoring.sample import Sample
+from logsum.dayplan.scoring.subsamples import from_subsamples, subsample_size
 from logsum.run.progress import describe
 
 _EXACT_SECONDS = 8.0  # nominal, on one core
@@ -25,6 +27,7 @@ _STEP = 2e-6  # standard errors: truncation and rounding are then both near 1e-6
 ALLOWED_ERROR = 0.006  # a standard error's relative standard deviation, so that 2% is over three of them
 ROBUST_FACTOR = 1.5  # the sandwich has the Hessian twice, and noise in its filling: (4 + 2) / 4 times the variance
 _MOST_DRAWS_A_TASK = 600_000  # whose trips are in memory together
+_SUBSAMPLES_IN_ALL = 8  # in a smaller sample, subsamples save too little
 _PILOT_DRAWS = 80_000
 
 
@@ -37,19 +40,33 @@ class Derivatives:
     draws: int = 0
 
 
-def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: bool) -> Information:
+def measure_information(
+    sample: Sample, theta: Floats, guide: Floats, exact: bool, allowed: float | None = None
+) -> Information:
     """Measure what standard errors need. `guide` is a positive definite Hessian from nearby."""
-    size, spec = len(theta), sample.model.region.spec
+    size, spec, allowed = len(theta), sample.model.region.spec, allowed or ALLOWED_ERROR
     directions = np.linalg.inv(guide)  # a standard error depends, to first order, on the Hessian along its column only
     errors, uncertain, curved = np.zeros(size), np.ones(size, bool), np.zeros(size, bool)
     estimate = Derivatives(0.0, guide, np.zeros((len(sample.weights), size)), np.zeros((2, size, size)))
+    groups, days = np.count_nonzero(sample.masses), 0
     if not (exact or sample.nested) and size * sample.seconds > _EXACT_SECONDS:
         observed = sample.observed(sample.model.at(theta, sample.tasks), covariance=True)
         lost = observed.covariance[:-EXTRA_COLUMNS, :-EXTRA_COLUMNS]  # to what the diaries leave open
         estimate, errors = _from_draws(
-            sample, theta, directions, observed, *plan_draws(sample, theta, guide, directions, lost)
+            sample, theta, directions, observed, *plan_draws(sample, theta, guide, directions, lost, allowed)
         )
-        uncertain, curved = ~(errors <= ALLOWED_ERROR), np.isin(spec.parameters.names, spec.nonlinear_parameters())
+        uncertain, curved = ~(errors <= allowed), np.isin(spec.parameters.names, spec.nonlinear_parameters())
+    elif not exact and size * sample.seconds > _EXACT_SECONDS and groups >= _SUBSAMPLES_IN_ALL * subsample_size(size):
+        blank = estimate
+
+        def hessian_of(part: Sample) -> Floats:
+            return made_exact(
+                part, theta, replace(blank, scores=blank.scores[: len(part.weights)]), guide, directions
+            ).hessian
+
+        if found := from_subsamples(sample, theta, guide, hessian_of, allowed):
+            estimate = replace(blank, log_likelihood=found.log_likelihood, hessian=found.hessian, scores=found.scores)
+            errors, uncertain, days = found.errors, ~(found.errors <= allowed), found.days
     if uncertain.any() or curved.any():
         wanted = directions if uncertain.all() else np.hstack([np.eye(size)[:, curved], directions[:, uncertain]])
         estimate = made_exact(sample, theta, estimate, guide, wanted[:, :size])
@@ -61,6 +78,7 @@ def measure_information(sample: Sample, theta: Floats, guide: Floats, exact: boo
         weighted.T @ estimate.scores - estimate.biases[0],
         by_cluster.T @ by_cluster - estimate.biases[1],
         draws=0 if uncertain.all() else estimate.draws,
+        days=0 if uncertain.all() else days,
         error=float(errors[~uncertain].max(initial=0.0)),
         clusters=effective_clusters(sample.weights, sample.clusters),
     )
@@ -74,13 +92,13 @@ def _errors(moments: Moments, directions: Floats, lost: Floats | float) -> Float
 
 
 def plan_draws(
-    sample: Sample, theta: Floats, guide: Floats, directions: Floats, lost: Floats | float
+    sample: Sample, theta: Floats, guide: Floats, directions: Floats, lost: Floats | float, allowed: float | None = None
 ) -> tuple[int, Floats | None]:
     """Choose by trials how many plans to draw and under what tilt, for the cheapest mix with exact directions."""
     describe("standard errors: trial draws")
     groups = int(np.count_nonzero(sample.masses))
     pilot = sample.thinned(min(groups // 6, 1024)) if groups >= 1536 else sample
-    counts = pilot.draw_counts(_PILOT_DRAWS)
+    counts = pilot.draw_counts(_PILOT_DRAWS // 4 if allowed and allowed > 4 * ALLOWED_ERROR else _PILOT_DRAWS)
     plain = pilot.sweep(theta, False, Drawing(counts, 1, directions=directions, keep=True))
     tilt = _fit_tilt(plain.moments, guide / sample.masses.sum(), directions)
     tilted = pilot.sweep(theta, False, Drawing(counts, 2, tilt, plain.logsums, directions))
@@ -90,7 +108,7 @@ def plan_draws(
         errors = np.sort(
             np.nan_to_num(_errors(trial.moments, directions, lost * pilot.masses.sum() / sample.masses.sum()), nan=1e3)
         )[::-1]
-        needed = 1.3 * counts.sum() * (errors / ALLOWED_ERROR) ** 2  # if the worst i get exact directions
+        needed = 1.3 * counts.sum() * (errors / (allowed or ALLOWED_ERROR)) ** 2  # if the worst i get exact directions
         sweeps = np.arange(len(needed)) + (np.arange(len(needed)) > 0) + (its_tilt is not None) / 3
         costs = np.where(needed <= most, needed * sample.draw_seconds + sweeps * sample.seconds, np.inf)
         plans.append((costs.min(), max(int(min(needed[costs.argmin()], most)), 16 * groups), its_tilt))

@@ -24,7 +24,8 @@ from logsum.dayplan.sweep.utilities import Utilities
 _FREE = slice(-EXTRA_COLUMNS)
 _SMALLEST_WARM_UP = 48  # groups
 _GUIDE_GROUPS = 8  # for each parameter, whose scores guide the steps of a nested model
-_BACKWARD_SHARE = 0.4  # of a gradient's time
+_WARM_UP_ERROR = 0.05  # of a standard error, where the Hessian serves only to find a saddle
+_BACKWARD_SHARE = 0.3  # of a gradient's time
 _ENTROPY = 3.0  # of a typical choice within a nest, which is what a unit of its scale adds to utility
 _RIDGE_REASON = (
     "Every minute of the day is spent in a stay or on a trip, and these put a rate on all of them, so only the "
@@ -35,9 +36,11 @@ _RIDGE_REASON = (
 class DayPlanLikelihood:
     """This is the likelihood of a sample of days. Its units are first taken at `start`."""
 
-    def __init__(self, sample: Sample, start: Floats) -> None:
-        self.sample, self.model, self.start = sample, sample.model, start
-        self.seconds, self.concave = sample.seconds, self.model.linear and sample.graphs is None
+    def __init__(self, sample: Sample, start: Floats, allowed_error: float | None = None) -> None:
+        self.sample, self.model, self.start, self.allowed_error = sample, sample.model, start, allowed_error
+        # Plans that differ only in their times bend the likelihood little. The search still looks for a saddle.
+        alike = not sample.nested and (sample.graphs is None or sample.graphs.timing_only)
+        self.seconds, self.concave = sample.seconds, self.model.linear and alike
         self._draws = max(40 * self.model.columns, int(0.12 * self.seconds / sample.draw_seconds))
         self.hessian_seconds = sample.draw_counts(self._draws).sum() * sample.draw_seconds
         if sample.nested:
@@ -85,6 +88,11 @@ class DayPlanLikelihood:
             given,
             np.where(np.isin(spec.parameters.names, spec.nonlinear_parameters()), given, np.clip(0.0, *bounds)),
         ]
+
+    def value(self, theta: Floats) -> float:
+        """Return the log-likelihood alone, which takes only the backward sweep."""
+        found = self.sample.sweep(theta, gradient=False).log_likelihood
+        return found if np.isfinite(found) else -np.inf
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
         sample = self.sample
@@ -146,14 +154,14 @@ class DayPlanLikelihood:
         return tuple(ridge.tolist()) if with_slack @ loadings > 1 - 1e-7 and rates[ridge].any() else ()
 
     def information(self, theta: Floats, guide: Floats, exact: bool) -> Information:
-        return measure_information(self.sample, theta, guide, exact)
+        return measure_information(self.sample, theta, guide, exact, self.allowed_error)
 
     def warm_ups(self) -> list["DayPlanLikelihood"]:
         sizes, size = [], int(np.count_nonzero(self.sample.masses)) // 4
-        while size >= max(_SMALLEST_WARM_UP, self.model.columns * (4 if self.sample.nested else 1)):
+        while size >= max(_SMALLEST_WARM_UP, self.model.columns * (1.5 if self.sample.nested else 1)):
             sizes.append(size)
             size //= 4
-        return [DayPlanLikelihood(self.sample.thinned(size), self.start) for size in reversed(sizes)]
+        return [DayPlanLikelihood(self.sample.thinned(size), self.start, _WARM_UP_ERROR) for size in reversed(sizes)]
 
     def stages_on_nearest_plans(self) -> list["DayPlanLikelihood"]:
         """Return the warm-ups by which release 0.2 fitted rounded diaries, and none for any other model."""

@@ -146,18 +146,27 @@ class Sample:
         part._kept = {"features": self._kept["features"][days]} if "features" in self._kept else {}
         return part
 
-    def thinned(self, size: int) -> "Sample":
-        """Sample about `size` groups. One costs the same however many it stands for, so heavy ones are likelier."""
-        luck = np.random.default_rng(0).random(len(self.masses))
-        masses = self.masses.copy()
-        for task in self.tasks:
-            if task.landmarks:  # its groups are far cheaper together
-                luck[task.groups], masses[task.groups] = luck[task.groups[0]], masses[task.groups].mean()
-        priority = masses / luck  # priority sampling (Duffield, Lund and Thorup, 2007)
+    def choose(self, size: int, seed: int = 0) -> tuple[Ints, Floats]:
+        """Return the days of about `size` groups, and the weights by which they stand for all.
+
+        A group costs the same however many it stands for, so heavy ones are likelier. This is the priority sampling
+        of Duffield, Lund and Thorup (2007). In a nested model, each large user class gives whole batches.
+        """
+        luck, masses = np.random.default_rng(seed).random(len(self.masses)), self.masses.copy()
+        for task in (together := [task for task in self.tasks if task.landmarks]):  # its groups are far cheaper so
+            luck[task.groups], masses[task.groups] = luck[task.groups[0]], masses[task.groups].mean()
+        priority, classes = masses / luck, self.model.engine.user_class
         threshold = np.partition(priority, -size - 1)[-size - 1]
-        threshold = threshold if threshold < priority.max() else np.nextafter(threshold, 0)
-        kept = np.flatnonzero((priority > threshold)[self.groups])
-        weights = self.weights[kept] * np.maximum(threshold / masses[self.groups[kept]], 1)
-        return self.part(
-            kept, weights * (weights.sum() / (weights @ weights))
-        )  # to sum to the effective number of days
+        thresholds = np.full(len(masses), min(threshold, np.nextafter(priority.max(), 0)))
+        width = max(task.width for task in self.tasks)
+        batches = np.bincount(classes, masses > 0) * size / np.count_nonzero(masses) / width
+        for user_class in np.flatnonzero(batches > 0.5) if self.nested and not together else ():
+            own, count = classes == user_class, width * round(batches[user_class])
+            thresholds[own] = np.sort(priority[own])[-count - 1] if count < own.sum() else 0.0
+        days = np.flatnonzero((priority > thresholds)[self.groups])
+        return days, self.weights[days] * np.maximum(thresholds[self.groups[days]] / masses[self.groups[days]], 1)
+
+    def thinned(self, size: int) -> "Sample":
+        """Return about `size` groups, whose weights sum to their effective number of days."""
+        days, weights = self.choose(size)
+        return self.part(days, weights * (weights.sum() / (weights @ weights)))

@@ -5,10 +5,12 @@ from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.schedule import Task
 
 _ACTUAL = 0.8  # of a task's nominal time
+_BYTES_A_GRAPH_ROW = 130
 _TOUCHED = 0.6  # of a workspace: hours that nobody can use never take memory
 
 
-def forecast(model: DayPlanModel, tasks: list[Task]) -> Forecast:
+def forecast(model: DayPlanModel, tasks: list[Task], graph_rows: int = 0) -> Forecast:
+    """Predict a gradient's cost. `graph_rows` counts the arrivals, departures and trips of the diaries' graphs."""
     engine, region, longest = model.engine, model.region, max(tasks, key=lambda task: task.seconds)
     width, network = max(task.width for task in tasks), engine.network_on(*longest.links)
     threads, seconds = (
@@ -24,5 +26,6 @@ def forecast(model: DayPlanModel, tasks: list[Task]) -> Forecast:
     inputs = sum(skim.matrices.nbytes for skim in region.skims.values()) + len(region.person_ids) * (
         900 + 8 * model.columns
     )
+    inputs += _BYTES_A_GRAPH_ROW * graph_rows
     each = _TOUCHED * 8 * width * engine.frame(longest.landmarks).vectors + 16 * network.size
     return Forecast(max(seconds / threads, _ACTUAL * longest.seconds), inputs + links + threads * each, threads)
