@@ -171,7 +171,7 @@ def nights(town):
     """A day of 24 hours, in which shops never close."""
     document = town.document()
     document["day"] = {"start": "05:00", "end": "29:00", "step": 15}
-    document["activities"] = {"shop": {}}
+    document["activities"] = {"home": {"loop": 0}, "shop": {}}
     document["modes"] = {"bike": {"time": 15}}
     document["parameters"], document["define"] = {}, {}
     return lambda trips, **data: (

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import tomllib
 from collections import Counter
 
 import numpy as np
@@ -14,7 +15,12 @@ from random_models import richer_case
 from scipy.stats import chi2
 
 import logsum
+from logsum.api.loading import read_model
+from logsum.dayplan.inputs import region
+from logsum.dayplan.observed import ObservedDays
+from logsum.dayplan.scoring import information
 from logsum.dayplan.sweep import engine, link_tables, network, schedule, solver
+from logsum.estimation.covariance import covariances
 
 BOTH = pytest.mark.parametrize("nested", [False, True])
 COLUMNS = ["person", "depart", "origin", "destination", "mode", "activity", "from_activity"]
@@ -174,3 +180,35 @@ def test_the_village_matches_an_independent_implementation(shared, name):
         score = logsum.score(folder / f"{name}.toml", params=case["params"])
         assert score.log_likelihood == pytest.approx(case["log_likelihood"], rel=1e-9)
         assert score.persons["logsum"].tolist() == pytest.approx(list(case["logsums"].values()), rel=1e-9)
+
+
+def test_errors_from_subsamples_are_within_two_percent(tmp_path, monkeypatch):
+    model = tomllib.loads(logsum.example("small", tmp_path, zones=9, persons=2500, step=60).read_text())
+    free = ["mode_scale", "place_scale", "asc_car", "asc_walk", "time_slow", "cost", "size", "shop_start"]
+    for name, entry in model["parameters"].items():
+        model["parameters"][name] = (
+            entry if name in free else (entry if isinstance(entry, dict) else {"value": entry}) | {"fixed": True}
+        )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(information, "_EXACT_SECONDS", 0)
+    monkeypatch.setattr(information, "_SUBSAMPLES_IN_ALL", 2)
+    likelihood = ObservedDays(read_model(model, None).spec, {}).likelihood()
+    theta = logsum.estimate(model, hessian="exact").parameters["value"][free].to_numpy()
+    guide = likelihood.evaluate(theta, True).hessian
+    sampled, exact = (likelihood.information(theta, guide, exact) for exact in (False, True))
+    assert sampled.days > 0 == exact.days and 0 < sampled.error <= information.ALLOWED_ERROR
+    found, wanted = (covariances(own, np.zeros(8, bool), likelihood.scale) for own in (sampled, exact))
+    for kind in wanted:
+        assert np.sqrt(found[kind].diagonal()) == pytest.approx(np.sqrt(wanted[kind].diagonal()), rel=0.02)
+
+
+def test_large_skims_are_compact_and_can_lie_on_disk(town, monkeypatch):
+    table = town.table("skims")
+    short = [name for name in table if name not in ("origin", "destination")][::2]
+    table = table.astype(dict.fromkeys(short, np.float32)).astype(dict.fromkeys(short, float))
+    usual = logsum.score(town, skims=table)
+    monkeypatch.setattr(region, "_MANY_ZONES", 0)
+    monkeypatch.setattr(region, "memory_size", lambda: 0)
+    held = ObservedDays(read_model(town, None).spec, {"skims": table}).region.skims.values()
+    assert {skim.matrices.dtype.name for skim in held} == {"float32", "float64"}
+    pd.testing.assert_frame_equal(logsum.score(town, skims=table).persons, usual.persons, check_exact=True)

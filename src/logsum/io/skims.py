@@ -17,10 +17,8 @@ from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.core.notes import note
 from logsum.io.ids import Lookup, canonical
 from logsum.io.tables import Table, open_table
-from logsum.run.memory import large_zeros, memory_size, require_disk
 
 SkimInput: TypeAlias = Path | pd.DataFrame | Mapping[str, Any]
-_MANY_ZONES = 2500
 _ENDS = {"origin": "from", "destination": "to"}  # and what MATSim's tools call them
 
 
@@ -41,7 +39,6 @@ class Skims:
         self._matrices: dict[str, _Matrix] = {}
         self._repeated: set[str] = set()
         self._read: list[str] = []
-        self._bytes = 0  # of the large matrices that are in memory
         self._marked: dict[tuple[str, float], bool] = {}  # whether each marker of [data.missing] has been met
         faults = Faults()
         for given in inputs:
@@ -110,28 +107,8 @@ class Skims:
         return f"{mapped}.{suggestion(self._base(name), (other.partition('__')[0] for other in self.names))}"
 
     def stack(self, stored: Sequence[str]) -> Floats:
-        """Return these matrices, [matrix, origin, destination].
-
-        Large ones are float32 where that loses nothing, and lie in a temporary file once they would crowd the memory.
-        """
-        if self.size < _MANY_ZONES:
-            return np.stack([self.read(name) for name in stored])
-        size, held = len(stored) * self.size**2, np.zeros(0, np.float32)
-        if on_disk := self._bytes + 8 * size > memory_size() / 4:
-            require_disk(8 * size, "the skims need", f"They have {self.size:,} zones.")
-        for index, name in enumerate(stored):
-            matrix = self.read(name)
-            with np.errstate(over="ignore"):
-                is_short = held.dtype == np.float32 and np.array_equal(
-                    matrix.astype(np.float32), matrix, equal_nan=True
-                )
-            if not index or held.dtype != (np.float32 if is_short else float):
-                held, earlier = large_zeros(size, np.float32 if is_short else float, on_disk), held
-                held = held.reshape(-1, *matrix.shape)
-                held[:index] = earlier[:index] if index else 0
-            held[index] = matrix
-        self._bytes += held.nbytes * (not on_disk)
-        return held
+        """Return these matrices, [matrix, origin, destination]."""
+        return np.stack([self.read(name) for name in stored])
 
     def read(self, stored: str) -> Floats:
         """Return a matrix, [origin, destination], with NaN where it is missing."""

@@ -22,7 +22,9 @@ from logsum.io.ids import as_labels, canonical, number_ids
 from logsum.io.inputs import reuse
 from logsum.io.skims import Skims
 from logsum.io.tables import Table, inputs_of
-from logsum.run.memory import require_memory
+from logsum.run.memory import large_zeros, memory_size, require_disk, require_memory
+
+_MANY_ZONES = 2500
 
 
 @dataclass(frozen=True)
@@ -150,11 +152,29 @@ def _skims(
             variant_at = np.array([distinct.index(stored[i]) for i in period])
             require_memory(24 * offered.size**2, "reading one skim needs", f"It has {offered.size:,} zones. Use fewer.")
             skims[matrix] = Skim(
-                reuse(frames, ["skims"], ("matrices", *key, *distinct), partial(offered.stack, distinct)), variant_at
+                reuse(frames, ["skims"], ("matrices", *key, *distinct), partial(_stack, offered, distinct, skims)),
+                variant_at,
             )
     with faults.catch():
         offered.check_use()
     return skims
+
+
+def _stack(offered: Skims, stored: list[str], earlier: Mapping[str, Skim]) -> Floats:
+    """Read these matrices. Large ones are float32 where that loses nothing, and go on disk if memory is short."""
+    if offered.size < _MANY_ZONES:
+        return offered.stack(stored)
+    size, held = len(stored) * offered.size**2, np.zeros((0, offered.size, offered.size), np.float32)
+    if on_disk := 8 * size + sum(skim.matrices.nbytes for skim in earlier.values()) > memory_size() / 4:
+        require_disk(8 * size, "the skims need", f"They have {offered.size:,} zones.")
+    for index, matrix in enumerate(map(offered.read, stored)):
+        with np.errstate(over="ignore"):
+            kind = held.dtype if np.array_equal(matrix.astype(held.dtype), matrix, equal_nan=True) else matrix.dtype
+        if not index or kind != held.dtype:
+            held, before = large_zeros(size, kind, on_disk).reshape(-1, *matrix.shape), held[:index]
+            held[:index] = before
+        held[index] = matrix
+    return held
 
 
 def _limits(
