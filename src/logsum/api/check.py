@@ -82,7 +82,7 @@ def _forecast(observed: Observed) -> Forecast:
     return forecast._replace(seconds=forecast.seconds * slowness())
 
 
-def _fitted_forecast(spec: Any, observed: Observed, asked: dict[str, Any]) -> Forecast | None:
+def _fitted_forecast(spec: Any, observed: Any, asked: dict[str, Any]) -> Forecast | None:
     """Predict an estimate with fitted values. Return None where that would solve all zones anyway."""
     if isinstance(spec, Spec) and len(getattr(observed, "base", observed).region.zone_ids) > _FEW_ZONES:
         asked = asked | {"values": "fitted"}

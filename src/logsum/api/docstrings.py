@@ -26,7 +26,8 @@ choices, transitions, states, observations : DataFrame or path, optional
 values : {"exact", "fitted"}, default "exact"
     With "fitted", a day-plan model is solved at a sample of the zones, and the result's `approximation` has the error.
 landmarks : int, optional
-    The number of zones in that sample. By default it grows until the error is within the tolerance.
+    The number of zones in that sample. By default it grows until the error is within the tolerance. The fitted
+    proposal of `estimate` takes this too, and has 32 by default.
 tolerance : float, optional
     The error allowed: by default 0.01 of a total, or 0.2 standard errors of an estimate.
 threads : int, optional

@@ -37,7 +37,6 @@ def estimate(
     temperature: float = 1.0,
     proposal: Literal["adaptive", "fixed", "fitted"] = "adaptive",
     floor: float | None = None,
-    landmarks: int | None = None,
     seed: int = 0,
     hessian: Literal["auto", "exact"] = "auto",
     max_steps: int = 200,
@@ -67,8 +66,6 @@ def estimate(
         which need no exact sweep.
     floor : float, optional
         For the fitted proposal, the number of exploring decisions expected in a plan. The default is 0.05.
-    landmarks : int, optional
-        For the fitted proposal, the number of zones to fit values at. The default is 32.
     seed : int, default 0
         The seed of the draws.
     hessian : {"auto", "exact"}, default "auto"
@@ -125,10 +122,9 @@ def estimate(
         and (done := resumed_as_before(model, checkpoint, lambda older: estimate(older, **asked)))
     ):
         return done
-    if options.get("values") == "fitted":
-        if method != "exact":
-            raise InputError(f"values: {method} samples plans, and has fitted values of its own: --proposal fitted.")
-        options, landmarks = options | {"landmarks": landmarks}, None
+    if (fitted := options.get("values") == "fitted") and method != "exact":
+        raise InputError(f"values: {method} samples plans, and has fitted values of its own: --proposal fitted.")
+    landmarks = None if fitted else options.pop("landmarks", None)  # then they are the fitted proposal's
     with running("estimate", model, params, out, _FILES, options, start_values=True, seed=seed) as command:
         if method != "exact":
             refuse_sampling(command.spec, f"the method {method}")

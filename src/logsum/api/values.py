@@ -50,7 +50,7 @@ def using_values(command: str, specs: Sequence[Any], options: Mapping[str, Any],
     from logsum.dayplan.sweep.landmarks import solving_at
 
     landmarks = None if landmarks is None else whole_number("landmarks", landmarks)
-    token = _run.set(run := FittedRun(command, landmarks, tolerance, int(seed)))
+    token = _run.set(run := FittedRun(command, landmarks, None if tolerance is None else float(tolerance), int(seed)))
     try:
         with solving_at(run.neighbourhoods):
             yield

@@ -98,7 +98,10 @@ class Surveyor:
         return counts if self.visited is None else counts + self.visited[rows].sum(axis=0)
 
     def _cost(self, rows: Ints, count: int) -> float:
-        zones, groups = min(np.count_nonzero(self._certain(rows)) + count, self.zone_count), self.groups[rows].sum()
+        zones, groups = (
+            min(int(np.count_nonzero(self._certain(rows))) + count, self.zone_count),
+            self.groups[rows].sum(),
+        )
         batches = -(-groups // WIDE) + (self.keys[0, rows[0]] < 0) * (self.rare_classes - 1)
         return sweep_cost(zones, min(WIDE * batches, _NARROW_LANES * groups) + _LINK_LANES) + _FIXED_COST
 

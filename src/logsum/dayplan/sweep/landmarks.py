@@ -51,7 +51,7 @@ class Neighbourhoods:
 def anchors_of(region: Region, persons: Ints) -> Ints:
     """Return the zones as [activity with `at`, person], with -1 for a person who has none."""
     anchored = [index for index, activity in enumerate(region.spec.activities) if activity.at is not None]
-    return region.limits.place[np.ix_(anchored, persons)]
+    return region.limits.place[np.ix_(np.array(anchored), persons)]
 
 
 _current: ContextVar[Sequence[Neighbourhoods] | None] = ContextVar("neighbourhoods", default=None)

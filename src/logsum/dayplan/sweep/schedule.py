@@ -83,7 +83,7 @@ def schedule(engine: Engine, chosen: Bools) -> list[Task]:
 
 def schedule_at(engine: Engine, groups: Ints, landmarks: list[Landmarks], neighbourhood: Ints) -> list[Task]:
     """Return tasks for these groups, each at the landmarks of its neighbourhood."""
-    chunks, tasks = groups // engine.chunk_size, []
+    chunks, tasks = groups // engine.chunk_size, list[Task]()
     for index in np.unique(chunks).tolist():
         chunk, rows = _Chunk(engine, index), chunks == index
         own, parts = groups[rows] - chunk.own.start, rows_by(neighbourhood[rows], len(landmarks))
