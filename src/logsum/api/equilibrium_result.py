@@ -44,7 +44,7 @@ def _located(supply: Supply, roads: Roads, vehicles: Floats) -> Links | None:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Equilibrium(Result):
-    """`equilibrium` returns this, and shows an example.
+    """This holds travel times that agree with the trips they cause. See `equilibrium` for an example.
 
     Attributes
     ----------

@@ -143,7 +143,7 @@ class TravelTables(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Agents(Result):
-    """`export_matsim` returns this, and shows an example.
+    """This holds simulated days as MATSim agents. See `export_matsim` for an example.
 
     Attributes
     ----------

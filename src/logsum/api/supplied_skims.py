@@ -42,7 +42,7 @@ def with_period(name: str, period: str) -> str:
 
 
 class OwnSkims:
-    """A model's skims, as [period, origin, destination] for the periods that its day has."""
+    """This holds a model's skims, as [period, origin, destination] for the periods that its day has."""
 
     def __init__(self, model: Model, spec: Spec) -> None:
         self.model, self.source = model, spec.sources["skims"]
@@ -131,7 +131,7 @@ class OwnSkims:
 
 
 class _OnDemand(Mapping[str, Floats]):
-    """Matrices that are read one at a time, since a region's skim files may not fit in memory."""
+    """These matrices are read one at a time, since a region's skim files may not fit in memory."""
 
     def __init__(self, readers: Mapping[str, Callable[[], Floats]]) -> None:
         self._readers = readers

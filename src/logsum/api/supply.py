@@ -32,7 +32,7 @@ _LAST_LINES = 20  # of a failed command's output
 
 
 class Supply:
-    """What both kinds share. `start` holds the skims of the first loop."""
+    """This is the base of both kinds of supply. `start` holds the skims of the first loop."""
 
     roads: Roads | None = None
 
@@ -61,7 +61,7 @@ class Supply:
 
 
 class RoadSupply(Supply):
-    """The assignment to the model file's own [network]."""
+    """This assigns trips to the model file's own [network]."""
 
     roads: Roads
 
@@ -88,7 +88,7 @@ class RoadSupply(Supply):
 
 
 class UserSupply(Supply):
-    """A function from trip matrices to skims, or a command that reads one OMX file and writes another."""
+    """This runs a function from trip matrices to skims, or a command that reads one OMX file and writes another."""
 
     def __init__(self, spec: Spec, network: NetworkSpec, own: OwnSkims, supply: Callable[..., Any] | str) -> None:
         super().__init__(spec, network, own)

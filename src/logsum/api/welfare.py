@@ -184,7 +184,7 @@ def _read_both(
 
 
 def _refuse_lost_values(base: Parameters, scenario: Parameters) -> None:
-    """An estimate would replace a new value of a free parameter, and the scenario would change nothing."""
+    """Refuse a scenario's new value of a free parameter, because the estimate would replace it."""
     start = {parameter.name: parameter.value for parameter in base.free}
     if lost := [p.name for p in scenario.free if p.value != start.get(p.name, p.value)]:
         raise InputError(
@@ -219,7 +219,7 @@ def _with_totals(spec: Spec | MarkovSpec, totals: Mapping[str, str]) -> Spec | M
 
 
 def _readable_in(base: Spec | MarkovSpec, totals: Mapping[str, str]) -> dict[str, str]:
-    """A total that uses the scenario's own names has no value in the base."""
+    """Keep the totals that the base can read. One that uses the scenario's own names has no value there."""
     readable = {}
     for name, formula in totals.items():
         with Faults().catch():

@@ -94,7 +94,7 @@ class Welfare(Result):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The total's 95% interval; NaN where there is none."""
+        """Return the total's 95% interval, with NaN where there is none."""
         return float(self.segments.at[0, "low"]), float(self.segments.at[0, "high"])
 
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -1,4 +1,4 @@
-"""The commands and their options. An option's name is that of the Python function's argument."""
+"""This module defines the commands and their options. An option's name is that of the Python function's argument."""
 
 import argparse
 from typing import Any

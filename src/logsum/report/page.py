@@ -1,4 +1,4 @@
-"""The page that every report is built on: one file, with no request to any other."""
+"""Every report is built on this page, which is one file and requests no other."""
 
 import base64
 import io
@@ -58,12 +58,12 @@ class Page:
         self.parts.append(f"<p>{escape(text)}</p>")
 
     def facts(self, facts: Mapping[str, str]) -> None:
-        """Those without a value are left out."""
+        """Add a list of facts, without those that have no value."""
         rows = (f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>" for name, value in facts.items() if value)
         self.parts.append(f"<dl>{''.join(rows)}</dl>")
 
     def table(self, frame: pd.DataFrame, folded_under: str | None = None, verbatim: bool = False) -> None:
-        """With `verbatim`, the headings are the user's own names."""
+        """Add a table. With `verbatim`, the headings are the user's own names."""
         prose = any(isinstance(cell, str) and len(cell) > _LONG_CELL for cell in frame.to_numpy(object).ravel())
         html = f'<div class="table{" prose" * prose}">{render(frame if verbatim else headed(frame), "html")}</div>'
         self.parts.append(
@@ -74,7 +74,7 @@ class Page:
         self.parts.append(_image(figure, description))
 
     def charts(self, figures: Iterable["Figure"]) -> None:
-        """Small figures with one title each, as many abreast as the screen holds."""
+        """Add small figures with one title each, as many abreast as the screen holds."""
         images = (_image(figure, figure.axes[0].get_title(loc="left")) for figure in figures)
         self.parts.append(f'<div class="charts">{"".join(images)}</div>')
 

@@ -1,4 +1,4 @@
-"""The report of a change in welfare."""
+"""This module writes the report of a change in welfare."""
 
 from collections.abc import Callable, Mapping
 

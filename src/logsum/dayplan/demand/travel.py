@@ -1,4 +1,4 @@
-"""Exact expectations of trips and stays, read off the flows of a forward sweep. The model must have a tally."""
+"""This module reads exact expected trips and stays off a forward sweep's flows. The model must have a tally."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from logsum.dayplan.sweep.solver import Request, Solved
 
 
 class Travel(NamedTuple):
-    """Sums over some persons, each times a mass."""
+    """These are sums over some persons, each times a mass."""
 
     logsums: Floats  # [person] not summed
     features: Floats  # [column]
@@ -105,7 +105,7 @@ def by_pair(network: Network, flows: Floats) -> Floats:
 
 
 def link_lengths(network: Network) -> Floats:
-    """The tally's length of each link."""
+    """Return the tally's length of each link."""
     lengths = np.empty(network.size)
     for table, span in zip(network.tables, network.spans, strict=True):
         tally = table.region.spec.tally

@@ -1,4 +1,4 @@
-"""A model file joined to its zones, skims and persons."""
+"""This module joins a model file to its zones, skims and persons."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -39,7 +39,7 @@ class Skim:
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is [activity, person]. A limit that cannot bind is held at one more than the day's steps."""
+    """Each limit is [activity, person]. One that cannot bind is held at one more than the day's steps."""
 
     place: Ints  # the zone of `at`, or -1 where that is missing; 0 for activities without one
     min_times: Ints

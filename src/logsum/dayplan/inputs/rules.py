@@ -1,4 +1,4 @@
-"""The rules of a day: which trip may follow which stay, and what it is worth.
+"""This module states the rules of a day: which trip may follow which stay, and what it is worth.
 
 The sweep, the draws and the proposals read these rules as the tables that `Rules` makes of them. The matching of
 diaries reads the same functions as formulas.
@@ -28,30 +28,30 @@ MARKS = 4  # in a step, where destinations are nested and times are interpolated
 
 
 def opens_tour(spec: Spec) -> Bools:
-    """[stay type] whether the trip that follows sets the kind of tour."""
+    """Flag the stay types after which the next trip sets the kind of tour."""
     types = np.arange(len(spec.stay_activities))
     return (types == HOME) | (types >= len(spec.activities))
 
 
 def modes_after(spec: Spec) -> Bools:
-    """[stay type, mode, tour] whether a trip by that mode, on that kind of tour, can follow the stay."""
+    """Flag, as [stay type, mode, tour], the trips that can follow each stay."""
     sets_it = spec.tour_of_mode[:, None] == np.arange(len(spec.tours))
     return np.where(opens_tour(spec)[:, None, None], sets_it, spec.modes_on_tours)
 
 
 def may_follow(spec: Spec) -> Bools:
-    """[activity left, activity begun] An anchored activity follows itself only where it has `loop`."""
+    """Flag the pairs [activity left, activity begun] that may occur. An anchored one repeats only with `loop`."""
     return ~np.diag([activity.at is not None and activity.loop is None for activity in spec.activities])
 
 
 def ends_day(spec: Spec) -> Bools:
-    """[stay type] whether the day can end in it. A first stay away from home needs a trip."""
+    """Flag the stay types in which the day can end. A first stay away from home needs a trip."""
     can = [index == HOME or activity.ends_day is not None for index, activity in enumerate(spec.activities)]
     return np.pad(can, (0, len(spec.stay_activities) - len(can)))
 
 
 def trip_utility(spec: Spec, mode: Mode) -> tuple[Term, ...]:
-    """A mode's utility, with that of any loop."""
+    """Return a mode's utility, with that of any loop."""
     loops = []
     for activity in spec.activities:
         both = (apply("==", variable(name), text(activity.name)) for name in ("previous", "purpose"))
@@ -61,14 +61,14 @@ def trip_utility(spec: Spec, mode: Mode) -> tuple[Term, ...]:
 
 
 def has_own_loop(region: Region) -> Bools:
-    """[activity] whether following itself could happen, and is forbidden or has a utility of its own."""
+    """Flag the activities that could follow themselves, where that is forbidden or has a utility of its own."""
     limits = region.limits
     repeats: Bools = ((limits.max_times > 1) & (limits.place >= 0)).any(axis=1)
     return repeats & [activity.at is not None and activity.loop != () for activity in region.spec.activities]
 
 
 class Pairs(Enum):
-    """The pairs of zones that a trip type's links join."""
+    """This says which pairs of zones a trip type's links join."""
 
     ALL = 0
     BETWEEN = 1  # two different zones
@@ -87,7 +87,7 @@ class Pairs(Enum):
 
 
 class TripFormulas(NamedTuple):
-    """A mode's formulas in terms of the data and the parameters alone."""
+    """This holds a mode's formulas in terms of the data and the parameters alone."""
 
     time: Node
     available: Node
@@ -106,7 +106,7 @@ class TripType(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """A choice among earlier nodes, of which the trip types are the first."""
+    """A nest is a choice among earlier nodes, of which the trip types are the first."""
 
     anchor: int
     scale: int
@@ -122,7 +122,7 @@ class Bundle(NamedTuple):
 
 
 class Rules:
-    """The rules as tables. `exits` holds each exit's anchor and whether it opens a tour."""
+    """This holds the rules as tables. `exits` holds each exit's anchor and whether it opens a tour."""
 
     def __init__(self, region: Region) -> None:
         self.spec = spec = region.spec
@@ -157,7 +157,7 @@ class Rules:
     def _versions(
         self, mode: Mode, tour: int, sources: list[int]
     ) -> Iterator[tuple[list[int], list[int], TripFormulas]]:
-        """The sources and the purposes that share each version of a mode's formulas."""
+        """Yield the sources and the purposes that share each version of a mode's formulas."""
         spec, names = self.spec, [activity.name for activity in self.spec.activities]
         meaning = {"tour": text(spec.tours[tour])}
         time = substitute(mode.time, meaning)
@@ -219,7 +219,7 @@ class Rules:
                     yield from made([source], others, Pairs.AT_ANCHOR, formulas, activity)
 
     def _exits(self) -> tuple[list[tuple[int, bool]], Ints]:
-        """Home, and what has loops of its own, is left from one zone. Other exits are valued in all zones."""
+        """Number the exits. Home, and what has loops of its own, is left from one zone, and the others from any."""
         keys = [
             (
                 stay if stay == HOME or self._own_loop[stay] else -1,
@@ -239,7 +239,7 @@ class Rules:
             first = end
 
     def node_anchor(self, node: int) -> int:
-        """The stay type in whose zone alone a node is valued, or -1."""
+        """Return the stay type whose zone is the only one that a node is valued in, or -1."""
         if node >= len(self.trip_types):
             return self.nests[node - len(self.trip_types)].anchor
         return self.trip_types[node].anchor if self.trip_types[node].pairs is Pairs.AT_ANCHOR else -1
@@ -274,7 +274,7 @@ class Rules:
             yield Bundle(self.node_anchor(node), tour, node, node + 1, tuple(exits))
 
     def _path_scales(self) -> Ints:
-        """[mode, purpose] the places in `scales` of a trip's three scales, from the lowest."""
+        """Return, by [mode, purpose], the places in `scales` of a trip's three scales, from the lowest."""
         assert self.spec.nests is not None
         nests, modes, activities = self.spec.nests, range(len(self.spec.modes)), self.spec.activities
         return np.array([[list(map(self._scale, nests.scales(mode, a.name))) for a in activities] for mode in modes])

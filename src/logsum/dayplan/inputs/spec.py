@@ -1,4 +1,4 @@
-"""The day-plan model file, read and checked without touching any data."""
+"""This module reads and checks a day-plan model file, without touching any data."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -107,14 +107,14 @@ class Activity:
     ends_day: tuple[Term, ...] | None = field(default=None, repr=False)
 
     def utilities(self) -> dict[str, tuple[Term, ...]]:
-        """By key."""
+        """Return the utilities that the activity has, by their keys."""
         keys = "on_start", "per_minute", "loop", "starts_day", "ends_day"
         return {key: terms for key in keys if (terms := getattr(self, key)) is not None}
 
 
 @dataclass(frozen=True)
 class Tally:
-    """What a run counts beside the logsums. With one, the sweep keeps the flows of each step apart."""
+    """This says what a run counts beside the logsums. With one, the sweep keeps each step's flows apart."""
 
     totals: Mapping[str, Node]  # trip formulas, which may read `mode`
     length: Node | None
@@ -124,7 +124,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Spec:
-    """A day-plan model file."""
+    """This holds a day-plan model file."""
 
     day: Day
     periods: Mapping[str, float]  # in the order of the clock
@@ -147,24 +147,24 @@ class Spec:
 
     @property
     def stay_activities(self) -> Ints:
-        """[stay type] its activity. Each activity is a stay type, and so is a first stay in one with `starts_day`."""
+        """Return each stay type's activity. Each activity is a stay type, and so is a first stay with `starts_day`."""
         starters = [index for index, activity in enumerate(self.activities) if activity.starts_day is not None]
         return np.array([*range(len(self.activities)), *starters], np.int64)
 
     def utilities(self) -> dict[str, tuple[Term, ...]]:
-        """Every utility, by the key that it was written under."""
+        """Return every utility, by the key that it was written under."""
         of_stays = {
             f"activities.{a.name}.{key}": terms for a in self.activities for key, terms in a.utilities().items()
         }
         return {f"modes.{mode.name}.utility": mode.utility for mode in self.modes} | of_stays
 
     def nonlinear_parameters(self) -> list[str]:
-        """Those that a feature or a scale reads. Without any, utility is linear in the parameters."""
+        """List the parameters that a feature or a scale reads. Without any, utility is linear."""
         features = (term.feature for terms in self.utilities().values() for term in terms)
         return parameters_in(*features, *(self.nests.formulas().values() if self.nests else ()))
 
     def scales(self) -> list[tuple[str, Node, Node]]:
-        """Each distinct scale of the nests: a label, the scale, and the one just above it."""
+        """List each distinct scale of the nests: a label, the scale, and the one just above it."""
         if self.mixture:
             return self.mixture.scales(self)
         found: dict[tuple[str, Node, Node], list[str]] = {}
@@ -192,14 +192,14 @@ class Spec:
 
     @property
     def modes_on_tours(self) -> Bools:
-        """[mode, tour] whether a trip of that kind of tour may go by that mode."""
+        """Flag, as [mode, tour], the modes that each kind of tour may use."""
         binding, own = np.array([mode.binding for mode in self.modes]), self.tour_of_mode
         free_tours = ~np.isin(np.arange(len(self.tours)), own[binding])
         return (own[:, None] == np.arange(len(self.tours))) | (~binding[:, None] & free_tours)
 
     @property
     def id_columns(self) -> list[str]:
-        """The columns of persons whose numbers are names."""
+        """List the columns of persons whose numbers are names."""
         panel = self.mixture.panel if self.mixture else None
         places = [activity.at.value for activity in self.activities if activity.at and activity.at.op == "variable"]
         return ["person", *(name.partition(".")[2] for name in places), *filter(None, [self.cluster, panel])]
@@ -211,7 +211,7 @@ class Spec:
         return {"day": {"start": format_clock(day.start), "end": format_clock(day.end), "step": step} | meaning}
 
     def formulas(self) -> Iterator[tuple[str, Node]]:
-        """Every expression of the model, with the key it was written under."""
+        """Yield every expression of the model, with the key it was written under."""
         for mode in self.modes:
             yield f"modes.{mode.name}.time", mode.time
             yield f"modes.{mode.name}.available", mode.available

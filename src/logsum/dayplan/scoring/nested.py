@@ -1,4 +1,4 @@
-"""The probability of diaries in a nested model, which reads the sweep's values at every trip.
+"""In a nested model, a diary's probability reads the sweep's values at every trip.
 
 Multiplying a plan's choice probabilities leaves its stays' utilities, less the logsum, and for each trip
 
@@ -38,7 +38,7 @@ from logsum.dayplan.sweep.solver import BatchValues
 
 
 class Observation(NamedTuple):
-    """What one batch's diaries add."""
+    """This holds what one batch's diaries add."""
 
     days: Ints
     logs: Floats  # [day] its log-probability, plus its logsum
@@ -46,7 +46,7 @@ class Observation(NamedTuple):
 
 
 class NestedDiaries:
-    """Scores some days' diaries, batch by batch, while the sweep's values are at hand."""
+    """This scores some days' diaries, batch by batch, while the sweep's values are at hand."""
 
     def __init__(self, model: DayPlanModel, graphs: DiaryGraphs) -> None:
         self.model, self.graphs = model, graphs
@@ -57,7 +57,7 @@ class NestedDiaries:
         return NestedDiaries, (self.model, self.graphs)
 
     def observe(self, values: BatchValues, weights: Floats | None) -> tuple[Observation, Seeds | None]:
-        """With the days' `weights`, also find the slopes and the seeds."""
+        """Score a batch's diaries. With the days' `weights`, also find the slopes and the seeds."""
         if (batch := self._batches.get(key := values.groups.tobytes())) is None:
             days = self.members.of(values.groups)
             lanes = np.repeat(np.arange(len(values.groups)), self.members.counts[values.groups])
@@ -66,7 +66,7 @@ class NestedDiaries:
 
 
 class _Batch:
-    """Where the trips of one batch's diaries find their values. That does not depend on the parameters."""
+    """This says where the trips of one batch's diaries find their values, whatever the parameters."""
 
     def __init__(
         self, model: DayPlanModel, graphs: DiaryGraphs, days: Ints, lanes: Ints, landmarks: Landmarks | None
@@ -141,7 +141,7 @@ class _Batch:
         )
 
     def _seeds(self, values: BatchValues, of_nodes: Floats, of_marks: Floats) -> Seeds:
-        """The sweep's flows are taken off the gradient, so seeds have the opposite sign to the values' factors."""
+        """Make the seeds. Flows are taken off the gradient, so their sign is opposite to the values' factors."""
         day, row = self.model.engine.day, self.row
         ring = day.marks * (values.longest + 2)
         rings = self.mark_rings + np.where(self.anywhere, self.marks % ring * row + self.zones, self.marks)

@@ -1,4 +1,4 @@
-"""Missing and infinite values in formulas. They are an error exactly where some feasible plan would meet them."""
+"""A missing or infinite value in a formula is an error exactly where some feasible plan would meet it."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -22,7 +22,7 @@ from logsum.run.threads import in_order, thread_count
 
 
 class Audit:
-    """Raises an error that names each formula with such a value, and one place where it has it."""
+    """This raises an error that names each formula with such a value, and one place where it has it."""
 
     def __init__(self, engine: Engine, workspaces: Workspaces) -> None:
         self.engine, self.workspaces = engine, workspaces
@@ -45,7 +45,7 @@ class Audit:
         all_defined = any(task.landmarks for task in tasks) and _links_are_defined(utilities, nonlinear)
 
         def suspect_parts(task: Task) -> list[tuple[str, Task]]:
-            """One for each user class, whose flows are then its own."""
+            """Split a task by user class, so that each part's flows are its own."""
             if task.landmarks and all_defined and not suspects[task.chunk][task.groups % engine.chunk_size].any():
                 return []
             network, parts = engine.network_on(*task.links), []
@@ -99,7 +99,7 @@ def _links_are_defined(utilities: Utilities, nonlinear: bool) -> bool:
 def _undefined_links(
     utilities: Utilities, network: Network, task: Task, nonlinear: bool
 ) -> list[tuple[int, str, Bools]]:
-    """The table, the key and the links, for the task's one user class."""
+    """List the table, the key and the links of each undefined value, for the task's one user class."""
     person, found = utilities.engine.user_class_examples[task.jobs[0].user_class], []
     for index in np.flatnonzero(network.in_use(running_in(task.jobs))).tolist():
         table = network.tables[index]
@@ -114,7 +114,7 @@ def _undefined_links(
 
 
 def _suspect_groups(tables: Tables, nonlinear: bool) -> Bools:
-    """Those who may meet an undefined cell. Clears the usual case cheaply: log(zone.size) where a zone is closed."""
+    """Find who may meet an undefined cell. This cheaply clears the usual case, log(size) where a zone is closed."""
     suspects = np.zeros(len(tables.persons), bool)
     for block in tables.blocks:
         if (cells := block.undefined) is None or block.part.nonlinear != nonlinear:
@@ -131,7 +131,7 @@ def _suspect_groups(tables: Tables, nonlinear: bool) -> Bools:
 def _message(
     where: str, places: list[str], nodes: list[Node], scope: Scope, values: Mapping[str, float]
 ) -> dict[str, str]:
-    """Blames the variables that are missing at `scope`, or else names all that the formula reads."""
+    """Blame the variables that are missing at `scope`, or else name all that the formula reads."""
     data = [
         name for name in variables(*nodes) if name.startswith(("person.", "zone.", "origin.", "destination.", "skim."))
     ]

@@ -1,4 +1,4 @@
-"""The parts of the model as tables of numbers, each on only the axes it reads."""
+"""This module tabulates the parts of the model, each on only the axes that it reads."""
 
 import copy
 import math
@@ -39,7 +39,7 @@ def _strides(shape: Shape) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A part as a table. Arrays are [profile, *AXES], of length 1 along what the part does not read."""
+    """This is one part's table. Arrays are [profile, *AXES], of length 1 along what the part does not read."""
 
     part: Part
     examples: Ints  # [profile] a person who has it
@@ -59,7 +59,7 @@ class Block:
 
 
 class Tabulator:
-    """The axes of every part, and where each component's shared and personal tables lie."""
+    """This knows the axes of every part, and where each component's shared and personal tables lie."""
 
     def __init__(self, region: Region, states: States, parts: Parts) -> None:
         self.region, self.states, self.parts = region, states, parts
@@ -104,7 +104,7 @@ class Tabulator:
         return [self.tabulate(part, np.zeros(1, np.int64)) for part in self.parts.parts if part.profile is None]
 
     def tabulate(self, part: Part, examples: Ints, tangent: Tangent | None = None) -> Block:
-        """A part that is not linear is taken at `tangent`, or else at the model file's values."""
+        """Tabulate a part. One that is not linear is taken at `tangent`, or else at the model file's values."""
         region, shape = self.region, (len(examples), *self.shape_of(part))
         profile, tour, state, step, age, zone = np.indices(shape, sparse=True)
         person, read = examples[profile], np.ones(1, bool)
@@ -126,11 +126,11 @@ class Tabulator:
         return Block(part, examples, values, np.array([column for column, _ in features], np.int64), None, undefined)
 
     def retabulated(self, blocks: list[Block], tangent: Tangent) -> list[Block]:
-        """With those that are not linear taken at `tangent`."""
+        """Return the blocks, with those that are not linear taken at `tangent`."""
         return [self.tabulate(b.part, b.examples, tangent) if b.part.nonlinear else b for b in blocks]
 
     def component_view(self, flat: Floats, component: int) -> Floats:
-        """A component's shared table within an array of all of them."""
+        """Return a component's shared table within an array of all of them."""
         shape, base = self.shapes[component, SHARED], self.components[component, SHARED, BASE]
         return flat[base : base + math.prod(shape)].reshape(1, *shape)
 
@@ -142,7 +142,7 @@ class Tabulator:
 
 
 class Tables:
-    """The blocks of a chunk, whose groups are represented by `persons`."""
+    """This holds the blocks of a chunk, whose groups are represented by `persons`."""
 
     def __init__(self, tabulator: Tabulator, persons: Ints) -> None:
         self.tabulator, self.persons, self.shared = tabulator, persons, tabulator.shared_blocks
@@ -155,7 +155,7 @@ class Tables:
         self.starts = np.cumsum([0, *(math.prod(block.shape) for block in self.personal)])
 
     def at(self, tangent: Tangent, shared: list[Block]) -> "Tables":
-        """The same tables at other parameter values, where `shared` are the shared blocks there."""
+        """Return the same tables at other parameter values, where `shared` are the shared blocks there."""
         if not any(block.part.nonlinear for block in self.blocks):
             return self
         _ = self.gather  # made once, for all copies
@@ -204,7 +204,7 @@ class Tables:
         return sorted(blocks, key=lambda block: block.part.component // COMPONENTS_PER_STAY)
 
     def stay_utilities(self, coefficients: Floats) -> Floats:
-        """For each cell of `stay_terms`."""
+        """Return the utility of each cell of `stay_terms`."""
         return np.concatenate([np.zeros(0), *(block.utility(coefficients).ravel() for block in self._stay_blocks)])
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Everything about a population's sweep that does not depend on the parameters.
+"""The engine holds everything about a population's sweep that does not depend on the parameters.
 
 Persons alike in all that the formulas derive from them form a *group*, and share a lane. Groups to whom the same links
 exist have one *structure*. If the links' utilities agree too, they are one *user class*, as in traffic assignment, and
@@ -45,7 +45,7 @@ class Frame(NamedTuple):
 
 
 class Engine:
-    """The tables, groups and links of a model's persons."""
+    """This holds the tables, groups and links of a model's persons."""
 
     def __init__(self, region: Region) -> None:
         self.region, self._memory = region, memory_size()

@@ -1,4 +1,4 @@
-"""The time and memory that a model will take, from its sizes. docs/performance.md says how well that holds."""
+"""This module predicts a model's time and memory from its sizes. docs/performance.md says how well."""
 
 from logsum.core.problem import Forecast
 from logsum.dayplan.sweep.model import DayPlanModel

@@ -1,4 +1,4 @@
-"""The rules of the day as the kernels' arrays, and the places of their planes in a thread's workspace."""
+"""This module turns the rules of the day into the kernels' arrays, and places their planes in a workspace."""
 
 from collections.abc import Iterable, Sequence
 
@@ -72,7 +72,7 @@ def make_trellis(tabulator: Tabulator, zones: int) -> Trellis:
 
 
 def make_tree(rules: Rules) -> Tree | None:
-    """The nests with every scale at 1; None for a plain logit."""
+    """Return the nests with every scale at 1, or None for a plain logit."""
     if not rules.spec.nests:
         return None
     ends = np.cumsum([len(nest.children) for nest in rules.nests], dtype=int)
@@ -83,7 +83,7 @@ def make_tree(rules: Rules) -> Tree | None:
 
 
 def make_layout(day: Trellis, tree: Tree | None, tabulator: Tabulator) -> tuple[Layout, int]:
-    """The layout, and the vectors it takes. Much of that is never touched, and so never takes memory."""
+    """Return the layout, and the vectors that it takes. Many are never touched, and so take no memory."""
     used = PERSONAL_WEIGHTS + 2 * tabulator.sizes[PERSONAL]
 
     def take(sizes: Ints | int, *shape: int) -> Ints:

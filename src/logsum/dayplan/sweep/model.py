@@ -1,4 +1,4 @@
-"""A day-plan model, ready to solve: logsums, expected features, drawn plans and the features of given plans."""
+"""This module gives a day-plan model's logsums, expected features, drawn plans and features of given plans."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class DayPlanModel:
-    """The persons of a region with their model, checked for undefined values."""
+    """This holds the persons of a region with their model, checked for undefined values."""
 
     def __init__(self, region: Region, audited: bool = False) -> None:
         self.region, self.engine, spec = region, Engine(region), region.spec
@@ -45,7 +45,7 @@ class DayPlanModel:
             _ = self._everyone
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another machine gets the inputs, and builds its own."""
+        """Pickle only the inputs, so that another machine builds its own."""
         return DayPlanModel, (self.region, True)
 
     @property
@@ -71,7 +71,7 @@ class DayPlanModel:
         return self._everyone if chosen.all() else self._schedule(chosen)
 
     def at(self, theta: Floats, tasks: list[Task] | None = None, tilt: Floats | float = 0.0) -> Utilities:
-        """The model's tables at `theta`. Raises RangeError where a plan of those tasks' persons has no utility."""
+        """Return the tables at `theta`. Raise RangeError where a plan of those tasks' persons has no utility."""
         if not self.linear:
             self._audit.at(theta, self._everyone if tasks is None else tasks)
         return Utilities(self.engine, theta, tilt)
@@ -79,7 +79,7 @@ class DayPlanModel:
     def sweep(
         self, finish: Callable[[Solved], Result], utilities: Utilities, tasks: list[Task], request: Request
     ) -> Iterator[Result]:
-        """On the cluster if there is one, so `finish` must do nothing but return its result."""
+        """Solve the tasks, on the cluster if there is one. So `finish` must do nothing but return its result."""
         if (cluster := current_cluster()) is None:
             return Solver(utilities, self.workspaces, request).map(finish, tasks)
         theta, tilt = utilities.theta, utilities.tilt
@@ -103,7 +103,7 @@ class DayPlanModel:
         return feasible[self.engine.group_of[persons]]
 
     def term_sizes(self, utilities: Utilities) -> Floats:
-        """For each parameter, the largest value of its features for the first persons."""
+        """Return the largest value of each parameter's features, for the first persons."""
         sizes, task = np.zeros(self.columns), self._everyone[0]
         for block in utilities.tables(0).blocks:
             np.maximum.at(sizes, block.columns, np.abs(block.values).max(axis=tuple(range(len(block.shape)))))
@@ -114,7 +114,7 @@ class DayPlanModel:
         return sizes[:-EXTRA_COLUMNS]
 
     def features(self, plans: Plans, utilities: Utilities) -> Floats:
-        """[plan, column] for feasible plans of anyone. They leave out the weights of interpolated times."""
+        """Return the features [plan, column] of feasible plans, without the weights of interpolated times."""
         count = len(plans.persons) + len(plans.trips)
         owners, stays = np.empty(count, np.int64), np.empty((count, STAY_COLUMNS), np.int32)
         after = self.engine.tabulator.states.after.take(self.engine.parts.rules.activity_of, axis=1)
@@ -147,7 +147,7 @@ class DayPlanModel:
             yield rows, [*found, (self.columns + SLACK, slack)]
 
     def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int, repeat: Ints | None = None) -> Plans:
-        """One day for each of `persons`, who must have one. It depends on the seed, their id and `repeat` alone."""
+        """Draw a day for each of `persons`, who must have one. It depends only on the seed, their id and `repeat`."""
         members, keys = Members(self.engine.group_of[persons], self.group_count), stream_keys(ids)
         if repeat is not None:
             keys = np.where(repeat > 0, open_stream(keys, repeat.astype(np.uint64)), keys)

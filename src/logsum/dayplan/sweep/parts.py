@@ -1,4 +1,4 @@
-"""The model's formulas, cut into parts that each read few axes, and sorted into components and sets of links."""
+"""This module cuts formulas into parts that each read few axes, and sorts them into components and link sets."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -38,7 +38,7 @@ from logsum.dayplan.sweep.layers import States, most_stays
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Terms that read the same things, or one condition."""
+    """A part is some terms that read the same things, or one condition."""
 
     component: int
     where: str  # the key in the model file
@@ -63,7 +63,7 @@ class Part:
 
 
 class LinkTerm(NamedTuple):
-    """A coefficient that reads only the person and the parameters, times a feature of the link."""
+    """This is a coefficient that reads only the person and the parameters, times a feature of the link."""
 
     coefficient: Node
     feature: Node
@@ -72,7 +72,7 @@ class LinkTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LinkSet:
-    """What some trip types read of zones. They share one set of links."""
+    """This holds what some trip types read of zones. They share one set of links."""
 
     mode: int
     pairs: Pairs
@@ -98,7 +98,7 @@ class LinkSet:
 
     @cached_property
     def personal(self) -> list[bool]:
-        """[term] whether it differs between persons."""
+        """Flag the terms that differ between persons."""
         return [len(self.examples) > 1 and "person" in axes_of(term.coefficient, term.feature) for term in self.terms]
 
 
@@ -160,7 +160,7 @@ class _Splitter:
         self.profile = cache(self._profile)  # many trip types read the same of persons
 
     def traits(self, nodes: Iterable[Node], activity: int | None = None) -> tuple[Node, ...]:
-        """What these formulas derive from the person alone: `person.cars > 0`, not `person.cars`."""
+        """Find what these formulas derive from the person alone: `person.cars > 0`, not `person.cars`."""
         own = ("person", "zone") if activity is not None and self.spec.activities[activity].at else ("person",)
         found = (trait for node in nodes for trait in largest_subtrees(node, lambda name: axis_of(name) in own))
         return tuple(dict.fromkeys(found))
@@ -229,7 +229,7 @@ class _Splitter:
                     yield from self.parts(component + CLOSE, f"activities.{required.name}.min_times", enough, None)
 
     def of_trip_type(self, trip_type: TripType, component: int) -> tuple[tuple[Any, ...], list[Part]]:
-        """What its link set is made from, and its parts. What reads no zone stays off the links, to be shared."""
+        """Return a trip type's key to its link set, and its parts. What reads no zone stays off the links."""
         time, available, terms = trip_type.formulas
 
         def is_outer(node: Node) -> bool:

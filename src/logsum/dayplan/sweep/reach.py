@@ -1,4 +1,4 @@
-"""Which hours of which layers a batch of lanes can skip.
+"""This module finds which hours of which layers a batch of lanes can skip.
 
 A layer is dead before its counts can have been reached, and once what remains to do can no longer be done.
 These bounds use the clock alone and only ever keep too much, so skipping is exact.
@@ -34,7 +34,7 @@ NEVER = 10_000  # later than any step
 
 @dataclass(frozen=True)
 class Reach:
-    """Bounds for the groups of a chunk, which are the last axis."""
+    """This holds bounds for the groups of a chunk, which are the last axis."""
 
     zones: Ints  # [stay type]
     opens: Ints  # [stay type] the first step at which a stay can start
@@ -110,7 +110,7 @@ def find_reach(tables: Tables) -> Reach:
 
 
 def _tail_kinds(tables: Tables, permitted: Bools) -> Ints:
-    """`permitted` is [stay type, group]. What a group can no longer do does not tell it apart."""
+    """Number the groups by their rest of the day. Only stays that are `permitted` [stay type, group] count."""
     region, activity_of = tables.tabulator.region, tables.tabulator.parts.rules.activity_of
     traits = list(np.where(permitted, region.limits.place[np.ix_(activity_of, tables.persons)], -2))
     for block in tables.personal:
@@ -122,7 +122,7 @@ def _tail_kinds(tables: Tables, permitted: Bools) -> Ints:
 def make_batches(
     reach: Reach, day: Trellis, tree: Tree | None, lanes: Ints, landmarks: Landmarks | None = None
 ) -> list[Batch]:
-    """`lanes` is [batch, lane]: the group in each."""
+    """Make the batches. `lanes` holds the group in each [batch, lane]."""
 
     def by_batch(values: Ints) -> Any:
         return np.moveaxis(values[..., lanes], -2, 0)
@@ -167,7 +167,7 @@ def make_batches(
 
 
 def _arrival_windows(day: Trellis, opens: Ints, closes: Ints) -> Ints:
-    """[batch, layer, arrival set] the first and last step at which a stay that it serves can begin."""
+    """Return, by [batch, layer, arrival set], the first and last step at which a stay in that set can begin."""
     windows = np.full((*opens.shape[:2], len(day.arrivals), 2), (NEVER, -1))
     closes = np.where(opens <= closes, closes, -1)
     for tour, index in {(own[TOUR], own[PURPOSES]) for own in day.trip_types.tolist()}:

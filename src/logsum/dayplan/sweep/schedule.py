@@ -1,4 +1,4 @@
-"""Cuts groups into batches of lanes, and batches into tasks for threads.
+"""This module cuts groups into batches of lanes, and batches into tasks for threads.
 
 Nothing here depends on the number of threads, so neither do sums over tasks.
 
@@ -36,12 +36,12 @@ class Job(NamedTuple):
 
 
 def running_in(jobs: list[Job]) -> Bools:
-    """[trip type]"""
+    """Flag the trip types that any of these jobs uses."""
     return reduce(np.logical_or, (job.batch.running for job in jobs))
 
 
 class Task(NamedTuple):
-    """What one thread does at a time: batches of one width, chunk and network."""
+    """A task is what one thread does at a time: batches of one width, chunk and network."""
 
     chunk: int
     structure: int
@@ -68,7 +68,7 @@ class Task(NamedTuple):
 
 
 def schedule(engine: Engine, chosen: Bools) -> list[Task]:
-    """Tasks for these groups."""
+    """Make tasks for these groups."""
     # A user class too rare to fill lanes runs one group at a time, where that saves enough to pay for its compiling.
     rare = (
         np.bincount(engine.user_class[chosen], minlength=len(engine.user_class_examples))[engine.user_class]
@@ -139,7 +139,7 @@ class _Chunk:
         yield from self._plain(groups, width if wide else 1, landmarks)
 
     def _sharing_tails(self, groups: Ints, kinds: Ints) -> Iterator[Task]:
-        """Each tail takes so many kinds that the batches before it are as full as can be."""
+        """Yield tasks that share tails. Each takes so many kinds that its batches are as full as can be."""
         starts, kind = np.searchsorted(kinds, np.arange(kinds[-1] + 2)), 0
         while kind <= kinds[-1]:
             first, ends = starts[kind], starts[kind + 1 : kind + 1 + self.engine.width]
@@ -152,7 +152,7 @@ class _Chunk:
             kind += count
 
     def _lanes(self, groups: Ints, width: int) -> tuple[Ints, list[int]]:
-        """Positions in `groups` as [batch, lane], and how many lanes each batch fills."""
+        """Return positions in `groups` as [batch, lane], and how many lanes each batch fills."""
         starts = np.concatenate([np.arange(start, end, width) for start, end in _runs(self.user_class[groups])])
         filled = np.diff(starts, append=len(groups))
         return starts[:, None] + np.minimum(np.arange(width), filled[:, None] - 1), filled.tolist()
@@ -200,7 +200,7 @@ class _Chunk:
         yield self._task(jobs, spent, None, landmarks)
 
     def _seconds(self, batches: list[Batch], landmarks: Landmarks | None = None) -> Floats:
-        """Nominal times of a gradient, which only ever choose between equally right ways to work."""
+        """Return nominal times of a gradient. They only ever choose between equally right ways to work."""
         day = self.engine.frame(landmarks).day
         window, stays, running, begin, end = (
             np.array([getattr(batch, field) for batch in batches])

@@ -1,4 +1,4 @@
-"""Runs the sweep at one parameter vector, and makes sure of its answer.
+"""This module runs the sweep at one parameter vector, and makes sure of its answer.
 
 The fast form works with exp(V), which can leave the range of float64. Each batch goes through up to three tries:
 
@@ -47,7 +47,7 @@ _PLANS_AT_ONCE = 8192
 
 
 class Draws(NamedTuple):
-    """A request for plans: counts[group] of them, one for each key. Each group must have a feasible plan."""
+    """This asks for counts[group] plans, one for each key. Each group must have a feasible plan."""
 
     counts: Ints
     keys: Callable[[Ints], Array]  # for some groups, their keys in a row
@@ -56,7 +56,7 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class Solved:
-    """What a sweep found for one task."""
+    """This holds what a sweep found for one task."""
 
     task: Task
     utilities: Utilities
@@ -69,7 +69,7 @@ class Solved:
 
 
 class BatchValues(NamedTuple):
-    """A batch's backward values, while they are in the workspace."""
+    """This holds a batch's backward values, while they are in the workspace."""
 
     floats: Floats  # [cell, lane]
     logs: bool
@@ -80,7 +80,7 @@ class BatchValues(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What a sweep is to find beside the logsums."""
+    """This says what a sweep is to find beside the logsums."""
 
     masses: Floats | None = None  # [group] asks for flows: those that a gradient needs, or with `every_flow` all
     draws: Draws | None = None
@@ -92,7 +92,7 @@ class Request(NamedTuple):
 
 
 class Workspaces:
-    """Memory that outlives threads and evaluations, since fresh pages are slow."""
+    """This keeps memory that outlives threads and evaluations, since fresh pages are slow."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -110,7 +110,7 @@ class Workspaces:
 
 
 class Solver:
-    """Solves tasks at one parameter vector."""
+    """This solves tasks at one parameter vector."""
 
     def __init__(self, utilities: Utilities, workspaces: Workspaces, request: Request) -> None:
         self.utilities, self.workspaces, self.request, self.engine = utilities, workspaces, request, utilities.engine
@@ -219,7 +219,7 @@ def _no_flows(network: Network, *tables: Floats) -> Flows:
 
 
 def _add_flows(arguments: tuple[Any, ...], masses: Floats, seeds: Seeds, flows: Flows, in_logs: Network | None) -> None:
-    """Logs cannot hold a negative mass, so there each sign has a sweep of its own."""
+    """Run the forward sweep. Logs cannot hold a negative mass, so there each sign has a sweep of its own."""
     if not (in_logs and min(masses.min(), seeds.slopes.min(initial=0)) < 0):
         sweep_forward(*arguments, masses, seeds, flows)
         return

@@ -1,4 +1,4 @@
-"""From parameters to tables of utilities, and from the flows through those tables back to slopes.
+"""This module turns parameters into tables of utilities, and the flows through those tables back into slopes.
 
 This is the only way in which a parameter reaches the sweep.
 """
@@ -20,7 +20,7 @@ from logsum.run.threads import kept, thread_count
 
 
 class Utilities:
-    """A model's tables at the parameter vector `theta`, made as they are needed.
+    """This holds a model's tables at the parameter vector `theta`, made as they are needed.
 
     With a `tilt`, they are those of the model's tangent at `theta`, taken at `theta + tilt`. With `neutral`, every
     utility is 0 and every scale 1, so that each feasible plan has a fair chance.
@@ -59,12 +59,12 @@ class Utilities:
 
     @cached_property
     def shared(self) -> Exponentials:
-        """The components' tables that are the same for everyone."""
+        """Return the components' tables that are the same for everyone."""
         with np.errstate(all="ignore"):
             return Exponentials(self.engine.tabulator.shared_utilities(self.shared_blocks, self.coefficients))
 
     def pull_back(self, chunk: int, flows: Flows, link_features: Floats) -> Floats:
-        """[column] the features summed over `flows`, which in the free parameters' columns are slopes."""
+        """Sum the features over `flows`, by column. In the free parameters' columns, the sums are slopes."""
         features = link_features + flows.scales @ self.scale_slopes
         self.tables(chunk).add_expected(flows, features)
         return features
