@@ -11,7 +11,18 @@ import logsum
 from logsum.api.loading import read_model
 from logsum.cli.arguments import make_parser
 
-FOLLOWED = ["first-model", "keeping-days", "model", "tutorial", "reports", "elasticities", "welfare", "exports", "api"]
+FOLLOWED = [
+    "first-model",
+    "keeping-days",
+    "model",
+    "tutorial",
+    "reports",
+    "elasticities",
+    "welfare",
+    "exports",
+    "regions",
+    "api",
+]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models"]
 WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]
