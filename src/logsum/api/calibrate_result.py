@@ -18,7 +18,7 @@ from logsum.core.errors import InputError, NoEstimateError
 from logsum.core.parameters import Parameters
 from logsum.dayplan.inputs.spec import Spec
 from logsum.markov.spec import MarkovSpec
-from logsum.policy.calibration import CONTRADICTORY, UNMET, Goals, Search, Solution, following
+from logsum.policy.calibration import CONTRADICTORY, UNMET, Calibrated, CalibrationSearch, Goals, following
 from logsum.policy.totals import Ratios
 from logsum.report.tables import headed, render
 from logsum.run.progress import describe
@@ -119,7 +119,9 @@ def calibrated(
     values, errors = (table.loc[active, column].to_numpy(float) for column in ("value", "std_error"))
     goals = Goals(table.loc[active, "name"].tolist(), values, errors, found)
     try:
-        solution = Search(some, goals, inside, found, bounds).run() if names else Solution(start, found, start, 0)
+        solution = (
+            CalibrationSearch(some, goals, inside, found, bounds).run() if names else Calibrated(start, found, start, 0)
+        )
     except NoEstimateError as unmet:
         raise _narrowed(unmet, table, ratios, names, inside, bounds) from None
     at_bound = (solution.adjusted == bounds).any(axis=0)
@@ -169,7 +171,7 @@ def _narrowed(
         found = (one := ratios.only(row, own)).values(start[own])
         goals = Goals([name], table.loc[row, "value"].to_numpy(float), np.array([np.nan]), found)
         try:
-            Search(one, goals, start[own], found, bounds[:, own]).run()
+            CalibrationSearch(one, goals, start[own], found, bounds[:, own]).run()
         except NoEstimateError as failure:
             alone.append(failure)
     if not alone:
@@ -178,7 +180,7 @@ def _narrowed(
 
 
 def _covariances(
-    estimate: Stored, free: list[str], ratios: Ratios, goals: Goals, solution: Solution, moving: Any
+    estimate: Stored, free: list[str], ratios: Ratios, goals: Goals, solution: Calibrated, moving: Any
 ) -> dict[str, pd.DataFrame]:
     """Carry the estimate's errors through the calibration, by the delta method, and add those of the soft targets."""
     answer, carry = np.zeros((len(free), len(goals.names))), np.eye(len(free))

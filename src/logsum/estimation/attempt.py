@@ -30,7 +30,7 @@ _AT_EDGE = "The log-likelihood rises towards values at which the model is undefi
 
 
 @dataclass(frozen=True)
-class Task:
+class FitTask:
     """This holds what all starts share."""
 
     stages: Sequence[Likelihood]  # the warm-ups, then the likelihood itself
@@ -80,7 +80,7 @@ class Attempt:
     """This searches from start `number`, which is a point or an earlier `state`. It calls `save` after each step."""
 
     def __init__(
-        self, task: Task, number: int, start: Floats | dict[str, Any], save: Callable[["Attempt", bool], None]
+        self, task: FitTask, number: int, start: Floats | dict[str, Any], save: Callable[["Attempt", bool], None]
     ) -> None:
         self.task, self.number, self.on_save, self.last = task, number, save, len(task.stages) - 1
         self.concave = is_concave(task.likelihood)

@@ -14,7 +14,7 @@ from logsum.core.checks import whole_number
 from logsum.core.errors import InputError, NoEstimateError, RangeError
 from logsum.core.likelihood import Information, Likelihood, default_starts
 from logsum.core.parameters import Parameters
-from logsum.estimation.attempt import SAME, WARM_UP_PENALTY, Attempt, Ending, Task
+from logsum.estimation.attempt import SAME, WARM_UP_PENALTY, Attempt, Ending, FitTask
 from logsum.estimation.covariance import covariances
 from logsum.estimation.newton import value_at
 from logsum.estimation.starts import best_start, random_start
@@ -82,7 +82,7 @@ def maximise(
     starts = default_starts(likelihood) if starts is None else starts
     whole_number("starts", starts)
     stages, costly = [*likelihood.warm_ups(), likelihood], likelihood.seconds > _CHEAP_SECONDS
-    task = Task(stages, parameters, starts, most_steps, costly, exact_hessian)
+    task = FitTask(stages, parameters, starts, most_steps, costly, exact_hessian)
     saved, evaluations = _SavedStarts(task, checkpoint), 0
     endings: list[Ending] = []
     for number in range(starts):
@@ -113,11 +113,11 @@ def maximise(
 
 def rough_maximum(likelihood: Likelihood, parameters: Parameters, most_steps: int = 30) -> Floats:
     """Return a point near the maximum, from the smallest subsamples. It need not have converged."""
-    task = Task([*(likelihood.warm_ups()[:2] or [likelihood]), likelihood], parameters, 1, most_steps, True, False)
+    task = FitTask([*(likelihood.warm_ups()[:2] or [likelihood]), likelihood], parameters, 1, most_steps, True, False)
     return Attempt(task, 0, _start(task, 0, []), lambda *_: None).warm_up()
 
 
-def _start(task: Task, number: int, endings: list[Ending]) -> Floats:
+def _start(task: FitTask, number: int, endings: list[Ending]) -> Floats:
     """Choose a start. Later ones are drawn by turns around the first one's end and around its beginning."""
     describe(task.label(number, 0))
     theta = best_start(task.likelihood, task.stages[0], task.parameters)
@@ -133,7 +133,7 @@ def _start(task: Task, number: int, endings: list[Ending]) -> Floats:
     return random_start(task.stages[0], centre, scale, task.bounds, number)
 
 
-def _is_of_rounded_diaries(task: Task, state: dict[str, Any]) -> bool:
+def _is_of_rounded_diaries(task: FitTask, state: dict[str, Any]) -> bool:
     """Tell whether release 0.2 or earlier saved this state while it fitted the same rounded diaries.
 
     Its fingerprint hashed arrays that are no longer made. So the log-likelihood that it saved is computed again.
@@ -150,7 +150,7 @@ def _is_of_rounded_diaries(task: Task, state: dict[str, Any]) -> bool:
 class _SavedStarts:
     """This keeps the last state of each start. A start that has ended resumes just before its standard errors."""
 
-    def __init__(self, task: Task, path: Path | None) -> None:
+    def __init__(self, task: FitTask, path: Path | None) -> None:
         self.states: dict[int, dict[str, Any]] = {}
         self.several, self.saved_at, self.checkpoint = task.starts > 1, time.monotonic(), None
         if path is None:

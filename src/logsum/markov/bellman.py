@@ -23,7 +23,7 @@ from logsum.core.arrays import Bools, Floats, Ints
 from logsum.markov.process import Graph, Runs
 
 
-class Tables(NamedTuple):
+class BellmanTables(NamedTuple):
     """This holds the values, slopes or adjoints of each of the model's tables. None stands for the default."""
 
     utility: Any  # [choice]
@@ -114,7 +114,7 @@ class SoftAdjoints(NamedTuple):
 class Pulled(NamedTuple):
     """This holds the adjoints of one backup."""
 
-    tables: Tables
+    tables: BellmanTables
     next_values: Floats  # [state]
     levels: list[SoftAdjoints]
 
@@ -122,7 +122,7 @@ class Pulled(NamedTuple):
 class Pushed(NamedTuple):
     """This holds the slopes of one backup."""
 
-    tables: Tables
+    tables: BellmanTables
     values: Floats  # [state, parameter]
     ahead: Floats | None  # [choice, parameter] of the expected next value
     levels: list[Floats]  # of each level's log shares; empty unless they were asked for
@@ -131,7 +131,7 @@ class Pushed(NamedTuple):
 class Backup:
     """This applies the Bellman operator once. Its *levels* are the sums within nests, if any, and then by state."""
 
-    def __init__(self, graph: Graph, tables: Tables, openings: Openings, next_values: Floats) -> None:
+    def __init__(self, graph: Graph, tables: BellmanTables, openings: Openings, next_values: Floats) -> None:
         self.graph, self.tables, self.openings = graph, tables, openings
         self.discount = tables.discount[graph.state] if np.ndim(tables.discount) else tables.discount
         self._ahead = graph.moves @ next_values if graph.moves.nnz else 0.0
@@ -146,7 +146,7 @@ class Backup:
     def _deciding(self, by_state: Floats | None) -> Any:
         return None if by_state is None else by_state[: self.graph.deciding]
 
-    def _scales(self, tables: Tables) -> list[Any]:
+    def _scales(self, tables: BellmanTables) -> list[Any]:
         return [tables.nest_scale, self._deciding(tables.scale)][-len(self.levels) :]
 
     @cached_property
@@ -163,7 +163,7 @@ class Backup:
         """Return the slopes of V in the next V, as [state, next state]."""
         return self.graph.transitions(self.discount * self.probabilities)
 
-    def push(self, slopes: Tables, of_next: Floats | None, logs: bool = True) -> Pushed:
+    def push(self, slopes: BellmanTables, of_next: Floats | None, logs: bool = True) -> Pushed:
         """Take the slopes of the tables and of the next V forward: to V, and with `logs` to the log shares."""
         graph, items, ahead = self.graph, slopes.utility, None
         if of_next is not None and graph.moves.nnz:
@@ -195,7 +195,7 @@ class Backup:
         if len(self.levels) > 1:
             levels.insert(0, self.levels[0].pull(levels[0].items, chosen))
         of_q, of_scale = levels[0].items, levels[-1].scale
-        adjoints = Tables(
+        adjoints = BellmanTables(
             utility=of_q,
             discount=np.bincount(graph.state, of_q * self._ahead, graph.size) if np.ndim(tables.discount) else None,
             terminal=None if tables.terminal is None else of_values * ~moving,
@@ -215,6 +215,6 @@ class Backup:
         return matrix
 
 
-def terminal_values(graph: Graph, tables: Tables) -> Floats:
+def terminal_values(graph: Graph, tables: BellmanTables) -> Floats:
     """Return a new array of V after the last decision."""
     return np.zeros(graph.size) if tables.terminal is None else tables.terminal.copy()

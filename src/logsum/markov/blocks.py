@@ -15,13 +15,13 @@ from scipy import sparse
 
 from logsum.core.arrays import Bools, Floats, Ints, Members, ranges, rows_by
 from logsum.core.errors import BEYOND_RANGE, InputError, RangeError, listing
-from logsum.markov.bellman import Openings, Tables
+from logsum.markov.bellman import BellmanTables, Openings
 from logsum.markov.definition import Definition
 from logsum.markov.formulas import BoundFormula, Evaluated, Formula
 from logsum.markov.linear import Chooser
 from logsum.markov.process import ANY_END, NO_NEST, Graph, Process, flags, reached
 from logsum.markov.solutions import Hints
-from logsum.markov.variables import Scope
+from logsum.markov.variables import RowScope
 
 _BLOCK_CHOICES = 40_000  # so that a block's arrays stay in the cache
 _LARGE_GROUP = 4000  # choices
@@ -42,7 +42,7 @@ class Visits(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Subgraph:
     """This is a graph made of parts of the process."""
 
     process: Process
@@ -65,7 +65,7 @@ class Layout:
 class Block:
     """This holds a graph, the groups that its states belong to, and their visits."""
 
-    def __init__(self, definition: Definition, layout: Layout, visits: Visits, rows: Ints, here: Ints) -> None:
+    def __init__(self, definition: Definition, layout: Subgraph, visits: Visits, rows: Ints, here: Ints) -> None:
         """Take these `rows` of `visits`. `here` is the graph's state for each of them."""
         self.definition, self.layout, self.graph = definition, layout, layout.graph
         self.siblings = 1  # the model's number of blocks
@@ -91,7 +91,7 @@ class Block:
         goal, person = (own[states] if np.ndim(own) else own for own in (self.goal, self.person))
         nest = graph.nest[graph.members.first[:-1]] if key == "nest_scale" and graph.nest is not None else None
         state = states if layout.group is None and states is not ... else layout.states[states]
-        scope = Scope(self.definition.columns, state, goal, person, layout.choices, period, nest)
+        scope = RowScope(self.definition.columns, state, goal, person, layout.choices, period, nest)
         return self.definition.bind(formula, scope, self._bound)
 
     @cached_property
@@ -219,13 +219,15 @@ class Block:
         person = np.broadcast_to(self.person, self.graph.size)[self._states(key)][rows[0]]
         return f", as for person {self.definition.person_ids[person]}"
 
-    def tables(self, theta: Floats, checked: bool = True) -> list[Tables]:
+    def tables(self, theta: Floats, checked: bool = True) -> list[BellmanTables]:
         """Evaluate the formulas for each period. Raise RangeError if the solution needs a value that is not valid."""
         formulas = self.definition.formulas
-        found: list[Tables] = []
+        found: list[BellmanTables] = []
         for period in range(self.definition.periods):
             if not found:
-                found.append(Tables(*(f and self.bound(key, f).at(theta) for key, f in formulas._asdict().items())))
+                found.append(
+                    BellmanTables(*(f and self.bound(key, f).at(theta) for key, f in formulas._asdict().items()))
+                )
             elif "period" in formulas.utility.reads:
                 found.append(found[0]._replace(utility=self.bound("utility", formulas.utility, period).at(theta)))
             else:
@@ -260,21 +262,23 @@ class Block:
             f"{place}{self._who(key, rows, table.formula)}.{rule}"
         )
 
-    def values_of(self, tables: Tables) -> Tables:
+    def values_of(self, tables: BellmanTables) -> BellmanTables:
         """Take the numbers from evaluated formulas, for the solver."""
-        values = Tables(*(table and table.values for table in tables))
+        values = BellmanTables(*(table and table.values for table in tables))
         return values if tables.discount else values._replace(discount=self.definition.spec.discount.value)
 
 
-def slopes_of(tables: Tables) -> Tables:
+def slopes_of(tables: BellmanTables) -> BellmanTables:
     """Take the slopes from evaluated formulas. Those that read no free parameter have none, but for the utility."""
-    return Tables(tables.utility.slopes, *(t.slopes if t and not t.formula.constant else None for t in tables[1:]))
+    return BellmanTables(
+        tables.utility.slopes, *(t.slopes if t and not t.formula.constant else None for t in tables[1:])
+    )
 
 
 def make_blocks(definition: Definition, visits: Visits, apart: bool = False) -> list[Block]:
     """Cut the work for these visits into blocks. With `apart`, each group has its own."""
     process = definition.process
-    whole = Layout(process, process, np.arange(process.size), np.arange(len(process.state)))
+    whole = Subgraph(process, process, np.arange(process.size), np.arange(len(process.state)))
     keys = visits.person * (process.size + 1) + visits.goal
     if not len(keys) or (keys == keys[0]).all():
         return [Block(definition, whole, visits, np.arange(len(keys)), visits.state)] if len(keys) else []
@@ -303,7 +307,7 @@ def make_blocks(definition: Definition, visits: Visits, apart: bool = False) -> 
     return blocks
 
 
-def _side_by_side(process: Process, deciding: Ints, visited: Ints) -> tuple[Layout, Ints]:
+def _side_by_side(process: Process, deciding: Ints, visited: Ints) -> tuple[Subgraph, Ints]:
     """Lay out these sorted copies of states, each given as group * size + state. Also find the `visited` among them."""
     group, states = np.divmod(deciding, process.size)
     counts = np.diff(process.choices.first)[states]
@@ -316,4 +320,4 @@ def _side_by_side(process: Process, deciding: Ints, visited: Ints) -> tuple[Layo
     moves = sparse.csr_array((moves.data, found[: moves.nnz], moves.indptr), (len(choices), len(deciding) + len(ends)))
     graph = Graph(state, None if process.nest is None else process.nest[choices], moves, process.acyclic)
     group, states = np.divmod(np.append(deciding, ends), process.size)
-    return Layout(process, graph, states, choices, group), found[moves.nnz :]
+    return Subgraph(process, graph, states, choices, group), found[moves.nnz :]

@@ -10,11 +10,11 @@ import numpy as np
 from logsum.core.arrays import Array, Floats
 from logsum.core.errors import InputError
 from logsum.core.formula.tree import ONE, ZERO, Node, Term, addends, apply, number, variable
-from logsum.markov.bellman import Tables
+from logsum.markov.bellman import BellmanTables
 from logsum.markov.formulas import BoundFormula, Formula
 from logsum.markov.process import Process
 from logsum.markov.spec import MarkovSpec
-from logsum.markov.variables import NEST, Scope
+from logsum.markov.variables import NEST, RowScope
 
 _MOST_KEPT_BYTES = 4e8  # of formulas evaluated on their data; any beyond are evaluated anew each time
 
@@ -31,12 +31,12 @@ class Definition:
         return Formula([Term(None, part) for part in addends(node)], self.spec.parameters.names, **limits)
 
     @cached_property
-    def formulas(self) -> Tables:
+    def formulas(self) -> BellmanTables:
         """Return each table's formula, or None where it keeps the default or is one discount for all."""
         spec, nest_scale = self.spec, ONE
         for index, nest in enumerate(spec.nests):
             nest_scale = apply("if", apply("==", variable(NEST), number(index)), nest.scale, nest_scale)
-        return Tables(
+        return BellmanTables(
             utility=Formula(spec.utility, spec.parameters.names),
             discount=None if spec.discount.op == "number" else self.formula(spec.discount, above=-1e-300, at_most=1),
             terminal=None if spec.terminal == ZERO else self.formula(spec.terminal),
@@ -58,7 +58,7 @@ class Definition:
         """Tell whether cycles can make the value infinite."""
         return not (self.spec.discounted or self.process.horizon or self.process.acyclic)
 
-    def bind(self, formula: Formula, scope: Scope, kept: dict[Any, BoundFormula] | None) -> BoundFormula:
+    def bind(self, formula: Formula, scope: RowScope, kept: dict[Any, BoundFormula] | None) -> BoundFormula:
         """Evaluate what `formula` reads of the data, and keep that in `kept`, or here if the rows are the process's."""
         shared = () if kept is not None else (("goal", scope.goal), ("person", scope.person))
         key = formula, *(value for name, value in (*shared, ("period", scope.period)) if name in formula.reads)

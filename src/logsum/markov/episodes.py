@@ -15,7 +15,7 @@ from logsum.core.arrays import Bools, Floats, Ints, ranges
 from logsum.markov.process import ANY_END, Process
 
 
-class Rows(NamedTuple):
+class ObservedRows(NamedTuple):
     """These are the observations. A state or a choice is -1 where it is not known."""
 
     sequence: Ints
@@ -34,7 +34,7 @@ class Episodes(NamedTuple):
     stops_short: Bools  # the last of a route that has not reached its goal
 
 
-def find_episodes(process: Process, rows: Rows) -> Episodes:
+def find_episodes(process: Process, rows: ObservedRows) -> Episodes:
     """Split the sequences into episodes."""
     count, sequence = len(rows.state), rows.sequence
     if process.static:
@@ -80,7 +80,7 @@ def find_episodes(process: Process, rows: Rows) -> Episodes:
     )
 
 
-def _chained(process: Process, rows: Rows) -> Ints:
+def _chained(process: Process, rows: ObservedRows) -> Ints:
     """Order the rows of an acyclic process: by their states where that makes one chain, and otherwise as given."""
     order = np.lexsort([-rows.state, rows.sequence])
     sequence = rows.sequence[order[1:]]
@@ -90,7 +90,7 @@ def _chained(process: Process, rows: Rows) -> Ints:
     return np.lexsort([-rows.state * ~np.isin(rows.sequence, sequence[apart]), rows.sequence])
 
 
-def looks_shuffled(process: Process, rows: Rows, starts: Bools) -> bool:
+def looks_shuffled(process: Process, rows: ObservedRows, starts: Bools) -> bool:
     """Say whether the order of the rows had to stand for time, though most rows cannot follow the one before."""
     if rows.period is not None or process.certain or process.acyclic:
         return False
@@ -101,7 +101,7 @@ def looks_shuffled(process: Process, rows: Rows, starts: Bools) -> bool:
     )
 
 
-def _has_ends(process: Process, rows: Rows) -> bool:
+def _has_ends(process: Process, rows: ObservedRows) -> bool:
     return bool(process.deciding < process.size or process.horizon or (rows.goal >= 0).any() or 0 in process.outcomes)
 
 
@@ -115,7 +115,7 @@ def _leads_to(process: Process, choices: Ints, states: Ints) -> Bools:
     return np.bincount(row, targets == states[row], len(counts)) > 0
 
 
-def _endings(process: Process, rows: Rows) -> tuple[Bools, Bools]:
+def _endings(process: Process, rows: ObservedRows) -> tuple[Bools, Bools]:
     """Flag the rows that surely end their episode, and those that may."""
     onward = np.bincount(process.move_choice, process.moves.indices < process.deciding, len(process.state))
     known, own = rows.choice >= 0, onward[rows.choice]
@@ -137,7 +137,7 @@ def _beyond_continuing(order: Ints, first: Bools, steps: Floats, ends: Bools) ->
     return starts
 
 
-def _unbalanced(process: Process, rows: Rows, ends: Bools) -> tuple[Bools, Bools]:
+def _unbalanced(process: Process, rows: ObservedRows, ends: Bools) -> tuple[Bools, Bools]:
     """Match each certain move with a row that goes on from there. Flag the rows, and then the moves, left over."""
     count, going = len(ends), np.flatnonzero(~ends)
     period = rows.period.astype(np.int64) if process.horizon and rows.period is not None else np.full(count, -1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from logsum.core.arrays import Bools, Floats
 from logsum.core.errors import RangeError
-from logsum.markov.bellman import Backup, Openings, Tables
+from logsum.markov.bellman import Backup, BellmanTables, Openings
 from logsum.markov.blocks import Block
 
 _LOOKAHEAD = 60
@@ -69,7 +69,7 @@ def leave_divergence(
         values, slopes = np.zeros(block.graph.size), None
         for _ in range(_LOOKAHEAD):
             backup = Backup(block.graph, block.values_of(tables)._replace(terminal=None), failure.openings, values)
-            values, slopes = backup.values, backup.push(Tables(tables.utility.slopes), slopes, logs=False).values
+            values, slopes = backup.values, backup.push(BellmanTables(tables.utility.slopes), slopes, logs=False).values
         best = values[moving].max()
         shares = np.exp(np.where(moving, values - best, -np.inf))
         slope = shares @ slopes / shares.sum() / scale * movable

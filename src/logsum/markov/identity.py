@@ -16,7 +16,7 @@ from logsum.markov.definition import Definition
 from logsum.markov.formulas import BoundFormula
 from logsum.markov.process import Process
 from logsum.markov.spec import MarkovSpec
-from logsum.markov.variables import Scope
+from logsum.markov.variables import RowScope
 
 _MOST_PAIRED = 40  # actions of a nest; a larger one is known by its members alone
 
@@ -26,7 +26,7 @@ def _features(
 ) -> Floats:
     """Return the linear utility of these choices as [row, free parameter, then the rest]."""
     formula, process = definition.formulas.utility, definition.process
-    scope = Scope(definition.columns, process.state[choices], goal, person, choices, period)
+    scope = RowScope(definition.columns, process.state[choices], goal, person, choices, period)
     bound = definition.bind(formula, scope, None) if whole else BoundFormula(formula, scope.lookup, len(choices))
     return np.column_stack([bound.at(np.zeros(len(formula.names))).slopes + 0.0, bound.offset])
 

@@ -24,7 +24,7 @@ from logsum.markov.existence import leave_divergence
 from logsum.markov.identity import plain_features
 from logsum.markov.linear import widest_front
 from logsum.markov.model import MarkovModel
-from logsum.markov.solved import Derivatives, Solved
+from logsum.markov.solved import SolvedVisits, VisitDerivatives
 
 _SECONDS_TO_WARM_UP = 0.2
 _EASY_DISCOUNTS = 0.9, 0.99
@@ -40,7 +40,7 @@ class PersonTerms:
         The unweighted log probability of all of each person's choices.
     """
 
-    def __init__(self, likelihood: "MarkovLikelihood", parts: Iterable[Solved]) -> None:
+    def __init__(self, likelihood: "MarkovLikelihood", parts: Iterable[SolvedVisits]) -> None:
         self._likelihood, self._parts = likelihood, [(part, likelihood.person[part.rows]) for part in parts]
         count = len(likelihood.weights)
         self.log_likelihoods: Floats = np.zeros(count)
@@ -157,23 +157,23 @@ class MarkovLikelihood:
         found = leave_divergence(model.failure_at, neutral, bounds, self.scale, ~self._shapes)
         return [theta for theta in (given, found) if model.is_well_within_range(theta)] or [given, found]
 
-    def _with_derivatives(self, theta: Floats) -> tuple[float, Derivatives]:
+    def _with_derivatives(self, theta: Floats) -> tuple[float, VisitDerivatives]:
         """Return the log-likelihood and its derivatives."""
         weights = self._visit_weights
 
-        def work(solved: Solved) -> tuple[Any, ...]:
+        def work(solved: SolvedVisits) -> tuple[Any, ...]:
             own = weights[solved.rows]
             return solved.rows, own @ solved.log_probabilities(), *solved.derivatives(own)
 
         rows, values, scores, hessians = map(list, zip(*self.model.map(theta, work), strict=True))
         hessian = np.sum(hessians, axis=0)
-        return float(sum(values)), Derivatives(self.in_order(rows, scores), (hessian + hessian.T) / 2)
+        return float(sum(values)), VisitDerivatives(self.in_order(rows, scores), (hessian + hessian.T) / 2)
 
     def evaluate(self, theta: Floats, hessian: bool = False) -> Evaluation:
         weights = self._visit_weights
         if not hessian:
 
-            def work(solved: Solved) -> tuple[Any, Floats]:
+            def work(solved: SolvedVisits) -> tuple[Any, Floats]:
                 return weights[solved.rows] @ solved.log_probabilities(), solved.gradient(weights[solved.rows])
 
             values, gradients = zip(*self.model.map(theta, work), strict=True)

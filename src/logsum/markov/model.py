@@ -12,7 +12,7 @@ from logsum.markov.blocks import Block, Visits, make_blocks
 from logsum.markov.definition import Definition
 from logsum.markov.existence import DivergesIn
 from logsum.markov.routes import RouteNetwork, RouteSystem, SolvedRoutes
-from logsum.markov.solved import Solved, SolvedBlock
+from logsum.markov.solved import SolvedBlock, SolvedVisits
 from logsum.markov.static import PaddedChoices, SolvedLogit
 from logsum.run.memory import memory_size
 from logsum.run.progress import tracked
@@ -69,7 +69,7 @@ class MarkovModel:
         scored = () if self.visits.choice is None else self.blocks
         return {block: PaddedChoices(block) for block in scored if PaddedChoices.suits(block)}
 
-    def _map(self, theta: Floats, work: Callable[[Solved], Result]) -> Iterator[Result]:
+    def _map(self, theta: Floats, work: Callable[[SolvedVisits], Result]) -> Iterator[Result]:
         factorised: Callable[..., RouteSystem | None] = lambda network: network.factorised(theta)  # noqa: E731
         factorised = kept(factorised, 2 * thread_count()) if self.by_routes else factorised
 
@@ -87,7 +87,7 @@ class MarkovModel:
         for results in tracked(in_order(run, self._jobs, thread_count()), len(self._jobs)):
             yield from results
 
-    def map(self, theta: Floats, work: Callable[[Solved], Result]) -> Iterator[Result]:
+    def map(self, theta: Floats, work: Callable[[SolvedVisits], Result]) -> Iterator[Result]:
         """Solve the model in parts, and apply `work` to each. Raise RangeError where it has no value."""
         try:
             yield from self._map(theta, work)
@@ -99,7 +99,7 @@ class MarkovModel:
         for results in self.map(theta, lambda solved: list(map(work, solved.blocks()))):
             yield from results
 
-    def by_visit(self, theta: Floats, work: Callable[[Solved], Floats]) -> Floats:
+    def by_visit(self, theta: Floats, work: Callable[[SolvedVisits], Floats]) -> Floats:
         """Gather a number for each visit."""
         found = np.empty(len(self.visits.state))
         for rows, values in self.map(theta, lambda solved: (solved.rows, work(solved))):

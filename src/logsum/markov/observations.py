@@ -17,7 +17,7 @@ from logsum.io.ids import Lookup, as_labels, canonical, number_ids
 from logsum.io.tables import Table
 from logsum.markov.blocks import Visits
 from logsum.markov.definition import Definition
-from logsum.markov.episodes import Episodes, Rows, find_episodes
+from logsum.markov.episodes import Episodes, ObservedRows, find_episodes
 from logsum.markov.process import ANY_END
 from logsum.markov.spec import MarkovSpec
 from logsum.markov.tables import find_choices, is_given, load_process, spelt_columns
@@ -197,8 +197,8 @@ class Observations:
         return find_episodes(self.process, self.sequenced)
 
     @property
-    def sequenced(self) -> Rows:
-        return Rows(self.sequence, self.goal, self.state, self.choice, self.time)
+    def sequenced(self) -> ObservedRows:
+        return ObservedRows(self.sequence, self.goal, self.state, self.choice, self.time)
 
     @property
     def runs_to_end(self) -> bool:

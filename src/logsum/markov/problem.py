@@ -19,7 +19,7 @@ from logsum.markov.model import MarkovModel
 from logsum.markov.observations import Observations
 from logsum.markov.process import flags
 from logsum.markov.sampler import PathSampler
-from logsum.markov.solved import Solved, SolvedBlock
+from logsum.markov.solved import SolvedBlock, SolvedVisits
 from logsum.markov.spec import MarkovSpec
 
 
@@ -105,7 +105,7 @@ class ObservedChoices(Observations):
         likelihood, (logsums, logs), gradient = self.likelihood(), np.empty((2, self.count)), 0 * theta
         person, weights = likelihood.person, likelihood.weights
 
-        def work(solved: Solved) -> Floats:
+        def work(solved: SolvedVisits) -> Floats:
             logsums[solved.rows], logs[solved.rows] = solved.logsums(), solved.log_probabilities()
             return solved.gradient(weights[person[solved.rows]])
 

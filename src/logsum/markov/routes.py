@@ -18,7 +18,7 @@ from logsum.markov.blocks import Block
 from logsum.markov.existence import DivergesIn
 from logsum.markov.linear import Diverges, Factorised
 from logsum.markov.process import ANY_END
-from logsum.markov.solved import Derivatives, Solved, SolvedBlock, checked
+from logsum.markov.solved import SolvedBlock, SolvedVisits, VisitDerivatives, checked
 
 _RANGE = 1e200  # of G; a goal with values beyond it is left to the solver that works in logs
 LARGEST_UTILITY = 200.0
@@ -68,7 +68,7 @@ class RouteSystem:
     def slope_matrices(self) -> list[sparse.csr_array]:
         return [self.graph.transitions(self.weights * slope) for slope in self.utility.slopes.T]
 
-    def solve(self, blocks: list[Block]) -> Iterator[Solved]:
+    def solve(self, blocks: list[Block]) -> Iterator[SolvedVisits]:
         """Solve for these goals: all at once, but for those whose values are too large or small for that."""
         graph, goals = self.graph, np.array([block.goal for block in blocks])
         ends = np.zeros((graph.size, len(goals)))
@@ -86,7 +86,7 @@ class RouteSystem:
 
 
 class SolvedRoutes:
-    """This is a `Solved` for routes. `exps` is G as [state, goal]."""
+    """This is a `SolvedVisits` for routes. `exps` is G as [state, goal]."""
 
     def __init__(self, system: RouteSystem, blocks: list[Block], exps: Floats) -> None:
         self.system, self._blocks, self.exps, self.graph = system, blocks, exps, system.graph
@@ -134,7 +134,7 @@ class SolvedRoutes:
     def gradient(self, weights: Floats) -> Floats:
         return self.system.utility.pull(self._chosen(weights) - self._pull(weights)[3])
 
-    def derivatives(self, weights: Floats | None) -> Derivatives:
+    def derivatives(self, weights: Floats | None) -> VisitDerivatives:
         system, exps, features = self.system, self.exps, self.system.utility.slopes
         slopes = np.empty((features.shape[1], *exps.shape))
         for slope, matrix in zip(slopes, system.slope_matrices, strict=True):
@@ -145,9 +145,9 @@ class SolvedRoutes:
 
         scores = features[self.choice] + value_slopes(self.there) - value_slopes(self.here)
         if weights is None:
-            return Derivatives(scores, None)
+            return VisitDerivatives(scores, None)
         cells, counts, masses, flows = self._pull(weights)
         flat, means = slopes.reshape(len(slopes), -1), value_slopes(cells)
         across = np.array([flat @ (matrix.T @ masses).ravel() for matrix in system.slope_matrices])
         hessian = features.T * flows @ features + across + across.T - means.T * counts @ means
-        return Derivatives(scores, hessian + system.utility.curvature(flows - self._chosen(weights)))
+        return VisitDerivatives(scores, hessian + system.utility.curvature(flows - self._chosen(weights)))

@@ -18,7 +18,7 @@ import numpy as np
 
 from logsum.core.arrays import Floats, Ints
 from logsum.core.errors import RangeError
-from logsum.markov.bellman import Backup, Openings, Pulled, Pushed, Tables, terminal_values
+from logsum.markov.bellman import Backup, BellmanTables, Openings, Pulled, Pushed, terminal_values
 from logsum.markov.linear import Chooser, Diverges, System, Triangular
 from logsum.markov.process import Graph
 
@@ -35,14 +35,14 @@ class Solution(Protocol):
     def pull(self, of_values: Sequence[Floats], chosen: Sequence[Floats]) -> list[Pulled]:
         """Return the adjoints of the sum, over all periods, of of_values * V + chosen * log P."""
 
-    def push(self, slopes: Sequence[Tables]) -> Iterator[tuple[int, Pushed]]:
+    def push(self, slopes: Sequence[BellmanTables]) -> Iterator[tuple[int, Pushed]]:
         """Yield each period with its slopes, given those of its tables."""
 
 
 class BackwardInduction:
     """This makes one backup a period, from the terminal values. A static logit is the case of one period."""
 
-    def __init__(self, graph: Graph, tables: Sequence[Tables], openings: Sequence[Openings]) -> None:
+    def __init__(self, graph: Graph, tables: Sequence[BellmanTables], openings: Sequence[Openings]) -> None:
         self.backups: list[Backup] = []
         values = terminal_values(graph, tables[-1])
         for own, opening in zip(reversed(tables), reversed(openings), strict=True):
@@ -57,7 +57,7 @@ class BackwardInduction:
             terminal += pulls[-1].next_values
         return pulls
 
-    def push(self, slopes: Sequence[Tables]) -> Iterator[tuple[int, Pushed]]:
+    def push(self, slopes: Sequence[BellmanTables]) -> Iterator[tuple[int, Pushed]]:
         of_next = slopes[-1].terminal
         for period in reversed(range(len(self.backups))):
             pushed = self.backups[period].push(slopes[period], of_next)
@@ -78,7 +78,7 @@ class FixedPoint:
     """This solves a model without a horizon: by one backward sweep if it has no cycle, or else by Newton steps."""
 
     def __init__(
-        self, graph: Graph, tables: Tables, openings: Openings, hints: Hints, values: Floats | None = None
+        self, graph: Graph, tables: BellmanTables, openings: Openings, hints: Hints, values: Floats | None = None
     ) -> None:
         """Solve the equation, unless `values` are its solution already."""
         self.graph, self.tables, self.openings, self.hints = graph, tables, openings, hints
@@ -146,7 +146,7 @@ class FixedPoint:
             values[self.openings.moving] = -np.inf
             self._sweep(values, order, 3)
             return values
-        evenly = Backup(graph, Tables(0 * tables.utility, tables.discount), self.openings, 0 * values)
+        evenly = Backup(graph, BellmanTables(0 * tables.utility, tables.discount), self.openings, 0 * values)
         gains = np.bincount(graph.state, evenly.probabilities * tables.utility, graph.size)
         return self.system(evenly.jacobian()).solve(np.where(self.openings.moving, gains, values)[:, None])[:, 0]
 
@@ -184,6 +184,6 @@ class FixedPoint:
         direct = of_values[0] + backup.pull(0 * of_values[0], chosen[0]).next_values
         return [backup.pull(self._system.solve(direct[:, None], transposed=True)[:, 0], chosen[0])]
 
-    def push(self, slopes: Sequence[Tables]) -> Iterator[tuple[int, Pushed]]:
+    def push(self, slopes: Sequence[BellmanTables]) -> Iterator[tuple[int, Pushed]]:
         backup = self.backups[0]
         yield 0, backup.push(slopes[0], self._system.solve(backup.push(slopes[0], None, logs=False).values))

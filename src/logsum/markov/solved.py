@@ -21,12 +21,12 @@ from logsum.markov.linear import Diverges
 from logsum.markov.solutions import BackwardInduction, FixedPoint, Solution
 
 
-class Derivatives(NamedTuple):
+class VisitDerivatives(NamedTuple):
     scores: Floats  # [visit, parameter] the slopes of each log probability
     hessian: Any  # minus the weighted sum of their second derivatives, if weights were given
 
 
-class Solved(Protocol):
+class SolvedVisits(Protocol):
     """This holds some visits, solved. Arrays run over `rows`, and no method solves the Bellman equation again."""
 
     @property
@@ -40,7 +40,7 @@ class Solved(Protocol):
     def gradient(self, weights: Floats) -> Floats:
         """Return the gradient of the weighted sum of the log probabilities. Weights may have either sign."""
 
-    def derivatives(self, weights: Floats | None) -> Derivatives: ...
+    def derivatives(self, weights: Floats | None) -> VisitDerivatives: ...
 
     def blocks(self) -> Iterator["SolvedBlock"]:
         """Yield the whole solution, a block at a time."""
@@ -54,7 +54,7 @@ def checked(logsums: Floats) -> Floats:
 
 
 class SolvedBlock:
-    """This is a `Solved` for one block. `values` are the solution, if it is known already."""
+    """This is a `SolvedVisits` for one block. `values` are the solution, if it is known already."""
 
     def __init__(self, block: Block, theta: Floats, values: Floats | None = None) -> None:
         self.block, self.rows, self.theta, self.tables = block, block.rows, theta, block.tables(theta)
@@ -113,7 +113,7 @@ class SolvedBlock:
         pulls = self._pull(weights, of_logsums)
         return sum((table.pull(adjoints) for table, adjoints in self._adjoints(pulls)), 0 * self.theta)
 
-    def derivatives(self, weights: Floats | None) -> Derivatives:
+    def derivatives(self, weights: Floats | None) -> VisitDerivatives:
         block, scores, hessian = self.block, [], np.zeros((len(self.theta),) * 2)
         pulls: list[Pulled] = []
         for period, pushed in self.solution.push([slopes_of(tables) for tables in self.tables]):
@@ -126,4 +126,4 @@ class SolvedBlock:
                 hessian -= self.backups[period].curvature(pulls[period], pushed)
         for table, adjoints in self._adjoints(pulls) if pulls else ():
             hessian -= table.curvature(adjoints)
-        return Derivatives(self._gathered(scores[::-1]), hessian if pulls else None)
+        return VisitDerivatives(self._gathered(scores[::-1]), hessian if pulls else None)

@@ -20,7 +20,7 @@ _TABLES = ("choices", "transitions", "observations", "states", "persons")
 _DERIVABLE = {"choices": ["choice.*"], "states": ["state.*"], "persons": ["person.*"], "observations": ["person.*"]}
 
 
-class Nest(NamedTuple):
+class ActionNest(NamedTuple):
     """A nest holds actions that are close substitutes, and their scale relative to the state's."""
 
     name: str
@@ -37,7 +37,7 @@ class MarkovSpec:
     discount: Node
     terminal: Node
     scale: Node
-    nests: tuple[Nest, ...]
+    nests: tuple[ActionNest, ...]
     ends: tuple[Any, ...]
     horizon: int | None
     stated_discount: float | str  # a number, or the formula as it was written
@@ -161,13 +161,13 @@ def _scale(reader: Formulas, table: Section) -> Node:
     return scale
 
 
-def _read_nests(reader: Formulas, table: Section) -> tuple[Nest, ...]:
+def _read_nests(reader: Formulas, table: Section) -> tuple[ActionNest, ...]:
     nests = []
     for name in table:
         entry = table.section(name).expect([], required=["actions", "scale"])
         if "actions" in entry and not entry.values("actions"):
             entry.fault("actions", "must name some actions.")
-        nests.append(Nest(name, entry.values("actions"), _scale(reader, entry)))
+        nests.append(ActionNest(name, entry.values("actions"), _scale(reader, entry)))
     return tuple(nests)
 
 

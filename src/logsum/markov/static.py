@@ -13,7 +13,7 @@ import numpy as np
 
 from logsum.core.arrays import Floats
 from logsum.markov.blocks import Block
-from logsum.markov.solved import Derivatives, SolvedBlock, checked
+from logsum.markov.solved import SolvedBlock, VisitDerivatives, checked
 
 
 class PaddedChoices:
@@ -45,7 +45,7 @@ class PaddedChoices:
 
 
 class SolvedLogit:
-    """This is a `solved.Solved` for a multinomial logit."""
+    """This is a `SolvedVisits` for a multinomial logit."""
 
     def __init__(self, choices: PaddedChoices, theta: Floats) -> None:
         self.choices, self.theta, self.rows = choices, theta, choices.block.rows
@@ -88,12 +88,12 @@ class SolvedLogit:
         centred = padded - np.einsum("kas,as->ks", padded, self.shares)[:, None]
         return centred.reshape(len(padded), self.shares.size), chain
 
-    def derivatives(self, weights: Floats | None) -> Derivatives:
+    def derivatives(self, weights: Floats | None) -> VisitDerivatives:
         centred, chain = self._centred
         scores = (chain.T @ centred.take(self.choices.cell, axis=1)).T
         if weights is None:
-            return Derivatives(scores, None)
+            return VisitDerivatives(scores, None)
         hessian = chain.T @ (centred * self._expected(weights).ravel() @ centred.T) @ chain
         if self.utility.formula.curved:
             hessian -= self.utility.curvature(self._adjoints(weights))
-        return Derivatives(scores, hessian)
+        return VisitDerivatives(scores, hessian)

@@ -21,7 +21,7 @@ _IDS = ("state", "goal", "action")
 NEST = "(nest)"  # a variable of the solver's own: the number of an option's nest
 
 
-class Scope(NamedTuple):
+class RowScope(NamedTuple):
     """This holds some rows to evaluate formulas on. Each index has one entry a row, or one for all."""
 
     columns: Mapping[str, Floats]
@@ -46,7 +46,7 @@ def read_columns(
 
     A goal's variables run over the states, with a last entry that is missing for those who have no goal.
     """
-    faults, reading = Faults(), _Reading(spec, tables, persons)
+    faults, reading = Faults(), _VariablesRead(spec, tables, persons)
     for where, node in spec.formulas():
         known = len(faults.messages)
         for name in variables(node):
@@ -61,7 +61,7 @@ def read_columns(
     return respelt(spec, changes), reading.columns
 
 
-class _Reading:
+class _VariablesRead:
     """This holds the variables that have been read, and what the checks of comparisons need to know of them."""
 
     def __init__(self, spec: MarkovSpec, tables: ProcessTables, persons: Table | None) -> None:

@@ -45,7 +45,7 @@ _SECONDS_TO_WARM_UP = 0.1
 _FEW_PANELS = 200  # enough to see a parameter's scale
 
 
-class _Batch(NamedTuple):
+class _ClassBatch(NamedTuple):
     """Some cells of one class, with a copy of each of their persons."""
 
     index: int  # of the class
@@ -121,7 +121,7 @@ class MixedLikelihood:
         return logs
 
     @cached_property
-    def _batches(self) -> list[_Batch]:
+    def _batches(self) -> list[_ClassBatch]:
         batches = []
         for index, (model, rule) in enumerate(zip(self.models, self.rules, strict=True)):
             ends = np.cumsum(self.panels.members.counts[rule.unit])
@@ -130,7 +130,7 @@ class MixedLikelihood:
             for first, end in zip([0, *cuts], [*cuts, len(ends)], strict=True):
                 cells = rule.take(slice(first, end))
                 persons, counts = self.panels.persons_of(cells.unit)
-                batches.append(_Batch(index, cells, counts, model.copies(persons, cells.z.repeat(counts, axis=0))))
+                batches.append(_ClassBatch(index, cells, counts, model.copies(persons, cells.z.repeat(counts, axis=0))))
         return batches
 
     def each(self, work: Callable[[int], Any]) -> Iterator[Any]:
@@ -342,7 +342,7 @@ class Posterior:
         Its log-likelihood.
     """
 
-    def __init__(self, likelihood: MixedLikelihood, batches: list[_Batch], theta: Floats) -> None:
+    def __init__(self, likelihood: MixedLikelihood, batches: list[_ClassBatch], theta: Floats) -> None:
         self.likelihood, self.batches, self.theta, panels = likelihood, batches, theta, likelihood.panels
         self.shares = likelihood.membership.at(theta, panels.first)
         self.scored: list[Scored] = list(likelihood.each(lambda number: batches[number].copies.at(theta)))

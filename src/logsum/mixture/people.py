@@ -14,7 +14,7 @@ from logsum.mixture.panels import Grouping, Membership
 from logsum.mixture.plain import ClassModel
 
 
-class Part(NamedTuple):
+class ClassCopies(NamedTuple):
     """Copies of some persons in one class. A cell's unit is a place among the persons who were asked about."""
 
     model: Any  # a ClassModel
@@ -44,7 +44,7 @@ class MixedPeople:
     def persons(self) -> Any:
         return self.base.persons
 
-    def parts(self, theta: Floats, persons: Ints, logsums: bool = False) -> Iterator[Part]:
+    def parts(self, theta: Floats, persons: Ints, logsums: bool = False) -> Iterator[ClassCopies]:
         """Yield each class's copies of these persons, with as many nodes as the mean of their logsums needs."""
         shares = self.membership.at(theta, persons)
         for index, model in enumerate(self.models):
@@ -54,7 +54,7 @@ class MixedPeople:
 
             cells, found = nodes.average(values, terms_of(model), len(persons))
             own = np.exp(shares.logs[cells.unit, index] + cells.log_weights)
-            yield Part(model, cells, own, shares.slopes[:, index], found)
+            yield ClassCopies(model, cells, own, shares.slopes[:, index], found)
 
     def drawn(self, theta: Floats, persons: Ints, seed: int, repeat: Ints | None) -> list[tuple[Any, Ints, Floats]]:
         """Draw the classes. List each one's model, its members' places among `persons`, and their random terms."""

@@ -18,11 +18,11 @@ from logsum.core.arrays import Floats, Ints, ranges
 from logsum.core.errors import BEYOND_PRECISION, LARGEST_LOGSUM, RangeError
 from logsum.core.formula.slopes import differentiate
 from logsum.core.formula.tree import ONE, ZERO, Node, addends, evaluate, factors, join, parameters_in, variables, whole
-from logsum.markov.variables import Scope
+from logsum.markov.variables import RowScope
 from logsum.run.compile import inline, kernel
 
 
-class _Rows(NamedTuple):
+class _OtherActions(NamedTuple):
     """The actions that were open and not chosen, by person and then by observation."""
 
     first_observation: Ints  # [person + 1]
@@ -39,13 +39,15 @@ class StaticLogit:
         counts = np.diff(process.choices.first)[base.state[rows]]
         choices, owner = ranges(process.choices.first[base.state[rows]], counts), np.arange(len(rows)).repeat(counts)
         own = rows[owner]
-        scope = Scope(base.definition.columns, base.state[own], base.goal[own], base.alike[base.person[own]], choices)
+        scope = RowScope(
+            base.definition.columns, base.state[own], base.goal[own], base.alike[base.person[own]], choices
+        )
         table = np.column_stack([np.broadcast_to(evaluate(node, scope.lookup), len(own)) for node in terms])
         chosen = choices == base.choice[own]
         others = ~chosen & (evaluate(spec.available, scope.lookup) != 0)
         self.features = np.ascontiguousarray(table[others] - table[chosen][owner[others]])
         persons = np.searchsorted(base.person[rows], np.arange(len(base.person_ids) + 1))
-        self.rows = _Rows(persons, np.searchsorted(owner[others], np.arange(len(rows) + 1)), self.features)
+        self.rows = _OtherActions(persons, np.searchsorted(owner[others], np.arange(len(rows) + 1)), self.features)
         self.chosen = np.zeros((len(base.person_ids), len(terms)))  # [person, feature] summed over what they chose
         np.add.at(self.chosen, base.person[rows], table[chosen])
         self.widest, self.usable = int(counts.max()), bool(np.isfinite(self.features).all())
@@ -171,7 +173,7 @@ class ScoredLogit:
 
 
 @inline
-def _shares(rows: _Rows, observation: int, beta: Floats, copy: int, exps: Floats) -> tuple[float, float]:
+def _shares(rows: _OtherActions, observation: int, beta: Floats, copy: int, exps: Floats) -> tuple[float, float]:
     """Fill `exps` with exp(u - best) of the actions not chosen. Return the best u, and the sum with the chosen one."""
     first, best = rows.first_row[observation], 0.0
     count = rows.first_row[observation + 1] - first
@@ -190,7 +192,7 @@ def _shares(rows: _Rows, observation: int, beta: Floats, copy: int, exps: Floats
 
 
 @kernel
-def _score(rows: _Rows, persons: Ints, beta: Floats, exps: Floats, logs: Floats, slopes: Floats) -> None:
+def _score(rows: _OtherActions, persons: Ints, beta: Floats, exps: Floats, logs: Floats, slopes: Floats) -> None:
     """Set each copy's log-likelihood, and add its slopes in beta."""
     for copy in range(len(persons)):
         shifts, product = 0.0, 1.0
@@ -208,7 +210,7 @@ def _score(rows: _Rows, persons: Ints, beta: Floats, exps: Floats, logs: Floats,
 
 @kernel
 def _curve(
-    rows: _Rows,
+    rows: _OtherActions,
     persons: Ints,
     beta: Floats,
     exps: Floats,

@@ -70,7 +70,7 @@ class Goals:
         return 1 / np.where(self.hard, np.hypot(found, self.knees), self.errors)
 
 
-class Solution(NamedTuple):
+class Calibrated(NamedTuple):
     """This says where the search ended."""
 
     adjusted: Floats
@@ -98,7 +98,7 @@ def _gain(jacobian: Floats, hard: Bools) -> tuple[Floats, Floats]:
     return stacked, np.pad(gain, ((0, len(idle)), (0, 0)))
 
 
-def following(goals: Goals, solution: Solution, slopes: Floats, moving: Bools) -> Floats:
+def following(goals: Goals, solution: Calibrated, slopes: Floats, moving: Bools) -> Floats:
     """Return how the adjusted parameters answer a rise in each target's value, as [adjusted, target].
 
     `slopes` are [target, adjusted] at the solution. Parameters that are not `moving` rest on a bound.
@@ -108,7 +108,7 @@ def following(goals: Goals, solution: Solution, slopes: Floats, moving: Bools) -
     return units[:, None] * (np.linalg.pinv(rows, rtol=1e-13) @ gains) * weights
 
 
-class Search:
+class CalibrationSearch:
     """This searches for the adjusted parameters from `start`, where the model gives `found`."""
 
     def __init__(self, response: Response, goals: Goals, start: Floats, found: Floats, bounds: Floats) -> None:
@@ -165,7 +165,7 @@ class Search:
             multipliers = np.linalg.lstsq(jacobian[hard].T, 2 * expected[~hard] @ jacobian[~hard], _SINGULAR)[0]
             self.penalty = max(self.penalty, 2 * float(np.linalg.norm(multipliers)))
 
-    def run(self) -> Solution:
+    def run(self) -> Calibrated:
         """Return the solution, or raise NoEstimateError with the targets that are not met."""
         goals, stalls, only_hard = self.goals, 0, self.goals.hard.all()
         for count in range(_MOST_STEPS):
@@ -184,7 +184,7 @@ class Search:
             raise self._unmet()
         if self._response_left[goals.hard].min(initial=1) < _FADED or np.abs(self._step(self.found, 1e3)).max() > 0.01:
             raise self._endless()
-        return Solution(self.point, self.found, self.units, count)
+        return Calibrated(self.point, self.found, self.units, count)
 
     def _values(self, step: Floats) -> tuple[Floats, Floats]:
         """Return the point after a step, and what the model gives there, which is NaN outside its domain."""

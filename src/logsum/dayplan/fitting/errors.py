@@ -62,7 +62,7 @@ def relative_errors(fitted: pd.DataFrame, exact: pd.DataFrame, per: Mapping[str,
 
 
 @dataclass(eq=False)
-class Comparison:
+class ExactCheck:
     """This solves each cluster exactly, once, and at whatever landmarks the run has. `solve` gives a cluster's sums."""
 
     solve: Callable[[int], pd.Series]
@@ -90,7 +90,7 @@ class Comparison:
             return self.fitted("exactly")
 
 
-def compare_travel(model: DayPlanModel, values: Mapping[str, float], clusters: Sequence[Ints]) -> Comparison:
+def compare_travel(model: DayPlanModel, values: Mapping[str, float], clusters: Sequence[Ints]) -> ExactCheck:
     """Compare expected trips. With classes, the clusters take them in turn, with any random terms at 0."""
     region, spec = model.region, model.region.spec
     rows = np.unique(np.concatenate([*clusters, [typical_person(region)]]))
@@ -122,7 +122,7 @@ def compare_travel(model: DayPlanModel, values: Mapping[str, float], clusters: S
             }
         )
 
-    return Comparison(solve, len(clusters))
+    return ExactCheck(solve, len(clusters))
 
 
 def _total_length(network: Any, flows: Floats) -> Floats:
@@ -130,7 +130,7 @@ def _total_length(network: Any, flows: Floats) -> Floats:
 
 
 def travel_errors(
-    base: Comparison, scenario: Comparison | None, draws: Sequence[Sequence[Neighbourhoods]]
+    base: ExactCheck, scenario: ExactCheck | None, draws: Sequence[Sequence[Neighbourhoods]]
 ) -> pd.DataFrame:
     """Return the errors of the base's travel, and of the change in a scenario's logsums, over `draws` of landmarks."""
     exact, fitted = base.exact.copy(), base.mean(draws)
@@ -140,7 +140,7 @@ def travel_errors(
     return relative_errors(fitted.drop(columns=_LOGSUM), exact.drop(columns=_LOGSUM), {_LENGTH: _TRIPS})
 
 
-def compare_likelihoods(observed: Any, theta: Floats, clusters: Sequence[Ints]) -> Comparison:
+def compare_likelihoods(observed: Any, theta: Floats, clusters: Sequence[Ints]) -> ExactCheck:
     """Compare the log-likelihood, which is the first figure, and its gradient. All are scaled to the whole sample."""
     kept = np.flatnonzero(~observed.causes.infeasible)
     expansion = len(kept) / sum(observed.weights[own].sum() for own in clusters)
@@ -153,16 +153,16 @@ def compare_likelihoods(observed: Any, theta: Floats, clusters: Sequence[Ints]) 
             * observed.weights[clusters[index]].mean()
         )
 
-    return Comparison(solve, len(clusters))
+    return ExactCheck(solve, len(clusters))
 
 
-def likelihood_errors(comparison: Comparison) -> pd.DataFrame:
+def likelihood_errors(comparison: ExactCheck) -> pd.DataFrame:
     """Return the relative error of the log-likelihood."""
     fitted, exact = (own[[0]].set_axis(["log-likelihood"], axis=1) for own in (comparison.fitted(), comparison.exact))
     return relative_errors(fitted, exact)
 
 
-def estimate_errors(comparison: Comparison, inverse: Floats, std_errors: pd.Series) -> pd.DataFrame:
+def estimate_errors(comparison: ExactCheck, inverse: Floats, std_errors: pd.Series) -> pd.DataFrame:
     """Return how far each estimate is from the exact one, in standard errors, by a Newton step with `inverse`."""
     moves = (comparison.fitted() - comparison.exact).to_numpy()[:, 1:] @ np.nan_to_num(inverse)
     moves = (pd.DataFrame(moves, columns=std_errors.index) / std_errors).dropna(axis=1)

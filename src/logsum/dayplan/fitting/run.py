@@ -12,7 +12,7 @@ from logsum.core.approximation import Approximation
 from logsum.core.arrays import Floats, Ints
 from logsum.dayplan.fitting.errors import (
     CLUSTERS,
-    Comparison,
+    ExactCheck,
     compare_likelihoods,
     compare_travel,
     draw_clusters,
@@ -45,7 +45,7 @@ class FittedRun:
         self.approximation: Approximation | None = None
         self._surveyors: list[Surveyor] = []
         self._redrawn: list[Neighbourhoods] = []
-        self._travel: list[Comparison] = []
+        self._travel: list[ExactCheck] = []
 
     def prepare(self, people: Any, values: Mapping[str, float]) -> None:
         """Give these persons landmarks if they have none. Those of the run's first model are checked."""

@@ -44,7 +44,7 @@ class Graphs(NamedTuple):
 
 
 @by_address
-class Posterior(NamedTuple):
+class DiaryResults(NamedTuple):
     """These buffers take the results. Leave `covariance` or `means` empty to save their cost."""
 
     logsums: Floats  # [day]
@@ -61,7 +61,7 @@ class Posterior(NamedTuple):
 
 
 @kernel
-def solve_diaries(terms: StayTerms, g: Graphs, weights: Floats, days: Ints, found: Posterior) -> None:
+def solve_diaries(terms: StayTerms, g: Graphs, weights: Floats, days: Ints, found: DiaryResults) -> None:
     """Fill in `found` for these days."""
     for index in range(len(days)):
         day = days[index]
@@ -73,7 +73,7 @@ def solve_diaries(terms: StayTerms, g: Graphs, weights: Floats, days: Ints, foun
 
 
 @kernel
-def draw_diaries(terms: StayTerms, g: Graphs, days: Ints, found: Posterior, streams: Array, taken: Bools) -> None:
+def draw_diaries(terms: StayTerms, g: Graphs, days: Ints, found: DiaryResults, streams: Array, taken: Bools) -> None:
     """Draw a plan from each day's graph for each of its `streams`, and mark its trips in taken[stream, trip]."""
     for index in range(len(days)):
         day = days[index]
@@ -124,7 +124,7 @@ def _normalise(logs: Floats) -> float:
 
 
 @routine
-def _values(terms: StayTerms, g: Graphs, day: int, graph: Graph, found: Posterior) -> int:
+def _values(terms: StayTerms, g: Graphs, day: int, graph: Graph, found: DiaryResults) -> int:
     """Go backward for the chances of stays and trips. Returns the number of stays, which are stored last first."""
     arrivals, departures, trips = graph
     values, offset, known, stays, roots = found.values, len(arrivals), len(departures), 0, 0
@@ -154,7 +154,7 @@ def _values(terms: StayTerms, g: Graphs, day: int, graph: Graph, found: Posterio
 
 
 @routine
-def _flows(g: Graphs, graph: Graph, stays: int, found: Posterior) -> None:
+def _flows(g: Graphs, graph: Graph, stays: int, found: DiaryResults) -> None:
     arrivals, departures, trips = graph
     flows, offset, sent = found.flows, len(arrivals), 0
     for node in range(len(arrivals)):
@@ -171,7 +171,7 @@ def _flows(g: Graphs, graph: Graph, stays: int, found: Posterior) -> None:
 
 @routine
 def _take_option(
-    found: Posterior, mean: Floats, own: Floats, onward: Floats, chance: float, before: float, flow: float
+    found: DiaryResults, mean: Floats, own: Floats, onward: Floats, chance: float, before: float, flow: float
 ) -> None:
     """Add an option to the running mean and covariance (West, 1979). Earlier ones have the chance `before`."""
     share, gap, count = chance / (before + chance) if chance > 0 else 0.0, found.onward[-1], 0
@@ -196,7 +196,7 @@ def _zero(row: Floats) -> None:
 
 
 @routine
-def _moments(terms: StayTerms, g: Graphs, day: int, graph: Graph, weight: float, found: Posterior) -> None:
+def _moments(terms: StayTerms, g: Graphs, day: int, graph: Graph, weight: float, found: DiaryResults) -> None:
     arrivals, departures, trips = graph
     onward, own, offset, known, stays = found.onward, found.onward[-2], len(arrivals), len(departures), 0
     for node in range(len(arrivals) - 1, -1, -1):

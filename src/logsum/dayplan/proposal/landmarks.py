@@ -11,17 +11,17 @@ from logsum.dayplan.sweep.positions import zone_positions
 from logsum.fitted import Neighbours
 
 
-class Landmarks(NamedTuple):
+class LandmarkCells(NamedTuple):
     zones: Ints  # [landmark]
     cells: Ints  # [zone] its nearest landmark, whose value it takes
 
 
-def place_landmarks(engine: Engine, count: int) -> Landmarks:
+def place_landmarks(engine: Engine, count: int) -> LandmarkCells:
     """Place at most `count`, each in the middle of a cluster of zones."""
     if engine.day.zones <= count:
         every = np.arange(engine.day.zones)
-        return Landmarks(every, every.astype(np.uint32))
+        return LandmarkCells(every, every.astype(np.uint32))
     positions = zone_positions(engine.region, engine.parts.rules)
     zones = np.unique(vq(kmeans(positions, evenly(positions, count))[0], positions)[0]).astype(np.int64)
     weights = Neighbours(1).on(positions[zones]).features(positions)  # more neighbours only blur the values
-    return Landmarks(zones, weights.indices.astype(np.uint32))
+    return LandmarkCells(zones, weights.indices.astype(np.uint32))

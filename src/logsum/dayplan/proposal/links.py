@@ -10,7 +10,7 @@ from logsum.dayplan.inputs.rules import Pairs
 from logsum.dayplan.inputs.scope import Scope, number_alike
 from logsum.dayplan.kernels.arguments import OPENS_TOUR, PURPOSES, TOUR
 from logsum.dayplan.proposal.arguments import Trips, factors_of
-from logsum.dayplan.proposal.landmarks import Landmarks
+from logsum.dayplan.proposal.landmarks import LandmarkCells
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.parts import LinkSet
 from logsum.run.threads import in_order, thread_count
@@ -73,7 +73,7 @@ def _weigh(pairs: Scope, links: LinkSet, values: Mapping[str, float]) -> list[tu
     return found
 
 
-def weigh_trips(engine: Engine, landmarks: Landmarks, person: int, values: Mapping[str, float]) -> Trips:
+def weigh_trips(engine: Engine, landmarks: LandmarkCells, person: int, values: Mapping[str, float]) -> Trips:
     """Weigh every link as `person` would, with the free parameters at `values`."""
     day, parts, zones = engine.day, engine.parts, np.arange(engine.day.zones)
     sides, firsts = 2 - day.shortest, []
@@ -126,7 +126,7 @@ def weigh_trips(engine: Engine, landmarks: Landmarks, person: int, values: Mappi
     )
 
 
-def _pooled(steps: Ints, weights: Floats, landmarks: Landmarks, longest: int) -> tuple[Ints, Ints, Floats]:
+def _pooled(steps: Ints, weights: Floats, landmarks: LandmarkCells, longest: int) -> tuple[Ints, Ints, Floats]:
     """Return `first`, `entries` and `means` of `Trips`."""
     steps, weights = (table[:, landmarks.zones].reshape(-1, len(landmarks.cells)) for table in (steps, weights))
     (source, zone), axes = np.nonzero(weights), (len(steps), longest, len(landmarks.zones))

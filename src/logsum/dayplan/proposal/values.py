@@ -25,7 +25,7 @@ from logsum.dayplan.proposal.arguments import (
     factor,
     gather_factors,
 )
-from logsum.dayplan.proposal.landmarks import Landmarks
+from logsum.dayplan.proposal.landmarks import LandmarkCells
 from logsum.run.compile import inline, kernel, routine
 
 ZERO: Any = np.intp(0)  # a literal would compile each routine once more
@@ -125,7 +125,7 @@ def _sum(row: Floats) -> float:
 
 @routine
 def _fit_leaving(
-    day: Trellis, trips: Trips, marks: Landmarks, f: Factors, v: Values, places: Ints, layer: int, stay: int, k: int
+    day: Trellis, trips: Trips, marks: LandmarkCells, f: Factors, v: Values, places: Ints, layer: int, stay: int, k: int
 ) -> None:
     row, at_landmarks, ahead = v.leave[layer, stay, k], v.at_landmarks, v.ahead[k]
     last = np.uint64(day.steps - k)
@@ -203,7 +203,15 @@ def _begin_stay(day: Trellis, f: Factors, v: Values, layer: int, stay: int, alik
 
 @routine
 def _fit_arrivals(
-    day: Trellis, trips: Trips, marks: Landmarks, f: Factors, who: Persons, v: Values, group: int, layer: int, k: int
+    day: Trellis,
+    trips: Trips,
+    marks: LandmarkCells,
+    f: Factors,
+    who: Persons,
+    v: Values,
+    group: int,
+    layer: int,
+    k: int,
 ) -> float:
     """Fill in `begin` and `cells` for one layer and step, and return a value of about the largest size."""
     (state, tour), window, largest = divmod(layer, day.tours), who.window[group], 0.0
@@ -230,7 +238,7 @@ def _fit_arrivals(
 
 
 @kernel
-def fit_day(day: Trellis, trips: Trips, marks: Landmarks, who: Persons, v: Values, group: int) -> None:
+def fit_day(day: Trellis, trips: Trips, marks: LandmarkCells, who: Persons, v: Values, group: int) -> None:
     """Fill in the values `v` of one group."""
     gather_factors(who, group, v.personal)
     f, places, window = Factors(day.components, who.shared, v.personal, day.tours), who.places[group], who.window[group]

@@ -19,8 +19,8 @@ from logsum.dayplan.kernels.arguments import PLAN
 from logsum.dayplan.kernels.diaries import (
     END_DEPARTURE,
     FIRST_DEPARTURE,
+    DiaryResults,
     Graphs,
-    Posterior,
     draw_diaries,
     solve_diaries,
 )
@@ -88,7 +88,7 @@ def value_diaries(
             groups, graphs.starts, graphs.arrivals, graphs.departures, graphs.log_shares, graphs.targets,
             trip_logs, terms.columns, terms.values, utilities.stay_utilities(chunk),
         )  # fmt: skip
-        own = Posterior(
+        own = DiaryResults(
             logsums, found, np.zeros_like(covariance), np.empty(stays[days].max()), chances, flows, np.empty(nodes),
             np.empty(nodes), np.empty((nodes * means + 2, size)), np.empty(len(stay_terms.columns)),
             np.empty(size + 1, np.int64),

@@ -11,7 +11,7 @@ from logsum.core.errors import InputError, RangeError, listing
 from logsum.core.formula.tree import Node, parameters_in, variable, variables
 from logsum.core.identity import digest
 from logsum.dayplan.inputs.scope import Scope, axes_of
-from logsum.dayplan.sweep.blocks import Block, Tables
+from logsum.dayplan.sweep.blocks import FeatureBlock, Tables
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.link_tables import linked_pairs
 from logsum.dayplan.sweep.network import Network
@@ -178,7 +178,7 @@ def _faults(solved: Solved, nonlinear: bool) -> dict[str, str]:
     return faults
 
 
-def _stay_places(engine: Engine, block: Block, cell: Ints) -> tuple[list[str], Scope]:
+def _stay_places(engine: Engine, block: FeatureBlock, cell: Ints) -> tuple[list[str], Scope]:
     region, part = engine.region, block.part
     profile, tour, _, step, age, zone = cell
     person = block.examples[profile]

@@ -38,7 +38,7 @@ def _strides(shape: Shape) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class FeatureBlock:
     """This is one part's table. Arrays are [profile, *AXES], of length 1 along what the part does not read."""
 
     part: Part
@@ -100,10 +100,10 @@ class Tabulator:
         return 8 * (2 * len(part.terms) * (1 + 2 * part.nonlinear) + 3) * math.prod(self.shape_of(part))
 
     @cached_property
-    def shared_blocks(self) -> list[Block]:
+    def shared_blocks(self) -> list[FeatureBlock]:
         return [self.tabulate(part, np.zeros(1, np.int64)) for part in self.parts.parts if part.profile is None]
 
-    def tabulate(self, part: Part, examples: Ints, tangent: Tangent | None = None) -> Block:
+    def tabulate(self, part: Part, examples: Ints, tangent: Tangent | None = None) -> FeatureBlock:
         """Tabulate a part. One that is not linear is taken at `tangent`, or else at the model file's values."""
         region, shape = self.region, (len(examples), *self.shape_of(part))
         profile, tour, state, step, age, zone = np.indices(shape, sparse=True)
@@ -121,11 +121,13 @@ class Tabulator:
         finite = np.isfinite(values)
         undefined = None if finite.all() else ~finite.all(axis=-1)
         if part.condition:
-            return Block(part, examples, values[..., :0], np.zeros(0, np.int64), values[..., 0] != 0, undefined)
+            return FeatureBlock(part, examples, values[..., :0], np.zeros(0, np.int64), values[..., 0] != 0, undefined)
         values[~finite] = 0.0
-        return Block(part, examples, values, np.array([column for column, _ in features], np.int64), None, undefined)
+        return FeatureBlock(
+            part, examples, values, np.array([column for column, _ in features], np.int64), None, undefined
+        )
 
-    def retabulated(self, blocks: list[Block], tangent: Tangent) -> list[Block]:
+    def retabulated(self, blocks: list[FeatureBlock], tangent: Tangent) -> list[FeatureBlock]:
         """Return the blocks, with those that are not linear taken at `tangent`."""
         return [self.tabulate(b.part, b.examples, tangent) if b.part.nonlinear else b for b in blocks]
 
@@ -134,7 +136,7 @@ class Tabulator:
         shape, base = self.shapes[component, SHARED], self.components[component, SHARED, BASE]
         return flat[base : base + math.prod(shape)].reshape(1, *shape)
 
-    def shared_utilities(self, blocks: list[Block], coefficients: Floats) -> Floats:
+    def shared_utilities(self, blocks: list[FeatureBlock], coefficients: Floats) -> Floats:
         utilities = np.zeros(self.sizes[SHARED])
         for block in blocks:
             self.component_view(utilities, block.part.component)[...] += block.utility(coefficients)
@@ -146,7 +148,7 @@ class Tables:
 
     def __init__(self, tabulator: Tabulator, persons: Ints) -> None:
         self.tabulator, self.persons, self.shared = tabulator, persons, tabulator.shared_blocks
-        self.personal: list[Block] = []
+        self.personal: list[FeatureBlock] = []
         self.profiles: dict[Part, Ints] = {block.part: np.zeros(len(persons), np.int64) for block in self.shared}
         for part in sorted(tabulator.parts.parts, key=lambda part: not part.terms):
             if part.profile is not None:
@@ -154,7 +156,7 @@ class Tables:
                 self.personal.append(tabulator.tabulate(part, persons[first]))
         self.starts = np.cumsum([0, *(math.prod(block.shape) for block in self.personal)])
 
-    def at(self, tangent: Tangent, shared: list[Block]) -> "Tables":
+    def at(self, tangent: Tangent, shared: list[FeatureBlock]) -> "Tables":
         """Return the same tables at other parameter values, where `shared` are the shared blocks there."""
         if not any(block.part.nonlinear for block in self.blocks):
             return self
@@ -165,7 +167,7 @@ class Tables:
         return moved
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[FeatureBlock]:
         return [*self.shared, *self.personal]
 
     @cached_property
@@ -185,7 +187,7 @@ class Tables:
     def personal_utilities(self, coefficients: Floats) -> Floats:
         return np.concatenate([np.zeros(0), *(block.utility(coefficients).ravel() for block in self.personal)])
 
-    def flow_through(self, block: Block, flows: Flows) -> Floats:
+    def flow_through(self, block: FeatureBlock, flows: Flows) -> Floats:
         if block.part.profile is not None:
             start = self.starts[self.personal.index(block)]
             return flows.personal[start : start + math.prod(block.shape)].reshape(block.shape)
@@ -199,7 +201,7 @@ class Tables:
                 np.add.at(features, block.columns, sums)
 
     @property
-    def _stay_blocks(self) -> list[Block]:
+    def _stay_blocks(self) -> list[FeatureBlock]:
         blocks = (block for block in self.blocks if block.part.terms and block.part.activity is not None)
         return sorted(blocks, key=lambda block: block.part.component // COMPONENTS_PER_STAY)
 
