@@ -28,7 +28,7 @@ _MOST_SHOWN = 60
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Matrices(Result):
-    """`export_omx` returns this, and shows an example.
+    """This holds the expected trips between zones. See `export_omx` for an example.
 
     Attributes
     ----------
@@ -87,7 +87,9 @@ def named_matrices(people: Any, spec: Spec, by: Sequence[str], occupancy: Mappin
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TravelTables(Result):
-    """`export_tables` returns this, and shows an example. Each table also has `person_id`, `household_id` and `weight`.
+    """This holds simulated tours and trips.
+
+    Each table also has `person_id`, `household_id` and `weight`. See `export_tables` for an example.
 
     Attributes
     ----------

@@ -194,7 +194,7 @@ def _refuse_lost_values(base: Parameters, scenario: Parameters) -> None:
 
 
 def _refuse_other_nests(base: Spec | MarkovSpec, scenario: Spec | MarkovSpec) -> None:
-    """Logsums under different nests differ even where nothing else does. A new option may bring its own nest."""
+    """Refuse other nests in the scenario, which alone would change the logsums. A new option may bring its own."""
     added = isinstance(base, Spec) and {m.name for m in cast("Spec", scenario).modes} - {m.name for m in base.modes}
     if bool(base.nests) == bool(scenario.nests) or (scenario.nests and (added or isinstance(base, MarkovSpec))):
         return

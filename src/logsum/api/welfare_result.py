@@ -22,7 +22,7 @@ def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Welfare(Result):
-    """`welfare` returns this, and shows an example.
+    """This holds a scenario's effect in money and in trips. See `welfare` for an example.
 
     Attributes
     ----------

@@ -10,7 +10,7 @@ _COLUMNS = ["error", "std_error", "low", "high"]
 
 @dataclass(frozen=True, eq=False)
 class Approximation:
-    """The measured error of a run with `values="fitted"`.
+    """This holds the measured error of a run with `values="fitted"`.
 
     Attributes
     ----------
@@ -50,7 +50,7 @@ class Approximation:
 
     @property
     def within_tolerance(self) -> bool:
-        """Whether no error passes the tolerance by more than its standard error."""
+        """Tell whether no error passes the tolerance by more than its standard error."""
         return not (self._excess > self.tolerance).any()
 
     def worst(self) -> str:

@@ -1,4 +1,4 @@
-"""The [classes] and [random] tables of a model file, and the plain model that each class has.
+"""This module reads [classes] and [random], and makes the plain model that each class has.
 
 Formulas hold `latent` and the random terms as variables, which no solver knows. `in_class` writes a class's name into
 them, and turns each random term into something that a solver does know, such as a column of the persons.
@@ -24,7 +24,7 @@ AnySpec = TypeVar("AnySpec")
 
 @dataclass(frozen=True)
 class Mixture:
-    """What differs between persons and is not observed."""
+    """This describes what differs between persons and is not observed."""
 
     classes: dict[str, Node]  # each one's utility of membership. Without [classes] there is one, named ""
     terms: tuple[str, ...]
@@ -37,17 +37,17 @@ class Mixture:
 
     @property
     def names(self) -> list[str]:
-        """The variables that formulas may read."""
+        """List the variables that formulas may read."""
         return [LATENT] * self.has_classes + list(self.terms)
 
     @property
     def written(self) -> str:
-        """The tables that the model file has, for messages."""
+        """Name the tables that the model file has, for messages."""
         return " and ".join(["[classes]"] * self.has_classes + ["[random]"] * bool(self.terms))
 
     @property
     def texts(self) -> dict[str, Text]:
-        """What `require_number` must know of `latent`."""
+        """Return what `require_number` must know of `latent`."""
         digits = [name.isdecimal() for name in self.classes]
         about = Text("latent is the name of a class", list(self.classes), any(digits), all(digits))
         return {LATENT: about} if self.has_classes else {}

@@ -65,7 +65,10 @@ BEST = {  # by depth, as the full study chooses them
 def named_pruning(
     depth: int, prior: PriorInput, widths: Sequence[int] | None, gaps: Sequence[float] | None
 ) -> Pruning | None:
-    """Widths or gaps alone mean d1, and a prior alone means widths of 3. One number serves for every ply."""
+    """Make a pruning from the commands' options.
+
+    Widths or gaps alone mean d1, and a prior alone means widths of 3. One number serves for every ply.
+    """
     plies = max(whole_number("depth", depth, 1, MOST_DEPTH) - 2, 0)
     if prior is None and widths is None and gaps is None:
         return None

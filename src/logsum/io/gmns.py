@@ -42,12 +42,12 @@ class Roads:
 
     @property
     def free_flow(self) -> Floats:
-        """[period, link] in minutes."""
+        """Return the free-flow times in minutes, as [period, link]."""
         return 60 * self.columns["length"] / self.columns["free_speed"]
 
     @property
     def capacity(self) -> Floats:
-        """[period, link] in vehicles an hour."""
+        """Return the capacities in vehicles an hour, as [period, link]."""
         return self.columns["lanes"] * self.columns["capacity"]
 
     def times(self, vehicles: Floats) -> Floats:

@@ -1,4 +1,6 @@
-"""A day-plan model in one class. A copy is a day with its own random terms, as columns of a new table of persons.
+"""This module scores a day-plan model in one class.
+
+A copy is a day with its own random terms, as columns of a new table of persons.
 
 A nest's scale is one number for everyone. So the terms that a scale reads are further parameters instead, and the
 copies that agree on those are solved together.
@@ -35,7 +37,7 @@ _STEP = 2e-6  # standard errors, as for a plain model
 
 
 class DayClass(ClassModel):
-    """See `ClassModel`. Its `base` is an `ObservedDays` or a `DayPlanPopulation`."""
+    """This is a `ClassModel` of day plans. Its `base` is an `ObservedDays` or a `DayPlanPopulation`."""
 
     exact = False
 
@@ -49,7 +51,7 @@ class DayClass(ClassModel):
 
     @cached_property
     def in_scales(self) -> list[int]:
-        """The random terms that a scale reads."""
+        """List the random terms that a scale reads."""
         read = variables(*self.spec.nests.formulas().values()) if self.spec.nests else []
         return [index for index in self.terms if column_of(self.mixture.terms[index]) in read]
 
@@ -70,7 +72,7 @@ class DayClass(ClassModel):
 
     @cached_property
     def _model(self) -> DayPlanModel:
-        """The model of the persons themselves, for a class that reads no random term."""
+        """Return the model of the persons themselves, for a class that reads no random term."""
         if not self.mixture.terms and self.name == next(iter(self.mixture.classes)):
             return self.base.model
         return self._build(replace(self.base.region, spec=self._solved_spec))
@@ -173,7 +175,7 @@ def _with_weights(sample: Sample, weights: Floats) -> Sample:
 
 
 class DayCopies:
-    """See `plain.Copies`. Each part is some copies, their further parameters and their sample."""
+    """These are `Copies` of days. Each part is some copies, their further parameters and their sample."""
 
     def __init__(self, parts: list[tuple[Ints, Floats, Sample]], reads: Ints) -> None:
         self.parts, self.reads = parts, reads
@@ -204,7 +206,7 @@ class DayCopies:
 
 
 class ScoredDays:
-    """See `plain.Scored`. Scores and Hessians are differences of exact sweeps, along the parameters that are read."""
+    """These are `Scored` days. Scores and Hessians are differences of exact sweeps, in the parameters read."""
 
     def __init__(self, copies: DayCopies, theta: Floats) -> None:
         self.theta, self.reads, count = theta, copies.reads, sum(len(own) for own, _, _ in copies.parts)

@@ -1,4 +1,4 @@
-"""The Hessian and the scores of a day-plan mixture without nests, from drawn plans.
+"""This module estimates the Hessian and the scores of a day-plan mixture without nests, from drawn plans.
 
 Differences of exact sweeps take a gradient of every class for each parameter. Drawn plans give all parameters at once:
 a class's Hessian is the covariance of their features, and a day's score is its features less their mean. `likelihood`
@@ -32,7 +32,7 @@ _SCORE_NOISE = 1.5  # the factor by which noise in the scores raises the varianc
 
 
 class _DrawnBatch:
-    """One batch of a posterior, with each copy weighted by its panel's weight times its posterior probability."""
+    """In this batch, each copy is weighted by its panel's weight times its posterior probability."""
 
     def __init__(self, here: "Posterior", number: int) -> None:
         batch, panels = here.batches[number], here.likelihood.panels

@@ -1,4 +1,4 @@
-"""The likelihood of panels that belong to latent classes and have random terms.
+"""This module computes the likelihood of panels that belong to latent classes and have random terms.
 
     L(panel) = sum over classes c and nodes z of  share(c) weight(z) exp l(panel, c, z)
 
@@ -46,7 +46,7 @@ _FEW_PANELS = 200  # enough to see a parameter's scale
 
 
 class _ClassBatch(NamedTuple):
-    """Some cells of one class, with a copy of each of their persons."""
+    """This holds some cells of one class, with a copy of each of their persons."""
 
     index: int  # of the class
     cells: Cells
@@ -63,7 +63,7 @@ def terms_of(model: ClassModel) -> Terms:
 
 
 class MixedLikelihood:
-    """See `core.likelihood.Likelihood`. It integrates by `rules`, one for each class, or else by rough ones.
+    """This `Likelihood` integrates by `rules`, one for each class, or else by rough ones.
 
     `points` is the number of Sobol points in a class that has them. Rules that were fitted to some parameter values
     hold only near those, so a likelihood with `rules` offers no other starts.
@@ -168,7 +168,7 @@ class MixedLikelihood:
 
     @cached_property
     def _typical(self) -> list[Copies]:
-        """Each class's copies of some persons, with every random term at 1 or -1."""
+        """Return each class's copies of some persons, with every random term at 1 or -1."""
         many = self.exact or not self.has_terms  # these are cheap, or are there already
         persons = self.panels.persons if many else self.panels.some(10 * _FEW_PANELS).persons
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(self.models[0].mixture.terms)))
@@ -217,7 +217,7 @@ class MixedLikelihood:
 
     @property
     def spreads(self) -> Bools:
-        """[term, parameter] whether they multiply each other in some class."""
+        """Flag the pairs [term, parameter] that multiply each other in some class."""
         return np.any([model.spreads for model in self.models], axis=0)
 
     def upright(self, theta: Floats, bounds: Floats) -> Floats:
@@ -332,7 +332,7 @@ class MixedLikelihood:
 
 
 class Posterior:
-    """A mixture at one parameter vector.
+    """This evaluates a mixture at one parameter vector.
 
     Attributes
     ----------

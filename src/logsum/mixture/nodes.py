@@ -1,4 +1,4 @@
-"""Integrals over the random terms z, which are independent standard normals, with a measured error.
+"""This module integrates over the random terms z, which are independent standard normals, and measures the error.
 
 A rule is a list of *cells*: a unit (a panel or a person), a node z [term], and a weight.
 
@@ -41,7 +41,7 @@ _BITS = 30
 
 
 class Cells(NamedTuple):
-    """A rule for each of some units, in the order of the units."""
+    """This holds a rule for each of some units, in the order of the units."""
 
     unit: Ints
     z: Floats  # [cell, term]
@@ -52,7 +52,7 @@ class Cells(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Which of a model's `count` random terms an integral runs over. The others stay at 0."""
+    """This says which of a model's `count` random terms an integral runs over. The others stay at 0."""
 
     used: list[int]
     count: int
@@ -130,7 +130,7 @@ def rough(terms: Terms, count: int, keys: Array | None = None) -> Cells:
 
 
 class Grids(NamedTuple):
-    """Two rules for the same integrals. The second has half the step, so their difference is the first's error."""
+    """These are two rules for the same integrals. The second has half the step, so their gap is the first's error."""
 
     coarse: Cells
     fine: Cells
@@ -154,7 +154,7 @@ def adapt(logs: Integrand, terms: Terms, count: int, tolerance: float = TOLERANC
 
 
 class _Grid:
-    """The cells evaluated so far. A key numbers a unit with its place on the finest grid."""
+    """This holds the cells evaluated so far. A key numbers a unit with its place on the finest grid."""
 
     def __init__(self, logs: Integrand, terms: Terms, count: int) -> None:
         self.logs, self.terms, self.count, self.size = logs, terms, count, len(terms.used)

@@ -1,4 +1,4 @@
-"""A model with classes or random terms and its observations, as the commands see it. See `core.problem.Observed`."""
+"""This module gives the commands a mixture with its observations. See `core.problem.Observed`."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -25,12 +25,12 @@ def mixed_observed(spec: Any, frames: Mapping[str, Any]) -> "MixedObserved":
 
 
 class MixedObserved(MixedPeople):
-    """What both kinds of model share."""
+    """This holds what both kinds of model share."""
 
     whole: Any
 
     def __getattr__(self, name: str) -> Any:
-        """What does not depend on the utilities is the stand-in's."""
+        """Take whatever does not depend on the utilities from the stand-in."""
         if name in ("leads_with_robust", "count", "incomplete", "ends", "plans", "reported", "segments", "diaries"):
             return getattr(self.base, name)
         raise AttributeError(name)
@@ -103,7 +103,7 @@ class MixedObserved(MixedPeople):
 
 
 class MixedDays(MixedObserved):
-    """A day-plan model with its diaries."""
+    """This is a day-plan model with its diaries."""
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
         from logsum.dayplan.observed import ObservedDays
@@ -135,7 +135,7 @@ class MixedDays(MixedObserved):
 
 
 class MixedChoices(MixedObserved):
-    """A table model with its observed choices."""
+    """This is a table model with its observed choices."""
 
     def __init__(self, spec: Any, frames: Mapping[str, Any]) -> None:
         from logsum.markov.problem import ObservedChoices

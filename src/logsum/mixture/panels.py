@@ -1,4 +1,4 @@
-"""Panels, and the share of each class.
+"""This module sorts persons into panels, and computes the share of each class.
 
     share(class | person) = exp u(class, person) / sum over the classes of exp u
 
@@ -27,7 +27,7 @@ _OWN_STREAM = np.uint64(0x6C6174656E74)  # keeps these random numbers apart from
 
 
 class Shares(NamedTuple):
-    """The classes' shares for some persons."""
+    """This holds the classes' shares for some persons."""
 
     logs: Floats  # [person, class]
     slopes: Floats  # [person, class, parameter that a membership reads] of the logs
@@ -83,7 +83,7 @@ class Membership:
 
 @dataclass(frozen=True, eq=False)
 class Panels:
-    """Some persons, sorted into panels."""
+    """This holds some persons, sorted into panels."""
 
     persons: Ints  # [member]
     panel: Ints  # [member]
@@ -100,7 +100,7 @@ class Panels:
 
     @cached_property
     def first(self) -> Ints:
-        """[panel] one of its persons."""
+        """Return one person of each panel."""
         return self.persons[np.unique(self.panel, return_index=True)[1]]
 
     def persons_of(self, panels: Ints) -> tuple[Ints, Ints]:
@@ -116,7 +116,7 @@ class Panels:
 
 
 class Grouping:
-    """The panel of each of a model's persons. It refuses a panel whose days disagree."""
+    """This finds the panel of each of a model's persons. It refuses a panel whose days disagree."""
 
     def __init__(self, people: Any, column: str | None, membership: Membership, clusters: Ints | None) -> None:
         self.weights, self.clusters, self.membership = people.weights, clusters, membership

@@ -1,4 +1,4 @@
-"""What a mixture's `Observed` and `Population` share: the classes, and means by the shares and the normal density."""
+"""A mixture's `Observed` and `Population` both average over the classes' shares and the normal density."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,7 +15,10 @@ from logsum.mixture.plain import ClassModel
 
 
 class ClassCopies(NamedTuple):
-    """Copies of some persons in one class. A cell's unit is a place among the persons who were asked about."""
+    """These are copies of some persons in one class.
+
+    A cell's unit is a place among the persons who were asked about.
+    """
 
     model: Any  # a ClassModel
     cells: Cells
@@ -25,7 +28,7 @@ class ClassCopies(NamedTuple):
 
 
 class MixedPeople:
-    """The persons of a model with classes or random terms. `base`, a `core.mixture.stand_in`, read the tables."""
+    """This holds the persons of a mixture. `base`, a `core.mixture.stand_in`, has read the tables."""
 
     def __init__(
         self, base: Any, whole: Any, kind: type[ClassModel], columns: dict[str, Floats], clusters: Any

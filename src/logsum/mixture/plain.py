@@ -1,4 +1,4 @@
-"""What this layer needs of a plain model: to score *copies* of its persons, each with its own random terms."""
+"""A mixture needs a plain model to score *copies* of its persons, each with its own random terms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,15 +14,15 @@ from logsum.core.problem import Outlook
 
 
 class Scored(Protocol):
-    """Some copies at one parameter vector."""
+    """This holds some copies at one parameter vector."""
 
     @property
     def log_likelihoods(self) -> Floats:
-        """[copy]"""
+        """Return each copy's log-likelihood."""
 
     @property
     def logsums(self) -> Floats:
-        """[copy]"""
+        """Return each copy's logsum."""
 
     def gradient(self, weights: Floats) -> Floats:
         """Return the gradient of weights @ log_likelihoods."""
@@ -35,11 +35,11 @@ class Scored(Protocol):
 
 
 class Copies(Protocol):
-    """Copies of some persons with their observations, all in one class."""
+    """These are copies of some persons with their observations, all in one class."""
 
     @property
     def seconds(self) -> float:
-        """The nominal cost of a gradient."""
+        """Return the nominal cost of a gradient."""
 
     def at(self, theta: Floats) -> Scored: ...
 
@@ -71,12 +71,12 @@ class ClassModel:
 
     @property
     def drawable(self) -> bool:
-        """Whether drawn plans can stand in for differences. See `drawn`."""
+        """Tell whether drawn plans can stand in for differences. See `drawn`."""
         return False
 
     @cached_property
     def spec(self) -> Any:
-        """The model file in this class, with the random terms as columns of the persons."""
+        """Return the model file in this class, with the random terms as columns of the persons."""
         return in_class(self.whole, self.name, {term: variable(column_of(term)) for term in self.mixture.terms})
 
     def utilities(self) -> Iterator[Term]:
@@ -109,18 +109,18 @@ class ClassModel:
 
     @cached_property
     def terms(self) -> list[int]:
-        """The random terms that this class reads."""
+        """List the random terms that this class reads."""
         read = variables(*(node for _, node in self.spec.formulas()))
         return [index for index, term in enumerate(self.mixture.terms) if column_of(term) in read]
 
     @cached_property
     def reads(self) -> Bools:
-        """[parameter] whether this class reads it."""
+        """Flag the parameters that this class reads."""
         return np.isin(self.whole.parameters.names, parameters_in(*self._nodes))
 
     @cached_property
     def spreads(self) -> Bools:
-        """[term, parameter] whether they multiply each other."""
+        """Flag the pairs [term, parameter] that multiply each other."""
         names = self.whole.parameters.names
         products = [factors(part) for node in self._nodes for part in walk(node) if part.op == "*"]
         found = np.zeros((len(self.mixture.terms), len(names)), bool)
@@ -135,7 +135,7 @@ class ClassModel:
 
     @property
     def at_once(self) -> int:
-        """The number of copies to build together."""
+        """Return the number of copies to build together."""
         return max(int(1e8 / self.bytes_each()), 1)
 
     def measure(self, theta: Floats, what: str, persons: Ints, z: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A model with classes or random terms and its persons alone, as the commands see it. See `core.problem.Population`."""
+"""This module gives the commands a mixture with its persons alone. See `core.problem.Population`."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ def mixed_population(spec: Any, frames: Mapping[str, Any]) -> "MixedPopulation":
 
 
 class MixedPopulation(MixedPeople):
-    """What both kinds of model share."""
+    """This holds what both kinds of model share."""
 
     @property
     def table_name(self) -> str:
@@ -43,7 +43,7 @@ class MixedPopulation(MixedPeople):
 
 
 class MixedDayPlans(MixedPopulation):
-    """A day-plan model's persons."""
+    """This holds a day-plan model's persons."""
 
     def __init__(self, spec: Spec, frames: Mapping[str, Any]) -> None:
         from logsum.dayplan.population import DayPlanPopulation
@@ -64,7 +64,7 @@ class MixedDayPlans(MixedPopulation):
 
 
 class MixedStarters(MixedPopulation):
-    """A table model's persons, at the first states of their episodes."""
+    """This holds a table model's persons, at the first states of their episodes."""
 
     def __init__(self, spec: Any, frames: Mapping[str, Any]) -> None:
         from logsum.markov.population import Starters

@@ -1,4 +1,4 @@
-"""A table model solved in each class. The random terms are averaged over."""
+"""This module solves a table model in each class, and averages over the random terms."""
 
 import copy
 from dataclasses import replace

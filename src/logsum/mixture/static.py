@@ -1,4 +1,4 @@
-"""The mixed multinomial logit, without a copy of any table.
+"""This module scores a mixed multinomial logit, without a copy of any table.
 
     u(choice) = offset + sum over j of beta_j(theta, z) x_j(choice)        l = sum over observations of log P(chosen)
 
@@ -23,7 +23,7 @@ from logsum.run.compile import inline, kernel
 
 
 class _OtherActions(NamedTuple):
-    """The actions that were open and not chosen, by person and then by observation."""
+    """These are the actions that were open and not chosen, by person and then by observation."""
 
     first_observation: Ints  # [person + 1]
     first_row: Ints  # [observation + 1]
@@ -81,7 +81,7 @@ def _curved_in(node: Node) -> list[str]:
 
 
 class StaticCopies:
-    """See `plain.Copies`."""
+    """These are the `Copies` of a static logit."""
 
     def __init__(self, logit: StaticLogit, persons: Ints, columns: Mapping[str, Floats]) -> None:
         self.logit, self.persons, self.columns = logit, np.ascontiguousarray(persons, np.int64), columns
@@ -118,7 +118,7 @@ class StaticCopies:
 
 
 class ScoredLogit:
-    """See `plain.Scored`."""
+    """These are the `Scored` copies of a static logit."""
 
     def __init__(self, copies: StaticCopies, theta: Floats) -> None:
         self.copies, self.theta, logit = copies, theta, copies.logit

@@ -1,4 +1,4 @@
-"""What an estimate says of its classes: their shares, their members, and what those typically do."""
+"""This module describes an estimate's classes: their shares, their members, and what those typically do."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ _MOST_KINDS = 2048  # of person, from which the shares at other parameter values
 
 @dataclass(frozen=True, eq=False)
 class Heterogeneity:
-    """The classes and the integral of an estimate. Tables have a column for each class, unless they say."""
+    """This holds the classes and the integral of an estimate. Tables have a column for each class, unless they say."""
 
     mixture: Mixture
     integration: dict[str, Any] | None  # `fit.Accuracy`

@@ -1,4 +1,7 @@
-"""A table model in one class. Each distinct pair of a kind of person and its random terms is a person to the solver."""
+"""This module scores a table model in one class.
+
+To the solver, each pair of a kind of person and its random terms is a person.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -27,7 +30,7 @@ _BYTES_A_CHOICE = 150
 
 @dataclass(eq=False)
 class TableClass(ClassModel):
-    """See `ClassModel`. Its `base` is an `ObservedChoices` or a `Starters`.
+    """This is a `ClassModel` of tables. Its `base` is an `ObservedChoices` or a `Starters`.
 
     With `episodes`, the rows of the observations that they start in, those stand in for the persons.
     """
@@ -148,7 +151,7 @@ class TableClass(ClassModel):
 
 
 class _Episodes(Starters):
-    """Copies of the episodes that start in `rows`, which are `persons` of another definition."""
+    """These are copies of the episodes that start in `rows`, which are `persons` of another definition."""
 
     def __init__(self, base: Starters, rows: Ints, definition: Definition, persons: Ints) -> None:
         self.definition, self._most = definition, base.most_decisions(rows)
@@ -162,7 +165,10 @@ class _Episodes(Starters):
 
 
 class TableCopies:
-    """See `plain.Copies`. `rows` and `starts` run over the visits: their observation, and whether an episode starts."""
+    """These are `Copies` of table persons.
+
+    `rows` and `starts` say each visit's observation, and if it starts an episode.
+    """
 
     def __init__(self, likelihood: MarkovLikelihood, rows: Ints, starts: Array) -> None:
         self.likelihood, self.rows, self.is_start, self.seconds = likelihood, rows, starts, likelihood.seconds
@@ -182,7 +188,7 @@ class TableCopies:
 
 
 class ScoredChoices:
-    """See `plain.Scored`."""
+    """These are the `Scored` copies of a table model."""
 
     def __init__(self, copies: TableCopies, theta: Floats) -> None:
         self.copies, self._terms = copies, copies.likelihood.at(theta)

@@ -1,4 +1,4 @@
-"""The drawn days, the expected travel and the typical days of a day-plan model with classes or random terms."""
+"""This module gives the drawn days, the expected travel and the typical days of a day-plan mixture."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class MixedDayModel:
         return self.people.base.region
 
     def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int, repeat: Ints | None = None) -> Plans:
-        """See `DayPlanModel.simulate`. Each repeat of a panel has its own class and terms."""
+        """Draw days as `DayPlanModel.simulate` does. Each repeat of a panel has its own class and terms."""
         found, reached = [], np.exp(-(_GRID**2) / 2).cumsum()
         for model, own, z in self.people.drawn(theta, persons, seed, repeat):
             z = _GRID[np.searchsorted(reached, ndtr(z) * reached[-1])] if self.on_grid else z
@@ -47,7 +47,7 @@ class MixedDayModel:
     def expect(
         self, theta: Floats, persons: Ints, masses: Floats, of_links: Callable[..., Any] | None = None
     ) -> Travel:
-        """See `demand.travel.expect`. It leaves out the logsums and the features."""
+        """Compute expected travel as `demand.travel.expect` does, without the logsums and the features."""
         pieces = self.people.pieces(theta, persons, masses)
         sums: list[Any] = [0.0] * 4
         for model, values, rows, own in pieces:

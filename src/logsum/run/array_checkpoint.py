@@ -11,7 +11,7 @@ from logsum.run.checkpoint import FORMAT, Checkpoint
 
 
 class ArrayCheckpoint(Checkpoint):
-    """A checkpoint in NumPy's .npz format, whose checksums show any damage."""
+    """This is a checkpoint in NumPy's .npz format, whose checksums show any damage."""
 
     def load(self) -> dict[str, Array] | None:
         try:

@@ -1,4 +1,4 @@
-"""Named tuples that compiled functions pass to each other by address.
+"""Compiled functions pass these named tuples to each other by address.
 
 Numba passes a tuple field by field, and an array as seven numbers or more. A routine that takes the sweep's tuples
 would have hundreds of arguments, which is slow both to compile and to call.
@@ -24,7 +24,7 @@ Class = TypeVar("Class", bound=type)
 
 
 class Address(types.Type):
-    """The place of a tuple's fields, which last as long as the call from Python and never change."""
+    """This is the place of a tuple's fields, which last as long as the call from Python and never change."""
 
     def __init__(self, name: str, fields: tuple[str, ...], members: tuple[Any, ...]) -> None:
         self.fields, self.content = fields, types.Tuple(members)

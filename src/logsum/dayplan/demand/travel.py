@@ -44,7 +44,7 @@ def expect(
     masses: Floats,
     of_links: Callable[[Network, Floats], Floats] | None = None,
 ) -> Travel:
-    """`of_links` gets a network and the flow on each link, and must be linear in the flows.
+    """Compute expected travel. `of_links` gets a network and each link's flow, and must be linear in the flows.
 
     If its result has several axes, the last two are the network's origins and destinations.
     """
@@ -90,7 +90,7 @@ def expect(
 
 
 def by_pair(network: Network, flows: Floats) -> Floats:
-    """[mode, period, origin, destination] among the network's zones."""
+    """Sum the flows by [mode, period, origin, destination], among the network's zones."""
     region = network.tables[0].region
     assert region.spec.tally is not None
     periods, zones = region.spec.tally.periods, len(region.zone_ids)

@@ -1,1 +1,1 @@
-"""Fitted values: choosing landmarks, and measuring their error."""
+"""This package chooses the landmarks of a run with fitted values, and measures their error."""

@@ -1,4 +1,4 @@
-"""The error of fitted values, measured by solving a random sample of the persons both ways.
+"""The error of fitted values is measured by solving a random sample of the persons both ways.
 
 The sample is cut into clusters k, each of which the exact sweep solves in one go. With f[k] and e[k] a cluster's fitted
 and exact totals, the relative error is estimated as

@@ -71,7 +71,7 @@ class Surveyor:
 
     @cached_property
     def _path(self) -> Ints:
-        """The zones in an order that keeps near ones together."""
+        """Return the zones in an order that keeps near ones together."""
 
         def ordered(zones: Ints) -> Iterator[Ints]:
             if len(zones) <= 2:
@@ -84,7 +84,7 @@ class Surveyor:
 
     @cached_property
     def _squared_shares(self) -> Floats:
-        """[origin, destination] summed over the modes."""
+        """Return the squared shares [origin, destination], summed over the modes."""
         squares = np.zeros((self.zone_count,) * 2, np.float32)
         for origins, shares in self.engine.expansion(tuple(self.values.items())).shares():
             squares[origins] = sum(np.square(own) for own in shares)

@@ -1,4 +1,4 @@
-"""One run with fitted values: it chooses the landmarks, measures their error, and adds to them until that is small."""
+"""A run with fitted values chooses landmarks, measures their error, and adds to them until that is small."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -100,7 +100,7 @@ class FittedRun:
 
     @property
     def exact(self) -> bool:
-        """Whether every person is solved at all zones."""
+        """Tell whether every person is solved at all zones."""
         return all(len(own.zones) == len(it.zone_ids) for it in self.neighbourhoods for own in it.landmarks)
 
     def compare_scenario(self, people: Any, values: Mapping[str, float], rows: Ints) -> None:

@@ -75,7 +75,7 @@ class Mode:
         return [] if _vanishes(substitute(self.time, dict.fromkeys(skims, ZERO))) else skims
 
     def has_path(self, gapped: Collection[str]) -> Node:
-        """Skims hold 0 for "no path". So two zones have none between them where every skim that `time` reads is 0.
+        """Return the condition that a path exists. Two zones have none where every skim that `time` reads is 0.
 
         Many skims also leave their diagonal at 0. That means no path only in the `gapped` ones, which lack others too.
         """

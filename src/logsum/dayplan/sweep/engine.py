@@ -36,7 +36,7 @@ _WORKSPACE_BYTES = 2.5e9  # for a thread, beyond which it takes fewer lanes
 
 
 class Frame(NamedTuple):
-    """What the kernels need for some number of zones."""
+    """This holds what the kernels need for some number of zones."""
 
     day: Trellis
     layout: Layout

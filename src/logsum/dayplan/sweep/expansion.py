@@ -1,4 +1,4 @@
-"""Expansion factors, by which the trips to a few landmarks stand for the trips to all zones.
+"""Expansion factors let the trips to a few landmarks stand for the trips to all zones.
 
 For one mode and an origin o, the sweep needs the sum over all destinations d of w[o, d] * Z[d], where w is a trip's
 weight and Z the value of arriving. Z is only known at the landmarks j, each taken with the chance p[j]. So the sum is
@@ -35,7 +35,7 @@ _NEWTON_STEPS, _LONGEST_STEP, _RIDGE = 8, 1.5, 0.003  # for b, in units of the m
 
 
 class _Totals(NamedTuple):
-    """Sums over all destinations of one mode, for each origin."""
+    """These are sums over all destinations of one mode, for each origin."""
 
     peak: Floats  # the largest log of weight times size, by which the others are scaled
     weight: Floats
@@ -48,7 +48,7 @@ def typical_person(region: Region) -> int:
 
 
 class Expansion:
-    """A typical person's trips around midday, at the parameter `values`."""
+    """This holds a typical person's trips around midday, at the parameter `values`."""
 
     def __init__(self, tabulator: Tabulator, values: Mapping[str, float]) -> None:
         self.region, parameters = tabulator.region, tabulator.region.spec.parameters

@@ -1,4 +1,4 @@
-"""Landmarks: the zones at which a run with fitted values solves a person's day.
+"""Landmarks are the zones at which a run with fitted values solves a person's day.
 
 A person's *anchors* are the zones of their activities with `at`, such as home and work. Persons whose anchors lie close
 together form a *neighbourhood*, and share its landmarks. Those are all their anchors, and a random sample of the other
@@ -19,7 +19,7 @@ from logsum.dayplan.inputs.region import Region
 
 @dataclass(frozen=True, eq=False)
 class Landmarks:
-    """The zones of one neighbourhood."""
+    """This holds the zones of one neighbourhood."""
 
     zones: Ints  # in rising order
     chances: Floats  # that each had of being taken
@@ -32,7 +32,7 @@ class Landmarks:
 
 @dataclass(frozen=True, eq=False)
 class Neighbourhoods:
-    """The landmarks for some combinations of a segment of persons and anchors, in one system of zones."""
+    """This holds the landmarks for some combinations of a segment of persons and anchors, in one system of zones."""
 
     zone_ids: pd.Index
     segments: pd.Series  # by person id. Each segment has neighbourhoods of its own

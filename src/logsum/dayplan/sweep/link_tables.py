@@ -104,7 +104,7 @@ class TiledTable(LinkTable):
     """In tiles, a trip has a link for each number of steps that it can take."""
 
     def __init__(self, region: Region, links: LinkSet, step: int, person: int, origins: Ints | int) -> None:
-        """`origins` are the tiles, or how many origins each is to have."""
+        """Pack the links. `origins` are the tiles, or how many origins each is to have."""
         super().__init__(region, links, step, person)
         zones, day, within = np.arange(len(region.zone_ids)), region.spec.day, links.pairs is Pairs.WITHIN
         pairs = Scope(region, person, step, origin=zones[:, None], destination=zones[:, None] if within else zones)

@@ -35,7 +35,7 @@ class Network:
         self, region: Region, parts: Parts, person: int, tile: int,
         tiled: Callable[[LinkSet], list[TiledTable]] | None = None, zone_of: Ints | None = None,
     ) -> None:  # fmt: skip
-        """`tiled` may supply ready tables. Where the region's zones are a sample, `zone_of` gives their true places."""
+        """Build the tables, or take them from `tiled`. For a sample of zones, `zone_of` gives their true places."""
         zones, self._tile = len(region.zone_ids), tile
         self.zone_of = np.arange(zones) if zone_of is None else zone_of
         listed = parts.rules.marks > 1 or _tile_bytes(region, parts) > min(_MOST_TILE_BYTES, memory_size() / 2)

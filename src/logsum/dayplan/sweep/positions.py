@@ -1,4 +1,4 @@
-"""Where zones lie. Models need not have coordinates, but all have travel times."""
+"""This module places zones by their travel times, since models need not have coordinates."""
 
 import numpy as np
 

@@ -53,7 +53,7 @@ class Task(NamedTuple):
 
     @property
     def links(self) -> tuple[int, int, Landmarks | None]:
-        """All that its network depends on."""
+        """Return all that its network depends on."""
         return self.structure, self.width, self.landmarks
 
     @property
@@ -133,7 +133,7 @@ class _Chunk:
                 yield from self._plain(np.flatnonzero(wanted), width)
 
     def tasks_at(self, groups: Ints, landmarks: Landmarks) -> Iterator[Task]:
-        """Each width needs links of its own, so one width serves all these groups."""
+        """Make tasks of one width for these groups, since each width needs links of its own."""
         counts, width = np.unique(self.user_class[groups], return_counts=True)[1], self.engine.frame(landmarks).width
         wide = _NARROW_SHARE * len(groups) > (-(-counts // width)).sum()
         yield from self._plain(groups, width if wide else 1, landmarks)

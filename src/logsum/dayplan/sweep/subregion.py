@@ -1,4 +1,4 @@
-"""The model's tables on a neighbourhood's landmarks, so that the kernels can solve it as a small region.
+"""This module cuts the model's tables down to some landmarks, so that the kernels solve them as a small region.
 
 The tables keep their size and strides. Along the axis of zones, the landmarks' entries move to the front, and their
 flows move back.
