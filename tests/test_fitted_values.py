@@ -157,11 +157,9 @@ def test_a_scenario_may_move_the_anchors(region):
 
 def test_landmarks_are_added_until_the_tolerance_holds(region, monkeypatch, caplog):
     monkeypatch.setattr("logsum.dayplan.fitting.run._LANDMARKS", 2)
-    monkeypatch.setattr("logsum.dayplan.fitting.run._GRADIENT_COST", 1e-9)  # or it would solve all zones at once
-    monkeypatch.setattr("logsum.dayplan.fitting.neighbourhoods._FIXED_COST", 0)
-    monkeypatch.setattr("logsum.dayplan.fitting.run._MOST_BATCHES", 1)
+    monkeypatch.setattr("logsum.dayplan.fitting.run.FittedRun._saves_time", lambda _: True)
     found = logsum.simulate(region, values="fitted", tolerance=0.04).approximation
-    assert found.landmarks > 2 and found.within_tolerance and "Going on with 4 landmarks" in caplog.text
+    assert found.landmarks > 2 and found.within_tolerance and "Going on with more than 2" in caplog.text
 
 
 def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog):
@@ -174,7 +172,7 @@ def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog)
     assert pd.read_parquet(tmp_path / "trips.parquet").equals(logsum.simulate(region).trips)
 
 
-def test_an_estimate_is_near_the_exact_one(region):
+def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region, monkeypatch):
     free = ["asc_car", "time_car", "size"]
     fixed = {
         name.partition("[")[0]: {"fixed": True} for name in logsum.load(region).parameters.index if name not in free
@@ -187,6 +185,13 @@ def test_an_estimate_is_near_the_exact_one(region):
     moves = ((fitted.parameters["value"] - exact.parameters["value"]) / exact.parameters["std_error"])[free]
     assert 0 < moves.abs().max() < 0.3
     assert np.allclose(fitted.approximation.errors.loc[free, "error"], moves, atol=0.02)  # all 64 are in its sample
+
+    monkeypatch.setattr("logsum.dayplan.fitting.run._LANDMARKS", 3)
+    monkeypatch.setattr("logsum.dayplan.fitting.run.FittedRun._saves_time", lambda _: True)
+    corrected = logsum.estimate(model, trips=trips, persons=persons, values="fitted", tolerance=0.002)
+    assert corrected.approximation.landmarks > 12
+    assert np.allclose(corrected.parameters["value"], exact.parameters["value"], rtol=1e-3)
+    assert np.isclose(corrected.log_likelihood, exact.log_likelihood, atol=1e-3)
 
 
 def test_classes_are_fitted_too(region):

@@ -45,17 +45,22 @@ class Approximation:
         return cls(zones, 1, zones, persons, unit, tolerance, pd.DataFrame(columns=_COLUMNS, dtype=float))
 
     @property
+    def _margin(self) -> float:
+        # An estimate has dozens of figures, each measured with more noise than the tolerance. One would always fail.
+        return 4.0 if self.unit == "standard errors" else 1.0
+
+    @property
     def _excess(self) -> pd.Series:
-        return self.errors["error"].abs() - self.errors["std_error"]
+        return self.errors["error"].abs() - self._margin * self.errors["std_error"]
 
     @property
     def within_tolerance(self) -> bool:
-        """Tell whether no error passes the tolerance by more than its standard error."""
+        """Tell whether no error passes the tolerance by more than its standard error, or four in an estimate."""
         return not (self._excess > self.tolerance).any()
 
     def worst(self) -> str:
-        """Return a sentence on the figure whose error is most surely large."""
-        name = self._excess.idxmax()
+        """Return a sentence on the largest error, or on the one that most surely passes the tolerance."""
+        name = (self.errors["error"].abs() if self.within_tolerance else self._excess).idxmax()
         form = "{:.2f} standard errors" if self.unit == "standard errors" else "{:.2%}"
         error, spread, tolerance = (form.format(v) for v in (*self.errors.loc[name, _COLUMNS[:2]], self.tolerance))
         verdict = "The tolerance is" if self.within_tolerance else "That passes the tolerance of"

@@ -25,7 +25,6 @@ from logsum.dayplan.kernels.arguments import DESTINATION, ORIGIN, PLAN
 from logsum.dayplan.sweep.landmarks import Neighbourhoods, landmarks_of
 from logsum.run.progress import describe, log
 
-_FIRST_LANDMARKS = {"estimate": 128}
 _LANDMARKS = 32
 _CHECK_SHARE, _MOST_BATCHES = 0.05, 4  # of the run's cost that the exact sample may take; batches in a cluster
 _NEIGHBOURHOODS_A_DRAW, _MOST_DRAWS = 8, 6  # see `_draws`
@@ -38,7 +37,7 @@ class FittedRun:
 
     def __init__(self, command: str, landmarks: int | None, tolerance: float | None, seed: int) -> None:
         self.command, self.seed, self.fixed = command, seed, landmarks is not None
-        self.count = landmarks or _FIRST_LANDMARKS.get(command, _LANDMARKS)
+        self.count = landmarks or _LANDMARKS
         self.unit = list(_TOLERANCES)[command == "estimate"]
         self.tolerance = _TOLERANCES[self.unit] if tolerance is None else tolerance
         self.neighbourhoods: list[Neighbourhoods] = []
@@ -72,18 +71,26 @@ class FittedRun:
         engine, persons = self._base.model.engine, self._persons
         self._surveyors = [Surveyor(engine, persons, values, _visited(self._base))]
         self._draw()
-        one = _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
-        batches = int(np.clip(_CHECK_SHARE * self._surveyors[0].cost / one, 1, _MOST_BATCHES))
+        batches = int(np.clip(_CHECK_SHARE * self._surveyors[0].cost / self._least_check, 1, _MOST_BATCHES))
         self._clusters = draw_clusters(
             self._base.model, persons[self._base.weights[persons] > 0], batches * engine.width, self.seed
         )
 
+    @property
+    def _least_check(self) -> float:
+        """The cost of solving the smallest sample exactly."""
+        engine = self._base.model.engine
+        return _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
+
+    def _saves_time(self) -> bool:
+        first = self._surveyors[0]
+        return first.cost + self._least_check < sweep_cost(first.zone_count, first.groups.sum())
+
     def _draw(self) -> None:
-        first, engine, self._redrawn = self._surveyors[0], self._base.model.engine, []
         self.neighbourhoods[:] = [surveyor.neighbourhoods(self.count, self.seed) for surveyor in self._surveyors]
-        checking = _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
-        if not self.fixed and first.cost + checking > sweep_cost(engine.day.zones, first.groups.sum()):
-            self.neighbourhoods.clear()  # it is quicker to solve all zones
+        self._redrawn = []
+        if not (self.fixed or self._saves_time()):
+            self.neighbourhoods.clear()
 
     def _draws(self) -> list[list[Neighbourhoods]]:
         """Return the run's landmarks, and more draws of the sample's where the run has far more neighbourhoods.
@@ -111,13 +118,19 @@ class FittedRun:
             self._settle(lambda: travel_errors(self._travel[0], scenario, self._draws()))
 
     def accepts_estimate(self, theta: Floats, inverse: Floats, std_errors: pd.Series) -> bool:
-        """Measure an estimate's error. Unless it is accepted, there are now more landmarks to fit it again at."""
+        """Measure an estimate's error, and return whether the run is to keep its landmarks."""
         comparison = compare_likelihoods(self._first, theta, self._clusters)
         return self._accepts(lambda: estimate_errors(comparison, inverse, std_errors))
 
     def _settle(self, measure: Callable[[], pd.DataFrame]) -> None:
         while not self._accepts(measure):
-            pass
+            self.add_landmarks(2)
+
+    def add_landmarks(self, factor: int) -> None:
+        """Draw `factor` times as many, unless all zones are solved already."""
+        if not self.exact:
+            self.count *= factor
+            self._draw()
 
     def _accepts(self, measure: Callable[[], pd.DataFrame]) -> bool:
         zones = self._base.model.engine.day.zones
@@ -131,9 +144,7 @@ class FittedRun:
         if not found.within_tolerance and self.fixed:
             log.warning("%s The number of landmarks is given, so none can be added.", found.worst())
         elif not found.within_tolerance:
-            self.count *= 2
-            log.warning("%s Going on with %d landmarks.", found.worst(), self.count)
-            self._draw()
+            log.warning("%s Going on with more than %d landmarks.", found.worst(), self.count)
             return False
         return True
 
