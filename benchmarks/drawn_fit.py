@@ -35,7 +35,5 @@ def measure(scratch, peers):
         printed = python(Path(__file__).with_name("peer_logit.py"), scratch / "arrays.npz", executable=peers)
         for name, peer in json.loads(printed.splitlines()[-1]).items():
             gap, ratio = np.abs(fit() - peer["estimates"]).max(), peer["seconds"] / seconds
-            notes.append(
-                f"{name}: {peer['seconds']:.2f} s, {ratio:.1f} times ours (target: 5); estimates within {gap:.0e}"
-            )
+            notes.append(f"{name}: {peer['seconds']:.2f} s, {ratio:.1f} times ours; estimates within {gap:.0e}")
     return seconds, notes

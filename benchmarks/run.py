@@ -1,4 +1,7 @@
-"""Print the table of docs/performance.md. Run it on an idle machine; all of it takes about twenty minutes."""
+"""Measure the rows of docs/performance.md. Run it on an idle machine.
+
+`--quick --write` takes a few minutes, and puts its rows in the page. All rows take about an hour.
+"""
 
 import argparse
 import json
@@ -13,12 +16,15 @@ import large_tables
 import numpy as np
 import pandas as pd
 import sao_paulo
-from measure import call, command, python, yardstick
+import sweep
+from measure import PROCESSOR, call, command, python, show, yardstick
 
 import logsum
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("only", nargs="*", help="run just the rows whose label has one of these words")
+parser.add_argument("--quick", action="store_true", help="run just the rows that take seconds, and the sweep's")
+parser.add_argument("--write", action="store_true", help="put the rows in docs/performance.md")
 parser.add_argument("--sao-paulo", type=Path, help="the folder with the survey's files")
 parser.add_argument("--rust-bus", type=Path, help="a model folder with Rust's group 4")
 parser.add_argument("--peers", help="a Python that has econirl, xlogit and larch, to time beside us")
@@ -45,19 +51,17 @@ def true_values(folder):
 def from_zeros(folder, repeat=1, file="model.toml"):
     model = folder / file
     truth = true_values(model)
-    (WORK / "zeros.json").write_text((0 * truth).to_json())
+    zeros = pd.Series(truth.index.str.endswith("_scale"), truth.index, float)  # and scales of 1
+    (WORK / "zeros.json").write_text(zeros.to_json())
     measured = command("estimate", model, "--params", WORK / "zeros.json", "--out", OUT, repeat=repeat)
     results = json.loads((OUT / "results.json").read_text())
-    note = (
-        f"{results['persons']:,} kept, {results['dropped']:,} dropped, log-likelihood {results['log_likelihood']:,.2f}"
-    )
+    note = f"{results['persons']:,} kept, {results['dropped']:,} dropped"
     if truth.any():
         gap = pd.DataFrame(results["parameters"]).loc["value", truth.index].astype(float) - truth
         covariance = np.array(results["covariance"]["hessian"])
         z, wald = gap / np.sqrt(covariance.diagonal()), gap @ np.linalg.solve(covariance, gap)
-        note += f"; z-scores: mean {z.mean():.2f}, SD {z.std():.2f}, largest {z.abs().max():.2f}"
-        note += f"; Wald {wald:.1f} on {len(z)} degrees of freedom"
-    NOTES.append(f"{folder.name.removesuffix('None')}/{file}: {note}")
+        note = f"Wald {wald:.1f} on {len(z)} parameters, largest z {z.abs().max():.1f}"
+    NOTES.append(note)
     if ARGS.keep:
         ARGS.keep.mkdir(exist_ok=True)
         shutil.copy(OUT / "results.json", ARGS.keep / f"{folder.name}-{model.stem}.json")
@@ -73,9 +77,66 @@ def city_with_income():
     logsum.score(
         folder, persons=persons[:50], trips=pd.read_csv(folder / "trips.csv").query("person <= 50")
     )  # compiles
-    measured, plain = command("score", folder, "--out", OUT), command("score", example("city"), "--out", OUT, repeat=5)
-    NOTES.append(f"cost over own income: {measured[0] / plain[0]:.1f} times the plain city (target: 10)")
+    measured, plain = command("score", folder, "--out", OUT), score(example("city"))
+    NOTES.append(f"{measured[0] / plain[0]:.1f} times the plain one")
     return measured
+
+
+def resimulated(name, change):
+    """Return a copy of `city` whose model file is changed, with three incomes and with diaries of its own."""
+    folder = Path(shutil.copytree(example("city"), WORK / name))
+    persons = pd.read_csv(folder / "persons.csv", dtype=str)
+    persons.assign(income=np.random.default_rng(0).choice([0.5, 1, 2], len(persons))).to_csv(
+        folder / "persons.csv", index=False
+    )
+    (folder / "model.toml").write_text(change((folder / "model.toml").read_text()))
+    logsum.simulate(folder).trips.to_csv(folder / "trips.csv", index=False)
+    logsum.score(folder)  # compiles
+    return folder
+
+
+@cache
+def interpolated():
+    return resimulated("interpolated", lambda model: model.replace('travel = "rounded"', ""))
+
+
+@cache
+def curved(fixed):
+    """Return `city` with a power of income and a size term, whose two parameters may be fixed."""
+
+    def change(model):
+        model = model.replace("+ cost *", "+ cost * person.income ** income_power *")
+        model = model.replace("log(zone.retail)", "log(zone.retail + exp(leisure_in_shops) * zone.leisure)")
+        flag = str(fixed).lower()
+        new = f"income_power = {{ value = -0.6, fixed = {flag} }}\nleisure_in_shops = {{ value = -1, fixed = {flag} }}"
+        return model.replace("[parameters]", f"[parameters]\n{new}")
+
+    return resimulated(f"curved-{fixed}", change)
+
+
+@cache
+def score(folder, repeat=3):
+    return command("score", folder, "--out", OUT, repeat=repeat)
+
+
+@cache
+def fit(folder):
+    return from_zeros(folder)
+
+
+def beside(measure, folder, other, name):
+    plain, _ = measure(other)
+    NOTES.clear()
+    measured = measure(folder)
+    NOTES.insert(0, f"{measured[0] / plain:.2f} times {name}")
+    return measured
+
+
+def large():
+    folder = example("large", 20)
+    if not (folder / "trips.csv").exists():
+        logsum.simulate(folder).trips.to_csv(folder / "trips.csv", index=False)
+    return score(folder, 1)
 
 
 @cache
@@ -93,7 +154,7 @@ def welfare():
 def millions():
     fewer = command("simulate", example("city", 500_000), "--out", OUT)
     measured = command("simulate", example("city", 2_000_000), "--out", OUT)
-    NOTES.append(f"simulate: 2,000,000 persons take {measured[0] / fewer[0]:.1f} times as long as 500,000")
+    NOTES.append(f"{measured[0] / fewer[0]:.1f} times 500,000 persons")
     return measured
 
 
@@ -129,7 +190,7 @@ def rounded(resolution, rounding):
     for file, line in lines.items():
         (folder / file).write_text(model.replace("[parameters]", f'depart_unit = "minutes"\n{line}\n[parameters]'))
     plain, measured = from_zeros(folder, 3, "as-exact.toml"), from_zeros(folder, 3)
-    NOTES.append(f"{folder.name}: {measured[0] / plain[0]:.2f} times as long as the plain fit (target: 3)")
+    NOTES[:] = [f"{measured[0] / plain[0]:.1f} times the fit as exact", NOTES[-1]]
     return measured
 
 
@@ -174,51 +235,60 @@ def discounted(name, shape, discount):
     return from_zeros(large_tables.discounted(WORK / name, shape, discount))
 
 
-ROWS = [  # label, target in Y, target in GB, measurement
-    ("`city`: `score`, with gradient", 2, None, lambda: command("score", example("city"), "--out", OUT, repeat=5)),
-    ("`city`: `estimate`", 18, 1, lambda: from_zeros(example("city"))),
-    ("`city`, cost over own income: `score`", None, 2, city_with_income),
-    ("`city`, 190,000 persons: `simulate`", 10, None, simulation),
-    ("`city`, 2,000,000 persons: `simulate`", None, 4, millions),
-    ("`city`: `welfare`, with intervals", 6, None, welfare),
-    ("`city`: `validate`", 8, None, lambda: command("validate", example("city"), "--by", "worker", *city_estimate())),
-    ("`metro`: `score`, with gradient", 80, 4, lambda: command("score", example("metro"), "--out", OUT)),
-    ("`logsum --help`", 0.3, None, lambda: command("--help", repeat=5)),
-    ("An error in the model file", 1, None, misspelt),
-    ("`grid`: `estimate`", 3, None, lambda: from_zeros(example("grid"), repeat=3)),
-    ("`smallnet`: estimate, inside Python", 0.2, None, smallnet),
-    ("São Paulo, 5,000 persons: `estimate`", 100, None, lambda: survey(5000)),
-    ("São Paulo, all 98,488 persons: `estimate`", 450, 2, lambda: survey(None)),
-    ("São Paulo, 5,000 persons, rounded times, mixed tours", None, None, lambda: survey(5000, "model.toml")),
-    ("`grid`, 5,000 persons, rounded to the half hour", None, None, lambda: rounded(30, "nearest")),
-    ("`grid`, 5,000 persons, rounded down to the hour", None, None, lambda: rounded(60, "down")),
-    ("The README's first command, compiling included", 20, None, first_command),
-    ("The published study", 90, None, published_study),
-    ("The fit on drawn plans: 3,000 by 101 by 20, inside Python", None, None, fit_on_draws),
-    ("Rust's buses: estimate, inside Python", 0.1, None, rust_bus),
-    ("Route choice, 7,224 links, 450 goals: `estimate`", 10, None, routes),
-    ("100,000 states, random moves, discount 0.9999: `estimate`", 30, 2, lambda: discounted("random", None, 0.9999)),
-    ("100,000 states on a plane, discount 0.99: `estimate`", 30, 2, lambda: discounted("plane", (400, 250), 0.99)),
-    ("The same plane, discount 0.9999: `estimate`", 30, 2, lambda: discounted("slow", (400, 250), 0.9999)),
-    ("100,000 states in a cube, discount 0.99: `estimate`", 30, 2, lambda: discounted("cube", (50, 50, 40), 0.99)),
-]  # fmt: skip
+FIXED = "the same with those fixed"
+QUICK = {
+    "`city`: `score`, with gradient": lambda: score(example("city")),
+    "`city`: `estimate`": lambda: fit(example("city")),
+    "`city`, interpolated times: `score`": lambda: beside(score, interpolated(), example("city"), "the rounded one"),
+    "`city`, interpolated times: `estimate`": lambda: beside(fit, interpolated(), example("city"), "the rounded one"),
+    "`city`, income power and size term: `score`": lambda: beside(score, curved(False), curved(True), FIXED),
+    "`city`, income power and size term: `estimate`": lambda: beside(fit, curved(False), curved(True), FIXED),
+    "`city`, cost over own income: `score`": city_with_income,
+    "`city`, 190,000 persons: `simulate`": simulation,
+    "`city`: `welfare`, with intervals": welfare,
+    "`city`: `validate`": lambda: command("validate", example("city"), "--by", "worker", *city_estimate()),
+    "`medium`: `score`, with gradient": lambda: score(example("medium"), 1),
+    "`grid`: `estimate`": lambda: from_zeros(example("grid"), repeat=3),
+    "`grid`, 5,000 persons, rounded to the half hour": lambda: rounded(30, "nearest"),
+    "`grid`, 5,000 persons, rounded down to the hour": lambda: rounded(60, "down"),
+    "`smallnet`: estimate, inside Python": smallnet,
+    "The README's first command, compiling included": first_command,
+    "`logsum --help`": lambda: command("--help", repeat=5),
+    "An error in the model file": misspelt,
+    "The fit on drawn plans: 3,000 by 101 by 20, inside Python": fit_on_draws,
+    "Rust's buses: estimate, inside Python": rust_bus,
+    "Route choice, 7,224 links, 450 goals: `estimate`": routes,
+}
+SLOW = {
+    "`city`, 2,000,000 persons: `simulate`": millions,
+    "`metro`: `score`, with gradient": lambda: score(example("metro"), 1),
+    "`medium`: `estimate`": lambda: fit(example("medium")),
+    "`medium`, 190,000 persons: `simulate`": lambda: command("simulate", example("medium", 190_000), "--out", OUT),
+    "`large`, 20 persons: exact `score`": large,
+    "São Paulo, 5,000 persons: `estimate`": lambda: survey(5000),
+    "São Paulo, all 98,488 persons: `estimate`": lambda: survey(None),
+    "The published study": published_study,
+    "100,000 states, random moves, discount 0.9999: `estimate`": lambda: discounted("random", None, 0.9999),
+    "100,000 states on a plane, discount 0.99: `estimate`": lambda: discounted("plane", (400, 250), 0.99),
+    "The same plane, discount 0.9999: `estimate`": lambda: discounted("slow", (400, 250), 0.9999),
+    "100,000 states in a cube, discount 0.99: `estimate`": lambda: discounted("cube", (50, 50, 40), 0.99),
+}
 
-logsum.estimate(example("smallnet"), method="sa", temperature=1.1)  # compiles
+logsum.estimate(example("smallnet"))  # compiles
 logsum.estimate(example("routes"))
-Y = yardstick()
-print(f"Y = {Y:.3f} s on {os.cpu_count()} cores\n\n| Work | Time | Memory | Target | Met |\n|---|---|---|---|---|")
-for label, most_time, most_memory, measure in ROWS:
+logsum.score(example("small", 100))
+unit, name = (1.0, "core-s") if PROCESSOR else (yardstick(), "Y")
+print(f"1 {name} = {unit:.3f} s on {os.cpu_count()} cores\n\n| Work | Time | Memory | |\n|---|---|---|---|")
+for label, measure in (QUICK if ARGS.quick else QUICK | SLOW).items():
+    NOTES.clear()
     if ARGS.only and not any(word in label for word in ARGS.only):
         continue
-    target = ", ".join(f"{limit} {unit}" for limit, unit in ((most_time, "Y"), (most_memory, "GB")) if limit)
     if (measured := measure()) is None:
-        print(f"| {label} | skipped: its data was not given | | {target} | |", flush=True)
+        print(f"| {label} | skipped: its data was not given | | |", flush=True)
         continue
     seconds, memory = measured
-    met = seconds / Y <= (most_time or np.inf) and (memory or 0) <= (most_memory or np.inf)
-    shown = f"{memory:.2f} GB" if memory else ""
-    print(
-        f"| {label} | {seconds / Y:.3g} Y | {shown} | {target} | {('yes' if met else 'no') * bool(target)} |",
-        flush=True,
-    )
-print("", *NOTES, sep="\n")
+    cells = [label, f"{seconds / unit:.3g} {name}", f"{memory:.2f} GB" if memory else "", "; ".join(NOTES)]
+    show("## Whole commands", cells, ARGS.write)
+if not ARGS.only:
+    print("\n| Variant of `city` | Edges | A gradient's time an edge |\n|---|---|---|")
+    sweep.table(example("city"), ARGS.write)

@@ -70,10 +70,14 @@ class LinkTable:
         scope, differ = self.scope(self.person), len(self.links.examples) > 1
         for index, term in enumerate(self.links.terms):
             if parameters_in(term.feature) or (differ and "person" in axes_of(term.feature)):
-                steady = largest_subtrees(term.feature, lambda name: axis_of(name) != "person")
-                self.known |= {node: scope.value(node) for node in steady}
+                self.known |= self.steady_parts(term.feature, scope)
             else:
                 self.features[index] = made_finite(scope.value(term.feature))
+
+    @staticmethod
+    def steady_parts(feature: Node, scope: Scope) -> dict[Node, Floats]:
+        """Evaluate the parts of a feature that read neither the person nor a parameter."""
+        return {node: scope.value(node) for node in largest_subtrees(feature, lambda name: axis_of(name) != "person")}
 
     def scope(self, person: Ints | int) -> Scope:
         return Scope(self.region, person, self.step, origin=self.origin, destination=self.destination)

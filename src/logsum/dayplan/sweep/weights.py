@@ -68,7 +68,6 @@ class LinkFeatures:
     def of(self, table: LinkTable, person: int | None) -> Iterator[Piece]:
         """Return the terms that depend on the person, or with None those that do not."""
         links, tangent, someone = table.links, self.tangent, table.person if person is None else person
-        scope = Scope(table.region, someone) if table.features or table.known else None
         for index, term in enumerate(links.terms):
             if links.personal[index] == (person is None):
                 continue
@@ -77,8 +76,9 @@ class LinkFeatures:
                 feature, undefined = table.features[index]
                 slopes: Mapping[str, Floats] = {}
             else:
-                scope = scope or table.scope(someone)
-                found, slopes = scope.sloped(term.feature, tangent.values, table.known)
+                known = dict(table.known or table.steady_parts(term.feature, table.scope(someone)))
+                found, slopes = Scope(table.region, someone).sloped(term.feature, tangent.values, known)
+                known.clear()  # differentiating leaves a cycle of references, which would keep these arrays
                 feature, undefined = made_finite(found)
             if not np.isfinite(loadings).all():
                 value, loadings, undefined = 0.0, np.zeros(tangent.size), np.ones((), bool)
