@@ -91,6 +91,24 @@ def test_every_way_of_sweeping_gives_the_same(seed, setting, nested, monkeypatch
     pd.testing.assert_frame_equal(logsum.simulate(case.model, **case.tables).trips, tables["trips"])
 
 
+@BOTH
+def test_persons_with_their_own_travel_times_get_what_each_gets_alone(nested):
+    case = richer_case(100, nested, steps=8, persons=12)
+    mode, persons = next(iter(case.model["modes"].values())), case.tables["persons"]
+    mode["time"] = f"({mode['time']}) * person.pace"
+    tables = case.tables | {"persons": persons.assign(pace=np.linspace(0.5, 1.5, len(persons)))}
+    trips = logsum.simulate(case.model, **tables).trips
+    together, alone = logsum.score(case.model, trips=trips, **tables), []
+    for person in together.persons["person"]:
+        own = {
+            name: table[table["person"] == person] for name, table in (("persons", tables["persons"]), ("trips", trips))
+        }
+        alone.append(logsum.score(case.model, **tables | own))
+    assert len(alone) > 8
+    assert together.log_likelihood == pytest.approx(sum(one.log_likelihood for one in alone), rel=1e-11)
+    assert together.gradient.tolist() == pytest.approx(sum(one.gradient for one in alone).tolist(), abs=1e-8)
+
+
 def test_scales_so_small_that_their_powers_leave_float64():
     case = richer_case(3, True, steps=6, persons=3)
     case.model["nests"]["destination"] = "low"

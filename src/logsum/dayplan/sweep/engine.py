@@ -32,6 +32,7 @@ from logsum.run.threads import kept, thread_count
 
 _CHUNK_BYTES = 64e6
 _CHUNKS_KEPT, _FRAMES_KEPT = 4, 1024
+_FEW_NETWORKS = 8
 _WORKSPACE_BYTES = 2.5e9  # for a thread, beyond which it takes fewer lanes
 
 
@@ -57,6 +58,7 @@ class Engine:
         self.day, self.layout, self.vectors, self.width = self.frame(None)
         self._refuse_if_too_large()
         self._form_groups()
+        self.has_many_networks = len(self._structure_examples) > _FEW_NETWORKS
         self.chunk_size = self._chunk_size()
         room = thread_count() + 1
         self.tables = kept(self._tables, max(_CHUNKS_KEPT, room))
@@ -115,7 +117,9 @@ class Engine:
         return Tables(self.tabulator, self.persons[chunk * self.chunk_size :][: self.chunk_size])
 
     def _tile_links(self, links: LinkSet, structure: int, tile: int) -> list[TiledTable]:
-        return tiled_tables(self.region, links, int(np.argmax(links.structure == structure)), tile)
+        first = self._tiled(links, 0, tile)[-1] if structure and self.has_many_networks else None  # to share its tiles
+        person = int(np.argmax(links.structure == structure))
+        return tiled_tables(self.region, links, person, first.origins if first and first.longest >= 0 else tile)
 
     def _network(self, structure: int, width: int) -> Network:
         person, tile = self._structure_examples[structure], tile_for(width)

@@ -167,7 +167,7 @@ class TiledTable(LinkTable):
         return np.repeat(self.destinations, self.tile)
 
 
-def tiled_tables(region: Region, links: LinkSet, person: int, tile: int) -> list[TiledTable]:
+def tiled_tables(region: Region, links: LinkSet, person: int, tile: Ints | int) -> list[TiledTable]:
     """Return one table for each phase. Periods change trip times little, so they share their tiles."""
     tables: list[TiledTable] = []
     steps, make = links.phase_steps.copy(), partial(TiledTable, region, links, person=person)

@@ -36,9 +36,9 @@ class Network:
         tiled: Callable[[LinkSet], list[TiledTable]] | None = None, zone_of: Ints | None = None,
     ) -> None:  # fmt: skip
         """Build the tables, or take them from `tiled`. For a sample of zones, `zone_of` gives their true places."""
-        zones, self._tile = len(region.zone_ids), tile
+        zones, self._tile, self._memory = len(region.zone_ids), tile, memory_size()
         self.zone_of = np.arange(zones) if zone_of is None else zone_of
-        listed = parts.rules.marks > 1 or _tile_bytes(region, parts) > min(_MOST_TILE_BYTES, memory_size() / 2)
+        listed = parts.rules.marks > 1 or _tile_bytes(region, parts) > min(_MOST_TILE_BYTES, self._memory / 2)
         # In a list, the trips to an anchor are among those to any zone, unless the zones are a weighted sample.
         places: dict[object, LinkSet] = {}
         served = [places.setdefault(own.key if listed and zone_of is None else own, own) for own in parts.link_sets]
@@ -90,7 +90,7 @@ class Network:
         sizes = [(TripLists.key(own, step, person), _pairs(region, own)) for own in sets for step in own.phase_steps]
         pairs, links = sum(dict(sizes).values()), sum(size for _, size in sizes)
         needed = _PAIR_BYTES * pairs + _LINK_BYTES * links
-        self.on_disk = needed > memory_size() / 2
+        self.on_disk = needed > self._memory / 2
         self.lean = self.on_disk or (listed and links > _MOST_KEPT_LINKS)
         if self.on_disk:
             require_disk(needed, "the model's trips need", _cause(region, parts))

@@ -4,6 +4,8 @@ This is the only way in which a parameter reaches the sweep.
 """
 
 from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -44,7 +46,8 @@ class Utilities:
         self.tables = tables = kept(lambda chunk: engine.tables(chunk).at(tangent, blocks), room)
         self.personal = kept(lambda chunk: _personal_utilities(tables(chunk), linear), room)
         self.stay_utilities = kept(lambda chunk: tables(chunk).stay_utilities(coefficients(theta)), room)  # untilted
-        self.links = kept(lambda *key: SharedLinks(engine.network_on(*key), features, linear, scales), room)
+        known: Any = WeakKeyDictionary() if engine.has_many_networks else None
+        self.links = kept(lambda *key: SharedLinks(engine.network_on(*key), features, linear, scales, known), room)
 
     def _find_scales(self) -> None:
         region = self.engine.region

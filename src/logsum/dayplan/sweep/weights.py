@@ -7,7 +7,7 @@ With u a link's utility and s the scale of its destinations, its weight in the s
 The slope of the logsums in a parameter is the sum over links of flow * du / d(parameter).
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -47,6 +47,18 @@ class Exponentials:
         exps *= self.logs > -708
         # An infinite weight spoils every lane that meets it, which sends just those tasks to the logs.
         return exps if self.largest <= LARGEST_UTILITY else np.where(self.logs > LARGEST_UTILITY, np.inf, exps)
+
+
+class _Joined:
+    """This holds several `Exponentials`, one after another."""
+
+    def __init__(self, parts: list[Exponentials]) -> None:
+        self._parts, self.exps = parts, np.concatenate([part.exps for part in parts])
+        self.least, self.largest = min(part.least for part in parts), max(part.largest for part in parts)
+
+    @cached_property
+    def logs(self) -> Floats:
+        return np.concatenate([part.logs for part in self._parts])
 
 
 class Piece(NamedTuple):
@@ -122,16 +134,32 @@ def _add_utilities(pieces: Iterable[Piece], coefficients: Floats, out: Floats) -
 class SharedLinks:
     """This holds the part of each link's utility, over its scale, that is the same for everyone."""
 
-    def __init__(self, network: Network, features: LinkFeatures, coefficients: Floats, scales: Floats) -> None:
+    def __init__(
+        self, network: Network, features: LinkFeatures, coefficients: Floats, scales: Floats,
+        known: MutableMapping[LinkTable, tuple[list[Piece], Exponentials]] | None = None,
+    ) -> None:  # fmt: skip
+        """Where many networks have most of their tables in common, `known` keeps what is found for each table."""
         self.network, self.features, self.coefficients, self.scales = network, features, coefficients, scales
-        self.pieces = [] if network.lean else [list(features.of(table, None)) for table in network.tables]
-        logs = np.zeros(0 if network.lean else network.size)
+        tables = [] if network.lean else network.tables
+        self.factors: Exponentials | _Joined
         with np.errstate(all="ignore"):
-            for table, span, pieces in zip(network.tables, network.spans, self.pieces, strict=False):
-                logs[span] = table.log_weights
-                _add_utilities(pieces, coefficients / scales[table.links.scale], logs[span])
-            self.factors = Exponentials(logs)
+            if known is None or not tables:
+                logs = np.empty(network.size if tables else 0)
+                self.pieces = [
+                    self._fill(table, logs[span]) for table, span in zip(tables, network.spans, strict=False)
+                ]
+                self.factors = Exponentials(logs)
+            else:
+                for table in (table for table in tables if table not in known):
+                    known[table] = self._fill(table, logs := np.empty(len(table.log_weights))), Exponentials(logs)
+                self.pieces = [known[table][0] for table in tables]
+                self.factors = _Joined([known[table][1] for table in tables])
             self.exps = self.factors.exps
+
+    def _fill(self, table: LinkTable, logs: Floats) -> list[Piece]:
+        logs[:], pieces = table.log_weights, list(self.features.of(table, None))
+        _add_utilities(pieces, self.coefficients / self.scales[table.links.scale], logs)
+        return pieces
 
 
 class LinkWeights:
