@@ -88,7 +88,7 @@ class Links:
 
 
 def _geometries(kind: str, coordinates: Floats) -> list[str | None]:
-    known = np.isfinite(coordinates).reshape(len(coordinates), -1).all(axis=1)
+    known = np.isfinite(coordinates.reshape(len(coordinates), -1).sum(axis=1))
     rows = zip(coordinates.round(_DECIMALS).tolist(), known, strict=True)
     return [f'{{"type":"{kind}","coordinates":{own}}}' if located else None for own, located in rows]
 
@@ -114,7 +114,7 @@ def read_map(document: Mapping[str, Any]) -> MapSpec:
 
 def located(xy: Floats, crs: str | None) -> Floats:
     """Return [point, x or y] in WGS 84 if their system is known, and with NaN for any that lacks a coordinate."""
-    known = np.isfinite(xy).all(axis=1)
+    known = np.isfinite(xy.sum(axis=1))
     xy = np.where(known[:, None], xy, np.nan)
     if crs and known.any():
         xy[known] = in_degrees(xy[known], crs, "map.crs")

@@ -20,7 +20,7 @@ def calibration_page(tables: Mapping[str, pd.DataFrame], note: str, headcount: s
     page.heading("Targets")
     if "value" in targets and len(known := targets[targets["value"].fillna(0) != 0]):
         off = known.reindex(columns=["before", "after"]).div(known["value"], axis=0) - 1
-        page.charts([bars("model over target", off, shares=True)])
+        page.charts([bars("off the target by", off, shares=True)])
     page.table(tables["targets"])
     if "moves" in tables:
         page.heading("Moves")

@@ -74,7 +74,7 @@ class Canvas:
     def __init__(self, places: Places | None, links: Links | None = None) -> None:
         if places and links and places.degrees != links.degrees:
             places = None  # they cannot be laid over each other
-        known = [own.reshape(-1, 2) for own in (places and places.centres, links and links.ends) if own is not None]
+        known = ([places.centres] if places else []) + ([links.ends.reshape(-1, 2)] if links else [])
         degrees = any(own.degrees for own in (places, links) if own)
         self._stretch = np.array([np.cos(np.radians(np.nanmean(known[0][:, 1]))) if degrees else 1.0, -1.0])
         outlines = None
@@ -155,7 +155,7 @@ def _cells(centres: Floats) -> Outlines:
     middle, extent = centres[zones].mean(axis=0), np.ptp(centres[zones], axis=0).max() or 1.0
     points, place = np.unique(((centres[zones] - middle) / extent).round(6), axis=0, return_inverse=True)
     tree = KDTree(points)
-    reach = np.minimum(1.5 * tree.query(points, [4])[0][:, 0], 0.3)
+    reach = np.minimum(1.5 * tree.query(points, [7])[0][:, 0], 0.3)
     grid = np.mgrid[-1.5:1.5:91j, -1.5:1.5:91j].reshape(2, -1).T
     distance, nearest = tree.query(grid)
     beyond = distance - reach[nearest]
