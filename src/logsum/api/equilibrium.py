@@ -57,7 +57,7 @@ def equilibrium(
         skims in any form that `skims` takes. A command gets the paths of an OMX file to read and of one to write. By
         default, AequilibraE assigns the trips to the model's [network], which needs the extra `network`.
     nodes, links : DataFrame or path, optional
-        These replace the files under [network].
+        These replace the files under [network] in this call. The result's model still names the files.
     {out}
     {options}
 

@@ -72,8 +72,8 @@ class Canvas:
     """The frame that some maps share, with the zones' outlines in it. North is up."""
 
     def __init__(self, places: Places | None, links: Links | None = None) -> None:
-        if places and links and places.degrees != links.degrees:
-            places = None  # they cannot be laid over each other
+        if places and links and not _in_one_system(places, links):
+            places = None
         known = ([places.centres] if places else []) + ([links.ends.reshape(-1, 2)] if links else [])
         degrees = any(own.degrees for own in (places, links) if own)
         self._stretch = np.array([np.cos(np.radians(np.nanmean(known[0][:, 1]))) if degrees else 1.0, -1.0])
@@ -147,6 +147,13 @@ class Canvas:
             f'<div><svg viewBox="{self._box}" role="img" aria-label="{escape(title)}">{body}</svg></div>'
             f"<p>{legend}</p></figure>"
         )
+
+
+def _in_one_system(places: Places, links: Links) -> bool:
+    """Say whether links can be laid over zones. If neither names its system, they must cover much the same area."""
+    boxes = np.array([[np.nanmin(xy, 0), np.nanmax(xy, 0)] for xy in (places.centres, links.ends.reshape(-1, 2))])
+    smaller = np.ptp(boxes, axis=1).max(axis=1).min()
+    return places.degrees == links.degrees and np.ptp(boxes, axis=(0, 1)).max() <= 10 * smaller
 
 
 def _cells(centres: Floats) -> Outlines:
