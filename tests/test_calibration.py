@@ -169,3 +169,9 @@ def test_a_failure_exits_3_and_an_estimate_is_never_overwritten(town, capsys):
     assert not list(town.out.iterdir())
     (town.out / "results.json").write_text('{"parameters": {}}')
     assert town.run("calibrate") == 2 and "is an estimate" in capsys.readouterr().err
+
+
+def test_a_misspelt_column_does_not_make_soft_targets_hard(town):
+    table = pd.DataFrame([SHOPPING | {"name": "x", "value": 5, "Std Error": 1}])
+    with pytest.raises(logsum.InputError, match='"Std Error". Did you mean "std_error"'):
+        logsum.calibrate(town, targets=table)

@@ -160,7 +160,7 @@ class ValidationMaps(Maps):
 
     def add_to(self, page: "Page") -> None:
         about = "These are the weighted trips that end in each zone, for the days that are kept."
-        rows = ({"model less diaries": "difference"}, True), ({"diaries": "plans", "model": "model"}, False)
+        rows = ({"diaries": "plans", "model": "model"}, False), ({"model less diaries": "difference"}, True)
         self._of_zones(page, "By destination", about, *rows)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from math import isnan, nan
 from typing import Any
 
@@ -89,8 +90,12 @@ def _rows(source: Source, given: Any) -> dict[str, dict[str, Any]]:
     table = open_source(source, {"targets": given}, ["name", "total", "value"], ["name", *_TEXTS], rows_needed=True)
     columns = {key: table.cells(key).dropna().map(spelling) for key in _TEXTS if table.heading(key)}
     numbers = table.frame[[]].assign(**{key: table.numbers(key) for key in _NUMBERS if table.heading(key)})
-    columns |= {key: column.dropna() for key, column in numbers.items()}
+    columns |= {key: column.dropna().astype(object) for key, column in numbers.items()}
     if unread := table.frame.columns.difference([table.heading(key) for key in ("name", *columns)]).tolist():
+        absent = [key for key in _TEXTS + _NUMBERS if key not in columns]
+        for heading in unread:  # a misspelt std_error would turn soft targets into hard ones
+            if meant := get_close_matches(heading.casefold(), absent, 1, 0.75):
+                raise InputError(f'{table.label}: no target reads the column "{heading}". Did you mean "{meant[0]}"?')
         note(f"{table.label}: no target reads the column {listing(unread)}. They read {', '.join(_TEXTS + _NUMBERS)}.")
     names = table.filled("name").map(spelling)
     if (repeated := names.duplicated().to_numpy()).any():

@@ -171,7 +171,9 @@ def _from_shapes(spec: MapSpec, path: Path, ids: Array, heading: str) -> Places:
             f'{path.name} has no column "{name}".{suggestion(name, columns)} Name its zone ids with zone under [map].'
         )
     cells = frame[columns[found[found >= 0][0]]]
-    zone = np.where(frame.geometry.isna() | frame.geometry.is_empty, -1, Lookup(ids).find(cells))
+    if (blank := frame.geometry.isna() | frame.geometry.is_empty).all():
+        raise InputError(f"{path.name} has no shape that can be read.")
+    zone = np.where(blank, -1, Lookup(ids).find(cells))
     if (zone < 0).all():
         raise InputError(f"no {cells.name} in {path.name} is a zone of the model. It has {listing(cells.tolist())}.")
     if len(lacking := ids[~np.isin(np.arange(len(ids)), zone)]):
