@@ -4,9 +4,10 @@ Times are those of calls in one Python, with their files, after a small run has 
 """
 
 import argparse
+import runpy
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from logsum.api.loading import read_model
 from logsum.api.maps import WelfareMaps
 from logsum.examples.regions import REGIONS, region_files
 from logsum.io.output import write_files
-from logsum.io.shapes import Links, Places
+from logsum.io.shapes import LinkResults, Places
 from logsum.report.page import Page
 
 # Each parameter, how far it is moved, and the target that is to bring it back.
@@ -83,7 +84,7 @@ def maps(folder):
     pairs = Delaunay(xy).simplices[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
     far = np.hypot(*xy[pairs[:, 0]].T)
     links = pd.DataFrame(pairs, columns=["from_node_id", "to_node_id"]).rename_axis("link_id").reset_index()
-    links = Links(links.assign(scenario=9000 * np.exp(-far), change=300 * np.sin(3 * far)), xy[pairs], False)
+    links = LinkResults(links.assign(scenario=9000 * np.exp(-far), change=300 * np.sin(3 * far)), xy[pairs], False)
     zones = pd.DataFrame({"zone": range(5000), "mean": xy[:, 0], "accessibility": 1 - np.hypot(*xy.T)})
     with timed("maps") as notes:
         drawn, page = WelfareMaps(Places(xy, False), zones, links), Page("Maps")
@@ -92,9 +93,17 @@ def maps(folder):
         notes.append(f"{len(html) / 1e6:.1f} MB")
 
 
+def walk(folder):
+    """Follow docs/forecast.md, which also checks the result that the page prints."""
+    follow = runpy.run_path(str(Path(__file__).parents[1] / "tests/pages.py"))["follow"]
+    folder.mkdir(parents=True, exist_ok=True)
+    with timed("the walk-through"), chdir(folder):
+        assert follow("docs/forecast.md") == []
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help="calibrate, equilibrium, maps, region (default: all but region)")
+    parser.add_argument("rows", nargs="*", help="calibrate, equilibrium, maps, walk, region (default: the first three)")
     parser.add_argument("--size", default="medium", choices=["small", "medium"])
     parser.add_argument("--threads", type=int)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep the files")
@@ -109,6 +118,8 @@ def main():
                 row(region(arguments.size, folder), **options)
         if "maps" in rows:
             maps(folder)
+        if "walk" in rows:
+            walk(folder / "walk")
         if "region" in rows:  # 1,454 zones, and a 5% sample of a million persons
             equilibrium(region("region", folder, 0.05), values="fitted", **options)
 

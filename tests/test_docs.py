@@ -20,13 +20,16 @@ FOLLOWED = [
     "elasticities",
     "welfare",
     "exports",
+    "calibration",
     "regions",
     "api",
 ]
-FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models"]
+FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models", "maps"]
 WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]
 WITH_THEIR_OWN_TESTS = [
+    "equilibrium",
+    "forecast",
     "engine-demand",
     "route-choice",
     "swissmetro",

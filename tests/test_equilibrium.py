@@ -2,17 +2,24 @@
 
 import shlex
 import sys
+import tomllib
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 import openmatrix
 import pandas as pd
 import pytest
+from pages import blocks, follow
 from scipy.optimize import brentq
 from scipy.sparse import csgraph, csr_array
 
 import logsum
+from logsum.api.loading import read_model
+from logsum.cli.arguments import make_parser
 from logsum.cli.main import main
+from logsum.examples.regions import REGIONS, region_files
+from logsum.io.output import write_files
 
 needs_library = pytest.mark.skipif(not find_spec("aequilibrae"), reason="needs the extra `network`")
 NODES = pd.DataFrame({"node_id": ["a", "b", "bend"], "zone_id": ["home", "town", None]})
@@ -84,15 +91,12 @@ def test_a_toll_turns_drivers_to_the_other_route_and_to_the_bus():
 @pytest.fixture(scope="module")
 def region(tmp_path_factory):
     folder = tmp_path_factory.mktemp("region")
-    logsum.example("small", folder, persons=12, zones=9)
-    (folder / "trips.csv").unlink()
-    text = (folder / "model.toml").read_text()
-    (folder / "model.toml").write_text(text.replace("step = 15", "step = 30"))
+    write_files(folder, region_files(replace(REGIONS["small"], persons=12, zones=9, step=60), seed=1))
     return folder
 
 
 @needs_library
-def test_a_region_meets_wardrops_condition_from_any_start(region, open_page):
+def test_a_region_meets_wardrops_condition_from_any_start(region):
     out = region / "settled"
     assert main(["equilibrium", str(region / "roads.toml"), "--out", str(out), "--gap", "1e-4"]) == 0
     links, roads = pd.read_csv(out / "links.csv"), pd.read_csv(region / "link.csv", index_col="link_id")
@@ -121,7 +125,6 @@ def test_a_region_meets_wardrops_condition_from_any_start(region, open_page):
     again = logsum.equilibrium(region / "roads.toml", skims=doubled, gap=1e-4, threads=1)
     for name, times in again.skims.items():
         assert np.abs(times / skims[name] - 1).mean() < 3e-4
-    assert "vehicle km" in open_page(out / "report.html").inner_text("body")
 
 
 @needs_library
@@ -210,10 +213,11 @@ def test_welfare_maps_the_change_in_traffic_between_two_equilibria(tmp_path, ope
         own.links.merge(own.periods[["period", "hours"]]).eval("n = vehicles * hours").groupby("link_id")["n"].sum()
         for own in (base, built)
     )
-    for models in ((base.model, built.model), (tmp_path / "base", tmp_path / "built")):
-        links = logsum.welfare(*models, money=-1, out=tmp_path).maps.links
+    for models, out in (((base.model, built.model), None), ((tmp_path / "base", tmp_path / "built"), tmp_path)):
+        links = logsum.welfare(*models, money=-1, out=out).maps.links
         assert links.table["change"].tolist() == pytest.approx(after.sub(before, fill_value=0).tolist())
         assert links.ends[1].tolist() == [[0, 0], [5, 4]]
+    assert "vehicle km" in open_page(tmp_path / "base/report.html").inner_text("body")
     assert "change in vehicles a day" in open_page(tmp_path / "report.html").inner_text("body")
     assert logsum.welfare(tmp_path / "base", {}, money=-1).maps.links is None
 
@@ -237,3 +241,18 @@ def test_persons_who_differ_unseen_are_calibrated_and_settled_too(kind):
     found = logsum.equilibrium(model, params=calibrated, supply=one_road, gap=1e-6, **tables)
     minutes = brentq(lambda t: 10 + 9000 * by_car(asc, t) / 400 - t, 10, 60)
     assert found.skims["car_time__AM"][0, 1] == pytest.approx(minutes, rel=1e-5)
+
+
+@needs_library
+def test_the_page_can_be_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("docs/equilibrium.md") == []
+
+
+def test_the_walk_throughs_commands_and_files_are_well_formed(region):
+    """`benchmarks/forecast.py walk` runs it, which takes over a minute."""
+    for language, text in blocks("docs/forecast.md"):
+        for line in text.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            assert make_parser().parse_args(shlex.split(line)[1:])
+        if language == "toml":
+            assert read_model(tomllib.loads(text) | {"extends": str(region / "roads.toml")}, None).spec.modes

@@ -19,7 +19,7 @@ from logsum.core.errors import InputError
 from logsum.io.gmns import Roads
 from logsum.io.omx import omx_bytes
 from logsum.io.output import write_files
-from logsum.io.shapes import Links
+from logsum.io.shapes import LinkResults
 from logsum.policy.equilibrium import Settled
 from logsum.report.tables import headed, render
 
@@ -32,14 +32,14 @@ def keep_other_models(folder: Path) -> None:
         raise InputError(f"{path} is a model of its own, and would be overwritten. Choose another folder.")
 
 
-def _located(supply: Supply, roads: Roads, vehicles: Floats) -> Links | None:
+def _located(supply: Supply, roads: Roads, vehicles: Floats) -> LinkResults | None:
     """Return the links with a column for each period, if their nodes have coordinates."""
     if roads.xy is None or not np.isfinite(ends := roads.xy[roads.ends.T]).all(axis=(1, 2)).any():
         return None
     table = dict(zip(LINK_KEYS, (roads.link_ids, *roads.node_ids[roads.ends]), strict=True))
     by_period = {"vehicles_an_hour": vehicles, "time": roads.times(vehicles), "load": vehicles / roads.capacity}
     table |= {"vehicles": supply.hours @ vehicles} | supply.own.named(by_period)
-    return Links(pd.DataFrame(table), ends, bool(supply.own.map.crs))
+    return LinkResults(pd.DataFrame(table), ends, bool(supply.own.map.crs))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

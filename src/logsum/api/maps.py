@@ -15,7 +15,7 @@ from logsum.core.measures import ARRIVALS
 from logsum.core.notes import note
 from logsum.core.problem import SOURCES
 from logsum.dayplan.inputs.spec import HOME
-from logsum.io.shapes import Links, Places, read_map, read_places
+from logsum.io.shapes import LinkResults, Places, read_map, read_places
 
 if TYPE_CHECKING:
     from logsum.report.page import Page
@@ -41,7 +41,7 @@ class Maps:
     prefix: ClassVar[str] = ""  # of the files, since several commands may write in one folder
     places: Places | None = None
     zones: pd.DataFrame | None = None
-    links: Links | None = None
+    links: LinkResults | None = None
 
     def files(self) -> dict[str, bytes]:
         files = {f"{self.prefix}links.geojson": self.links.geojson()} if self.links else {}
@@ -123,12 +123,12 @@ class WelfareMaps(Maps):
             )
 
 
-def _change(*sources: Any) -> Links | None:
+def _change(*sources: Any) -> LinkResults | None:
     """Set the links of two equilibria side by side. A link that one of them lacks has no vehicles there."""
     if not all(sources) or sources[0] == sources[1]:  # a scenario that only extends an equilibrium has no traffic
         return None
     try:
-        base, scenario = (own if isinstance(own, Links) else Links.read(Path(str(own))) for own in sources)
+        base, scenario = (own if isinstance(own, LinkResults) else LinkResults.read(Path(str(own))) for own in sources)
     except InputError as error:
         note(f"{error} The report has no map of the roads.")
         return None
@@ -142,7 +142,7 @@ def _change(*sources: Any) -> Links | None:
     sums = both[["base", "scenario"]].mul(both["vehicles"], axis=0).groupby(link).sum()
     table = both.loc[first, LINK_KEYS].reset_index(drop=True).join(sums)
     ends = np.concatenate([base.ends, scenario.ends])[first]
-    return Links(table.assign(change=sums["scenario"] - sums["base"]), ends, base.degrees)
+    return LinkResults(table.assign(change=sums["scenario"] - sums["base"]), ends, base.degrees)
 
 
 class ValidationMaps(Maps):

@@ -24,7 +24,7 @@ from logsum.dayplan.inputs.spec import Spec
 from logsum.io.derive import open_extended
 from logsum.io.formats import with_index_as_columns
 from logsum.io.ids import as_labels, canonical
-from logsum.io.shapes import Links, read_map, read_places
+from logsum.io.shapes import LinkResults, read_map, read_places
 from logsum.io.skims import Skims
 from logsum.io.tables import inputs_of
 
@@ -99,7 +99,7 @@ class OwnSkims:
         kept = [name for name in offered.names if name not in old and name.casefold() not in taken]
         return _OnDemand({name: partial(offered.read, name) for name in kept} | {n: new[n].view for n in new})
 
-    def settled(self, found: Mapping[str, Floats], links: Links | None) -> Model:
+    def settled(self, found: Mapping[str, Floats], links: LinkResults | None) -> Model:
         """Return the model with the skims `found`, with all its others, and with the traffic for later maps."""
         document = copy.deepcopy(dict(self.model._file.document))
         document["map"] = {**document.get("map", {}), "links": links or False}

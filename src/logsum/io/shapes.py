@@ -29,7 +29,7 @@ class MapSpec(NamedTuple):
     layer: str | None
     zone: str | None  # the shapes' column of zone ids
     crs: str | None  # of the zones' and the nodes' coordinates, and of shapes whose file names none
-    links: Any  # an equilibrium's `Links`, or the path of their GeoJSON
+    links: Any  # an equilibrium's `LinkResults`, or the path of their GeoJSON
 
 
 class Outlines(NamedTuple):
@@ -56,7 +56,7 @@ class Places:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Links:
+class LinkResults:
     """Results for links of one direction each, which run straight between their nodes."""
 
     table: pd.DataFrame
@@ -70,7 +70,7 @@ class Links:
         return _collection(self.table, _geometries("LineString", self.ends), self.degrees)
 
     @classmethod
-    def read(cls, path: Path) -> "Links":
+    def read(cls, path: Path) -> "LinkResults":
         """Read what `geojson` wrote."""
         try:
             content = json.loads(path.read_bytes())

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree, Voronoi
 
 from logsum.core.arrays import Floats, Ints
-from logsum.io.shapes import Links, Outlines, Places
+from logsum.io.shapes import LinkResults, Outlines, Places
 from logsum.report.tables import shown
 
 _SIZE = 4000  # whole units along a map's longer side
@@ -71,7 +71,7 @@ def _shade(scheme: str, share: float) -> str:
 class Canvas:
     """The frame that some maps share, with the zones' outlines in it. North is up."""
 
-    def __init__(self, places: Places | None, links: Links | None = None) -> None:
+    def __init__(self, places: Places | None, links: LinkResults | None = None) -> None:
         if places and links and not _in_one_system(places, links):
             places = None
         known = ([places.centres] if places else []) + ([links.ends.reshape(-1, 2)] if links else [])
@@ -113,7 +113,7 @@ class Canvas:
         body = f'<g class="zones" stroke-width="{edge}">{"".join(shapes)}</g>'
         return self._figure(title, body, classes.legend(bool(np.isnan(values[list(self._paths)]).any())))
 
-    def links(self, title: str, links: Links, sizes: Floats, values: Floats, classes: Classes, of: str) -> str:
+    def links(self, title: str, links: LinkResults, sizes: Floats, values: Floats, classes: Classes, of: str) -> str:
         """Return a map whose bands are as wide as `sizes`, and coloured by `values`. Each lies right of its link."""
         ends = (links.ends * self._stretch - self._corner) * self._scale
         along = ends[:, 1] - ends[:, 0]
@@ -149,7 +149,7 @@ class Canvas:
         )
 
 
-def _in_one_system(places: Places, links: Links) -> bool:
+def _in_one_system(places: Places, links: LinkResults) -> bool:
     """Say whether links can be laid over zones. If neither names its system, they must cover much the same area."""
     boxes = np.array([[np.nanmin(xy, 0), np.nanmax(xy, 0)] for xy in (places.centres, links.ends.reshape(-1, 2))])
     smaller = np.ptp(boxes, axis=1).max(axis=1).min()
