@@ -108,14 +108,8 @@ class Attempt:
         }
 
     def warm_up(self) -> Floats:
-        """Climb through the warm-ups alone, and return where they end."""
-        theta = self.point.theta
-        while self.stage < self.last:
-            theta = self._climb()[0]
-            if self.stage + 1 == self.last:
-                break
-            self._after_warm_up(theta)
-        return theta
+        """Climb on the first sample alone, and return where that ends."""
+        return self._climb()[0]
 
     def run(self, known: Sequence[Ending]) -> Ending:
         """Search to the end, which may be a maximum that is `known` from another start."""

@@ -112,8 +112,8 @@ def maximise(
 
 
 def rough_maximum(likelihood: Likelihood, parameters: Parameters, most_steps: int = 30) -> Floats:
-    """Return a point near the maximum, from the smallest subsamples. It need not have converged."""
-    task = FitTask([*(likelihood.warm_ups()[:2] or [likelihood]), likelihood], parameters, 1, most_steps, True, False)
+    """Return a point near the maximum, from the smallest subsample. It need not have converged."""
+    task = FitTask([*(likelihood.warm_ups()[:1] or [likelihood]), likelihood], parameters, 1, most_steps, True, False)
     return Attempt(task, 0, _start(task, 0, []), lambda *_: None).warm_up()
 
 

@@ -23,6 +23,7 @@ from logsum.dayplan.sweep.utilities import Utilities
 
 _FREE = slice(-EXTRA_COLUMNS)
 _SMALLEST_WARM_UP = 48  # groups
+_FEWEST_NEIGHBOURHOODS = 8
 _GUIDE_GROUPS = 8  # for each parameter, whose scores guide the steps of a nested model
 _WARM_UP_ERROR = 0.05  # of a standard error, where the Hessian serves only to find a saddle
 _BACKWARD_SHARE = 0.3  # of a gradient's time
@@ -158,7 +159,10 @@ class DayPlanLikelihood:
 
     def warm_ups(self) -> list["DayPlanLikelihood"]:
         sizes, size = [], int(np.count_nonzero(self.sample.masses)) // 4
-        while size >= max(_SMALLEST_WARM_UP, self.model.columns * (1.5 if self.sample.nested else 1)):
+        # A neighbourhood's persons are alike, and are taken together.
+        shared = [len(task.groups) for task in self.sample.tasks if task.landmarks]
+        least = max(_SMALLEST_WARM_UP, _FEWEST_NEIGHBOURHOODS * sum(shared) / max(len(shared), 1))
+        while size >= max(least, self.model.columns * (1.5 if self.sample.nested else 1)):
             sizes.append(size)
             size //= 4
         return [DayPlanLikelihood(self.sample.thinned(size), self.start, _WARM_UP_ERROR) for size in reversed(sizes)]
