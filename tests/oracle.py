@@ -59,6 +59,9 @@ class Oracle:
         return max(1, math.floor(duration / self.step + 0.5))
 
     def zone(self, zone):
+        return self.remembered(self.zone_with_columns, zone)
+
+    def zone_with_columns(self, zone):
         return type("Zone", (int,), vars(self.zones[zone]))(zone)
 
     def trip(self, person, mode, origin, destination, t, purpose, tour):
@@ -113,29 +116,41 @@ class Oracle:
                 return False
         return True
 
+    def too_many(self, person, visits):
+        most = self.value(self.activities[visits[-1]], "max_times", math.inf, person=self.persons[person])
+        return visits.count(visits[-1]) > most
+
+    def moves(self, person, from_home, zone, t, tour):
+        """Each trip that can leave now, with its utility and its kind of tour."""
+        found, modes = [], self.model["modes"]
+        for mode, destination, purpose in itertools.product(modes, self.zones, self.activities):
+            kind = tour if not from_home else mode if modes[mode].get("vehicle") else "none"
+            binding = [name for name in (mode, kind) if modes.get(name, {}).get("vehicle") is True]
+            if binding and mode != kind:
+                continue
+            trip = self.remembered(self.trip, person, mode, zone, destination, t, purpose, kind)
+            if trip is not None and trip[0] < self.end:
+                found.append(((t, zone, destination, mode, purpose, trip[0]), trip[1], kind))
+        return found
+
     def plans(self, person):
         """Every feasible plan, with its utility."""
-        found, modes = {}, self.model["modes"]
+        found = {}
 
         def extend(trips, utility, activity, zone, begin, tour):
-            visits = [trip[4] for trip in trips]
+            visits = tuple(trip[4] for trip in trips)
+            if visits and self.remembered(self.too_many, person, visits):
+                return
             for end in range(begin + self.step, self.end + 1, self.step):
                 stay = self.remembered(self.stay, person, activity, zone, begin, end, tour, frozenset(visits[:-1]))
                 if stay is None:
                     continue
-                if end == self.end and activity == "home" and self.counts_allowed(person, visits):
+                if end == self.end and activity == "home" and self.remembered(self.counts_allowed, person, visits):
                     found[trips] = utility + stay
                 if end + 2 * self.step > self.end:
                     continue
-                for mode, destination, purpose in itertools.product(modes, self.zones, self.activities):
-                    kind = tour if activity != "home" else mode if modes[mode].get("vehicle") else "none"
-                    binding = [name for name in (mode, kind) if modes.get(name, {}).get("vehicle") is True]
-                    if binding and mode != kind:
-                        continue
-                    trip = self.remembered(self.trip, person, mode, zone, destination, end, purpose, kind)
-                    if trip is not None and trip[0] < self.end:
-                        leg = (end, zone, destination, mode, purpose, trip[0])
-                        extend((*trips, leg), utility + stay + trip[1], purpose, destination, trip[0], kind)
+                for leg, gain, kind in self.remembered(self.moves, person, activity == "home", zone, end, tour):
+                    extend((*trips, leg), utility + stay + gain, leg[4], leg[2], leg[5], kind)
 
         extend((), 0.0, "home", self.persons[person].home, self.start, "none")
         return found

@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,12 @@ def test_logsums_equal_enumeration(seed):
     assert_scores_match(*observed_case(seed))
 
 
+@cache
+def features_of(seed):
+    case, plans, _ = observed_case(seed, values := free_values(random_case(seed)), steps=7, persons=3)
+    return plan_features(case, values, values, plans)
+
+
 @pytest.mark.parametrize("factor", [1, 30, 3000])
 @pytest.mark.parametrize("seed", range(100, 105))
 def test_gradient_equals_enumeration_at_any_size(seed, factor):
@@ -65,7 +72,7 @@ def test_gradient_equals_enumeration_at_any_size(seed, factor):
     case, plans, chosen = observed_case(seed, values, steps=7, persons=3)
     score = assert_scores_match(case, plans, chosen, values)
     gradient = 0
-    for person, features in plan_features(case, values, values, plans).items():
+    for person, features in features_of(seed).items():
         utilities = np.array(list(plans[person].values()))
         shares = np.exp(utilities - logsumexp(utilities))
         gradient += features[list(plans[person]).index(chosen[person])] - shares @ features
@@ -77,31 +84,30 @@ def test_gradient_equals_finite_differences_on_longer_days(seed):
     case = random_case(seed, steps=24, persons=40)
     tables = case.tables | {"trips": logsum.simulate(case.model, **case.tables).trips}
     values = free_values(case)
-    gradient = logsum.score(case.model, **tables).gradient
+    gradient = logsum.score(model := logsum.load(case.model, **tables)).gradient
     for name, value in values.items():
-        up, down = (logsum.score(case.model, params={name: value + h}, **tables).log_likelihood for h in (1e-6, -1e-6))
+        up, down = (logsum.score(model, params={name: value + h}).log_likelihood for h in (1e-6, -1e-6))
         assert gradient[name] == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-4)
 
 
-@pytest.mark.parametrize("setting", ["one lane", "chunks", "shared tails"])
 @pytest.mark.parametrize("seed", range(300, 310))
-def test_every_way_of_batching_gives_the_same(seed, setting, monkeypatch):
+def test_every_way_of_batching_gives_the_same(seed, monkeypatch):
     case = random_case(seed, steps=14, persons=150)
     case.model["activities"]["work"]["max_times"] = 1
     monkeypatch.setattr(schedule, "_GROUPS_A_TAIL", (math.inf, math.inf))
     tables = case.tables | {"trips": logsum.simulate(case.model, **case.tables).trips}
     plain = logsum.score(case.model, **tables)
-    monkeypatch.setattr(
-        *{
-            "one lane": (engine, "_WORKSPACE_BYTES", 0),
-            "chunks": (engine, "_CHUNK_BYTES", 3000),
-            "shared tails": (schedule, "_GROUPS_A_TAIL", (0, 0)),
-        }[setting]
-    )
-    score = logsum.score(case.model, **tables)
-    assert score.persons["logsum"].tolist() == pytest.approx(plain.persons["logsum"].tolist(), rel=1e-12, abs=1e-12)
-    assert score.gradient.tolist() == pytest.approx(plain.gradient.tolist(), rel=1e-9, abs=1e-8)
-    pd.testing.assert_frame_equal(logsum.simulate(case.model, **case.tables).trips, tables["trips"])
+    for setting in (
+        (engine, "_WORKSPACE_BYTES", 0),
+        (engine, "_CHUNK_BYTES", 3000),
+        (schedule, "_GROUPS_A_TAIL", (0, 0)),
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(*setting)
+            score, trips = logsum.score(case.model, **tables), logsum.simulate(case.model, **case.tables).trips
+        assert score.persons["logsum"].tolist() == pytest.approx(plain.persons["logsum"].tolist(), rel=1e-12, abs=1e-12)
+        assert score.gradient.tolist() == pytest.approx(plain.gradient.tolist(), rel=1e-9, abs=1e-8), setting
+        pd.testing.assert_frame_equal(trips, tables["trips"])
 
 
 def tiny_model(activities, steps=9):

@@ -81,17 +81,18 @@ def test_weighted_and_clustered_errors_equal_enumeration():
     assert "robust s.e." in str(fit).partition(" t ")[0]
 
 
-@pytest.mark.parametrize("allowed_error", [0.006, 0.003])
-def test_errors_from_drawn_plans_are_within_two_percent(grid, monkeypatch, allowed_error):
+def test_errors_from_drawn_plans_are_within_two_percent(grid, monkeypatch):
     rng = np.random.default_rng(0)
     persons = grid.table("persons").assign(w=rng.lognormal(0, 0.5, 3000), family=np.arange(3000) // 3)
     grid.edit("[parameters]", 'weight = "w"\ncluster = "family"\n[parameters]')
     monkeypatch.setattr(information, "_EXACT_SECONDS", 0)
-    monkeypatch.setattr(information, "ALLOWED_ERROR", allowed_error)
-    drawn, exact = (logsum.estimate(grid, persons=persons, hessian=how) for how in ("auto", "exact"))
-    assert (drawn.to_dict()["hessian"]["source"], exact.to_dict()["hessian"]["source"]) == ("drawn plans", "exact")
-    assert drawn.parameters["value"].equals(exact.parameters["value"])
-    assert (drawn.parameters[ERRORS] / exact.parameters[ERRORS] - 1).abs().max().max() < allowed_error * 10 / 3
+    exact = logsum.estimate(grid, persons=persons, hessian="exact")
+    for allowed in 0.006, 0.003:
+        monkeypatch.setattr(information, "ALLOWED_ERROR", allowed)
+        drawn = logsum.estimate(grid, persons=persons)
+        assert [fit.to_dict()["hessian"]["source"] for fit in (drawn, exact)] == ["drawn plans", "exact"]
+        assert drawn.parameters["value"].equals(exact.parameters["value"])
+        assert (drawn.parameters[ERRORS] / exact.parameters[ERRORS] - 1).abs().max().max() < allowed * 10 / 3
 
 
 def test_units_do_not_move_the_optimum(smallnet):
