@@ -83,7 +83,7 @@ def costs(folder):
             "command": least_seconds(lambda: subprocess.run(command, check=True, capture_output=True)),  # noqa: B023
         }
     table = pd.DataFrame(rows).T
-    print(table.join(table / table.loc["model"], rsuffix=", ratio").round(2).to_string())
+    print(table.join((table / table.loc["model"]).add_suffix(", ratio")).round(2).to_string())
 
 
 if __name__ == "__main__":
