@@ -16,7 +16,7 @@ import logsum
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--replications", type=int, default=10)
-parser.add_argument("--travel", choices=["interpolated", "rounded"], default="interpolated")
+parser.add_argument("--travel", choices=["interpolated", "rounded"], default="rounded", help="`grid` has rounded")
 ARGS = parser.parse_args()
 
 
@@ -54,6 +54,8 @@ with tempfile.TemporaryDirectory() as folder:
 print(f"exact: {np.median(seconds['exact']):.1f} core-seconds a fit")
 for method in ("sa", "rl"):
     excess = pd.concat(squares[method], axis=1).mean(axis=1)
+    rates = excess.index.str.contains("_rate")
+    print(f"{method}: medians for rates a minute {excess[rates].median():.3f}, others {excess[~rates].median():.3f}")
     print(
         f"{method}: {len(squares[method])} fits; paired excess variance: median {excess.median():.3f} (target: 0.1), "
         f"mean {excess.mean():.3f}, largest {excess.max():.3f} ({excess.idxmax()}); median ratio of standard errors "

@@ -21,7 +21,7 @@ def check_page(tables: Mapping[str, pd.DataFrame], headcount: str, together: str
             "A day's cause is the first rule that it breaks, and it may break others. So the days were matched "
             "again: each row admits what its lines alone would. A cause with 0 days shows only once others are lifted."
         )
-        page.table(tables["remedies"])
+        page.table(tables["remedies"].assign(lines=tables["remedies"]["lines"].str.replace("\n", "; ")))
     if toml:
         page.text(f"{together} Put them in a file that extends the model file.")
         page.parts.append(f'<pre style="white-space: pre-wrap">{escape(toml)}</pre>')

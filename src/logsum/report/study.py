@@ -198,7 +198,7 @@ def _densities(replications: pd.DataFrame) -> Figure:
         ax.set_yticks([])
         ax.locator_params(axis="x", nbins=4)
         if found and name == by_parameter[0][0]:
-            ax.legend(frameon=False, fontsize=8)
+            ax.legend(frameon=False, fontsize=8, loc="upper right")
     return figure
 
 
@@ -217,6 +217,8 @@ def _biases(summary: pd.DataFrame) -> Figure:
     if summary["signed_bias"].abs().max() > 3:
         ax.set_xscale("symlog", linthresh=1)
     ax.axvline(0, color="grey", linewidth=0.8)
+    for between in np.arange(len(names) - 1) + 0.5:
+        ax.axhline(between, color="lightgrey", linewidth=0.6)
     ax.set_yticks(range(len(names)), names, parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.5)
     figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)

@@ -138,7 +138,7 @@ def read_diaries(
     )
     _note_unused_codes(table, "mode", "modes", spec.modes)
     _note_unused_codes(table, "activity", "activities", spec.activities)
-    strays = {}
+    strays: dict[str, Array] = {}
     for column, found in _found(rows).items():
         if table.heading(column) and (found < 0).any():
             cells = table.cells(column).astype(object).where(found < 0)

@@ -270,7 +270,7 @@ class _Trial:
         by_key: dict[tuple[Any, ...], list[Line]] = defaultdict(list)
         for line in lines:
             by_key[line.table, line.key].append(line)
-        found = []
+        found: list[Line] = []
         for (table, key), own in by_key.items():
             if own[0].recodes:
                 found += self._recoding(sorted({index for line in own for index in line.recodes}))
@@ -318,7 +318,8 @@ class _Trial:
         if line.key in (*_FIELDS, *_CONDITIONS):
             fields = _FIELDS.get(line.key) or {line.key: join("and", line.guards, ONE)}
             options[index] = replace(options[index], **fields)
-            return replace(region, spec=replace(region.spec, **{group: tuple(options)})), reports
+            changed: dict[str, Any] = {group: tuple(options)}
+            return replace(region, spec=replace(region.spec, **changed)), reports
         limits = Limits(**{name: own.copy() for name, own in vars(region.limits).items()})
         value = region.spec.day.to_steps(np.array([line.value])) if "duration" in line.key else line.value
         getattr(limits, line.key.replace("duration", "steps"))[index] = value
