@@ -138,7 +138,8 @@ def _is_of_rounded_diaries(task: FitTask, state: dict[str, Any]) -> bool:
 
     Its fingerprint hashed arrays that are no longer made. So the log-likelihood that it saved is computed again.
     """
-    stages = [] if "restarts" in state else getattr(task.likelihood, "stages_on_nearest_plans", list)()
+    earlier = getattr(task.likelihood, "stages_on_nearest_plans", None)
+    stages: list[Likelihood] = earlier() if earlier and "restarts" not in state else []
     if not stages or state["stage"] > len(stages) or len(state["centre"]) != len(task.parameters.free):
         return False
     theta, warming = np.array(state["point"]["theta"]), state["stage"] < len(stages)
