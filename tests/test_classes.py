@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from choice_oracle import ChoiceOracle
+from pages import follow
 from random_models import richer_case
 from scipy.integrate import quad
 from scipy.special import expit, log_expit, logsumexp
@@ -339,3 +340,8 @@ def test_swissmetros_maxima(shared, tmp_path):
     ):
         fit = logsum.estimate(tmp_path / f"{name}.toml")
         assert [fit.log_likelihood, *fit.parameters["value"]] == pytest.approx([top, *values], abs=1e-3)
+
+
+def test_the_page_can_be_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("docs/classes.md") == []

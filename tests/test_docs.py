@@ -30,6 +30,7 @@ NEED_DATA = ["sao-paulo", "activitysim", "performance"]
 WITH_THEIR_OWN_TESTS = [
     "equilibrium",
     "forecast",
+    "classes",
     "engine-demand",
     "route-choice",
     "swissmetro",

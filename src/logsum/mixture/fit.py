@@ -185,9 +185,9 @@ def _refined(
         errors = np.sqrt(covariance.diagonal())
         moves = np.abs(covariance @ check.gradient) / np.where(errors > 0, errors, 1)
         error = check.log_likelihood - fit.information.log_likelihood
-        # A grid is cheap to improve, so it must also give the log-likelihood that `score` does.
+        # A grid is cheap to improve, so it is held to more. The log-likelihood that is reported is the finer rule's.
         strict = not fine.has_points and attempt < _MOST_ROUNDS // 2
-        close = moves.max() < MOST_MOVE / 10 and abs(error) <= nodes.TOLERANCE * abs(check.log_likelihood)
+        close = moves.max() < MOST_MOVE / 10 and abs(error) <= 10 * nodes.TOLERANCE * abs(check.log_likelihood)
         if close or (not strict and moves.max() < MOST_MOVE):
             accuracy = Accuracy.of(likelihood, error, float(moves.max()))
             information = replace(fit.information, log_likelihood=check.log_likelihood)
