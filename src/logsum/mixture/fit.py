@@ -57,6 +57,10 @@ def _rules_at(
             grids = nodes.adapt(likelihood.integrand(model, theta), terms_of(model), len(errors), tolerance)
             pairs.append(grids[:2])
             errors[:, index] = grids.errors
+        elif model.terms and model.separate:
+            peaks = nodes.find_peaks(likelihood.integrand(model, theta), terms_of(model), likelihood.panels.keys)
+            likelihood.require_memory(model, 4 * points * int(peaks.factors.sum()))
+            pairs.append((peaks.cells(terms_of(model), points), peaks.cells(terms_of(model), 2 * points)))
         else:
             pairs.append((likelihood.fixed_rule(model, points), likelihood.fixed_rule(model, 2 * points)))
     coarse, fine = zip(*pairs, strict=True)
@@ -113,7 +117,8 @@ def maximise_mixture(
         following = _Following(likelihood, theta, 2 * likelihood.points, 30 * nodes.TOLERANCE)
         value, theta, spent = following.climb(parameters.bounds, most_steps)
         evaluations += spent
-        if (same := _known(maxima, value)) is None:
+        alike = (index for index, own in enumerate(maxima) if following.has_points and _alike(fit, own.theta, theta))
+        if (same := next(alike, _known(maxima, value))) is None:
             try:
                 found.append(_refined(following.last, parameters, theta, exact_hessian, most_steps))
             except NoEstimateError as error:
@@ -144,7 +149,8 @@ class _Following(MixedLikelihood):
         self.tolerance, self.last = tolerance, like  # on the grids that were fitted last
 
     def at(self, theta: Floats) -> Posterior:
-        self.last = _rules_at(self, theta, self.points, self.tolerance)[0]
+        if self.last.is_rough or not self.has_points:  # points that moved with each step would make it jump
+            self.last = _rules_at(self, theta, self.points, self.tolerance)[0]
         return self.last.at(theta)
 
     def climb(self, bounds: Floats, most_steps: int) -> tuple[float, Floats, int]:
@@ -158,12 +164,18 @@ class _Following(MixedLikelihood):
         return point.value, point.theta, search.evaluations
 
 
+def _alike(fit: Fit, one: Floats, other: Floats) -> bool:
+    """Tell whether two points, but for their signs, are within the noise of a rough rule."""
+    errors = np.sqrt(np.nan_to_num(fit.covariances["hessian"].diagonal()))
+    return bool((np.abs(np.abs(one) - np.abs(other)) <= 1.5 * errors).all())
+
+
 def _distinct(fit: Fit) -> list[Maximum]:
     """Join the maxima that differ only in the signs of spreads, which a rough rule may tell apart."""
-    errors, kept = np.sqrt(np.nan_to_num(fit.covariances["hessian"].diagonal())), list[Maximum]()
+    kept: list[Maximum] = []
     for maximum in (own for own in fit.maxima if own.outcome == "maximum"):
         for index, other in enumerate(kept):
-            if (np.abs(np.abs(maximum.theta) - np.abs(other.theta)) <= 1.5 * errors).all():
+            if _alike(fit, maximum.theta, other.theta):
                 kept[index] = other._replace(starts=other.starts + maximum.starts)
                 break
         else:

@@ -94,10 +94,11 @@ class MixedLikelihood:
         keys = self.panels.keys if model.separate else None
         if len(model.terms) <= nodes.MOST_ON_GRID:
             return nodes.rough(terms_of(model), len(self.panels), keys)
-        self._require_memory(model, points * len(self.panels.persons))
+        self.require_memory(model, points * len(self.panels.persons))
         return nodes.sobol(terms_of(model), len(self.panels), points, keys)
 
-    def _require_memory(self, model: ClassModel, copies: int) -> None:
+    def require_memory(self, model: ClassModel, copies: int) -> None:
+        """Refuse more copies than the memory holds."""
         what = f"integrating over the random terms takes {copies:,} copies of the {model.base.unit}, which need"
         require_memory(copies * model.bytes_each(), what, "Use fewer random terms, or a part of the sample.")
 
@@ -125,7 +126,7 @@ class MixedLikelihood:
         batches = []
         for index, (model, rule) in enumerate(zip(self.models, self.rules, strict=True)):
             ends = np.cumsum(self.panels.members.counts[rule.unit])
-            self._require_memory(model, int(ends[-1]) * bool(model.terms))
+            self.require_memory(model, int(ends[-1]) * bool(model.terms))
             cuts = np.flatnonzero(np.diff(ends // model.at_once)) + 1 if model.terms else []
             for first, end in zip([0, *cuts], [*cuts, len(ends)], strict=True):
                 cells = rule.take(slice(first, end))

@@ -9,7 +9,8 @@ changes nothing.
 
 A mean, the integral of f(z) phi(z), is smooth. It gets Gauss-Hermite rules of rising order, and then such grids.
 
-More terms get scrambled Sobol points, which are doubled.
+More terms get scrambled Sobol points, which are doubled. Where a unit's own nodes cost no more than shared ones, they are
+moved onto its peak.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, ndtri
+from scipy.special import log_softmax, ndtri, softmax
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.core.streams import open_stream, uniform
@@ -38,6 +39,10 @@ _ORDERS = 4, 6, 9, 14
 _STEPS = {1: (0.4, 0.2, 0.1, 0.05, 0.025, 0.0125), 2: (0.4, 0.2, 0.1)}
 _SOBOL_MEANS, _SOBOL_TOLERANCE = (256, 1024), 1e-3
 _BITS = 30
+_TRIAL_POINTS = 128, 128, 256, 256, 512, 512, 1024, 1024
+_GOOD_FIT = 0.6  # the effective share of the points, in Kish's sense
+_WIDENING = 1.3  # of a peak's covariance
+_DEFENSIVE = 8  # points on a peak for each that is not
 
 
 class Cells(NamedTuple):
@@ -113,6 +118,55 @@ def sobol(terms: Terms, count: int, points: int, keys: Array | None = None) -> C
     shifts = open_stream(keys[:, None], np.arange(size, dtype=np.uint64)) >> np.uint64(64 - _BITS)
     z = ndtri(((_sobol_bits(size, points) ^ shifts[:, None]) + 0.5).reshape(-1, size) / 2**_BITS)
     return Cells(np.arange(count).repeat(points), terms.spread(z), np.full(len(z), -np.log(points)))
+
+
+class Peaks(NamedTuple):
+    """For each unit, a normal distribution of the used terms that covers its integrand."""
+
+    centres: Floats  # [unit, term]
+    roots: Floats  # [unit, term, term] lower triangular, of the covariance
+    factors: Ints  # [unit] of the number of points, which is greater where that distribution fits badly
+    keys: Array
+
+    def sample(self, units: Ints, terms: Terms, points: int) -> Cells:
+        """Return an importance sample. Some points stay standard normal, which bounds the weights."""
+        centres, roots, keys = self.centres[units, None], self.roots[units], self.keys[units]
+        size, plain = len(terms.used), points // _DEFENSIVE
+        moved, kept = (
+            sobol(Terms(list(range(size)), size), len(units), count, own).z.reshape(-1, count, size)
+            for count, own in ((points, keys), (plain, ~keys))
+        )
+        z = np.concatenate([centres + moved @ roots.mT, kept], axis=1)
+        standard = (z - centres) @ np.linalg.inv(roots).mT
+        ratios = (z**2 - standard**2).sum(axis=2) / 2 - np.linalg.slogdet(roots)[1][:, None]
+        logs = -np.logaddexp(ratios + np.log(points), np.log(plain))
+        return Cells(units.repeat(points + plain), terms.spread(z.reshape(-1, size)), logs.ravel())
+
+    def cells(self, terms: Terms, points: int) -> Cells:
+        """Return every unit's rule."""
+        parts = (self.sample(np.flatnonzero(self.factors == own), terms, points * own) for own in np.unique(self.factors))
+        cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
+        return cells.take(np.argsort(cells.unit, kind="stable"))
+
+
+def find_peaks(logs: Integrand, terms: Terms, keys: Array) -> Peaks:
+    """Match each unit's mean and covariance under exp(logs) times the normal density, from trial points."""
+    count, size, units = len(keys), len(terms.used), np.arange(len(keys))
+    peaks = Peaks(np.zeros((count, size)), np.tile(np.eye(size), (count, 1, 1)), np.ones(count, np.int64), keys)
+    for trial, points in enumerate(_TRIAL_POINTS):
+        cells = peaks._replace(keys=open_stream(keys, np.uint64(trial))).sample(units, terms, points)
+        shares = softmax((logs(cells.unit, cells.z) + cells.log_weights).reshape(len(units), -1), axis=1)
+        z, effective = cells.z[:, terms.used].reshape(len(units), -1, size), 1 / (shares**2).sum(axis=1)
+        centres, roots = np.einsum("un,unk->uk", shares, z), peaks.roots[units]
+        gaps, trust = z - centres[:, None], (effective / (effective + size))[:, None, None]
+        spread = trust * _WIDENING * (gaps.mT * shares[:, None]) @ gaps + (1 - trust) * roots @ roots.mT
+        poor = effective < _GOOD_FIT * points
+        peaks.centres[units[poor]], peaks.roots[units[poor]] = centres[poor], np.linalg.cholesky(spread[poor])
+        peaks.factors[units] = 2 ** np.ceil(np.log2(_GOOD_FIT * points / effective)).clip(0, 5)
+        units = units[effective < _GOOD_FIT * points / (1 if trial < 2 else 2)]
+        if not len(units) or (trial >= 2 and len(units) * points > count * _TRIAL_POINTS[0] * 4):
+            break
+    return peaks
 
 
 def rough(terms: Terms, count: int, keys: Array | None = None) -> Cells:
