@@ -83,6 +83,7 @@ class Estimate(Result):
     decrement: float
     hessian_draws: int  # 0 where the standard errors are exact
     hessian_error: float
+    hessian_days: int  # in the subsamples that a nested model's Hessian comes from, or 0
     leading_error: str
     observations: int
     setting: dict[str, Any]  # the model's [day] or [markov]
@@ -125,6 +126,7 @@ class Estimate(Result):
             decrement=fit.decrement,
             hessian_draws=fit.information.draws,
             hessian_error=fit.information.error,
+            hessian_days=fit.information.days,
             leading_error=ERRORS["robust" if robust else "hessian"],
             **facts,
         )
@@ -240,6 +242,9 @@ class Estimate(Result):
         }
         matrices = {kind: [list(map(_or_null, row)) for row in m.to_numpy()] for kind, m in self.covariances.items()}
         hessian = {"source": "drawn plans", "draws": self.hessian_draws, "relative_error": self.hessian_error}
+        if self.hessian_days:
+            hessian = {"source": "subsamples", "days": self.hessian_days, "relative_error": self.hessian_error}
+        is_exact = not (self.hessian_draws or self.hessian_days)
         return {
             "format": FORMAT,
             "method": self.method,
@@ -254,7 +259,7 @@ class Estimate(Result):
             "observations": self.observations,
             "evaluations": self.evaluations,
             "newton_decrement": self.decrement,
-            "hessian": hessian if self.hessian_draws else {"source": "objective" if self.sampling else "exact"},
+            "hessian": {"source": "objective" if self.sampling else "exact"} if is_exact else hessian,
             "parameters": parameters,
             "covariance": {"names": list(self.covariances["hessian"].index), **matrices},
             "leading_error": self.leading_error,
@@ -339,9 +344,11 @@ class Estimate(Result):
             shares = (f"{name} {share:.1%}" for name, share in zip(classes["class"], classes["share"], strict=True))
             lines.append(f"Classes: {', '.join(shares)}.")
         lines += self._class_notes()
-        if self.hessian_draws:
+        if self.hessian_draws or self.hessian_days:
+            days = f"a Hessian on {self.hessian_days:,} of the days"
+            source = days if self.hessian_days else f"{self.hessian_draws:,} drawn plans"
             lines.append(
-                f"Standard errors come from {self.hessian_draws:,} drawn plans, and are good to "
+                f"Standard errors come from {source}, and are good to "
                 f"{3 * self.hessian_error:.1%}. The estimates are exact."
             )
         if drawn := self.sampling:
