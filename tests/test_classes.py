@@ -164,6 +164,20 @@ def test_a_fit_leaves_a_spread_of_0_and_has_the_true_standard_errors():
     assert "z has no effect, which is the boundary" in " ".join(repr(logsum.compare(plain, fit)).split())
 
 
+def test_sobol_points_give_the_estimate_and_the_profile_of_a_grid():
+    one, three = (
+        logsum.estimate(
+            binary(f"(b + s * {z}) * choice.x", normal(1, 2), 40, 20, random=terms)[0], starts=1, profile="b"
+        )
+        for z, terms in (("z", {"z": "normal"}), ("(u + v + w) / sqrt(3)", dict.fromkeys("uvw", "normal")))
+    )
+    error = one.parameters["std_error"]
+    assert ((three.parameters["value"] - one.parameters["value"]).abs() < 0.1 * error).all()
+    assert three.parameters["std_error"].tolist() == pytest.approx(error.tolist(), rel=0.05)
+    ends = [fit.profile_intervals[["low", "high"]].to_numpy() for fit in (one, three)]
+    assert ends[1] == pytest.approx(ends[0], abs=0.1 * error["b"])
+
+
 TWO = {"classes": {"keen": 0, "shy": "k"}, "parameters": {"b": 0, "c": 0, "k": 0}}
 BY_CLASS = "(b if latent == 'keen' else c) * choice.x"
 
@@ -273,6 +287,13 @@ def test_expected_travel_is_the_mean_of_the_classes(town):
     found = logsum.validate(mixed, trips=logsum.simulate(mixed).trips, holdout=0).measures
     found = found.query("measure == 'mode' and by == 'all'")["model"]
     assert found.tolist() == pytest.approx(trips / trips.sum(), rel=1e-9)
+
+
+def test_calibration_finds_a_classs_share(town):
+    mixed, by_car = with_classes(town)[0], "mode == 'car'"
+    trips = logsum.welfare(mixed, {"parameters": {}}, money=-1, totals={"car": by_car}).totals.at[0, "base"]
+    found = logsum.calibrate(mixed, params={"k": -1}, targets={"car": {"total": by_car, "value": trips, "adjust": "k"}})
+    assert found.parameters.at["k", "value"] == pytest.approx(0.4, abs=1e-3)
 
 
 def test_drawn_plans_give_the_standard_errors_of_differences(town, monkeypatch):

@@ -1,13 +1,13 @@
 """This module estimates the Hessian and the scores of a day-plan mixture without nests, from drawn plans.
 
 Differences of exact sweeps take a gradient of every class for each parameter. Drawn plans give all parameters at once:
-a class's Hessian is the covariance of their features, and a day's score is its features less their mean. `likelihood`
+a class's Hessian is the covariance of their features, and a day's score is its features less their mean. `posterior`
 has the equation that joins the classes. The noise in a mean adds to every sum of squared scores, so it is measured and
 taken off. As in a plain model, a standard error that the draws leave too uncertain gets an exact direction.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,8 @@ from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
 from logsum.dayplan.scoring.information import ALLOWED_ERROR, ROBUST_FACTOR, Derivatives, made_exact, plan_draws
 from logsum.dayplan.scoring.moments import Drawing
 from logsum.estimation.quasi_newton import positive
+from logsum.mixture.posterior import Posterior
 from logsum.run.progress import describe
-
-if TYPE_CHECKING:
-    from logsum.mixture.likelihood import Posterior
 
 GUIDE_SHARE = 0.25  # of a gradient's time, spent on the draws that guide a step
 _FREE = slice(-EXTRA_COLUMNS)
@@ -34,9 +32,9 @@ _SCORE_NOISE = 1.5  # the factor by which noise in the scores raises the varianc
 class _DrawnBatch:
     """In this batch, each copy is weighted by its panel's weight times its posterior probability."""
 
-    def __init__(self, here: "Posterior", number: int) -> None:
+    def __init__(self, here: Posterior, number: int) -> None:
         batch, panels = here.batches[number], here.likelihood.panels
-        self.theta, self.model = here.theta, here.likelihood.models[batch.index]
+        self.theta, self.model = here.theta, here.likelihood.models[batch.latent]
         cell = np.arange(len(batch.counts)).repeat(batch.counts)
         panel, chances = batch.cells.unit[cell], here.of_cells(number)[cell]
         scored: Any = here.scored[number]
@@ -88,10 +86,10 @@ class _DrawnBatch:
             self.estimate = made_exact(self.sample, self.theta, self.estimate, apart, own)
 
 
-def _joined(here: "Posterior", batches: list[_DrawnBatch]) -> Information:
+def _joined(here: Posterior, batches: list[_DrawnBatch]) -> Information:
     """Join the batches' estimates, less what their noise adds."""
     found = here.information(*here.joined(lambda n: (batches[n].estimate.scores, batches[n].estimate.hessian)))
-    cells, panels, clusters = sum(batch.estimate.biases for batch in batches)
+    cells, panels, clusters = np.sum([batch.estimate.biases for batch in batches], axis=0)
     return Information(
         found.log_likelihood,
         found.hessian + cells - panels,
@@ -102,7 +100,7 @@ def _joined(here: "Posterior", batches: list[_DrawnBatch]) -> Information:
     )
 
 
-def guided(here: "Posterior", metric: Floats) -> tuple[Floats, Floats]:
+def guided(here: Posterior, metric: Floats) -> tuple[Floats, Floats]:
     """Return the exact gradient, and a rough positive definite Hessian."""
     batches = [_DrawnBatch(here, number) for number in range(len(here.batches))]
     for batch in batches:
@@ -115,7 +113,7 @@ def guided(here: "Posterior", metric: Floats) -> tuple[Floats, Floats]:
     return gradient, axes * np.abs(shares).clip(_LEAST_CURVATURE, 1) @ axes.T
 
 
-def drawn_information(here: "Posterior", guide: Floats, rough: bool) -> Information:
+def drawn_information(here: Posterior, guide: Floats, rough: bool) -> Information:
     """Return what standard errors to 2% are made of; or if `rough`, only enough to see a saddle."""
     batches, directions = [_DrawnBatch(here, number) for number in range(len(here.batches))], np.linalg.inv(guide)
     for batch in batches:

@@ -12,18 +12,23 @@ import numpy as np
 
 from logsum.core.arrays import Floats
 from logsum.core.errors import Faults, NoEstimateError, RangeError, listing
-from logsum.core.likelihood import Likelihood
+from logsum.core.likelihood import Evaluation, Likelihood
 from logsum.core.notes import note
 from logsum.core.parameters import Parameters
 from logsum.estimation import refit as plain
 from logsum.estimation.attempt import SAME
 from logsum.estimation.fit import Fit, Maximum, maximise
+from logsum.estimation.newton import value_at
 from logsum.estimation.quasi_newton import search_for
 from logsum.mixture import nodes
-from logsum.mixture.likelihood import MixedLikelihood, Posterior, terms_of
+from logsum.mixture.likelihood import MixedLikelihood, terms_of
+from logsum.mixture.posterior import Posterior
 from logsum.run.progress import describe
 
 MOST_MOVE = 0.1  # standard errors
+_NOISY = 1.0  # a decrement within which the noise of points that move hides any gain
+_MOST_CHANGE = 0.2  # in a standard error
+_FAR = 3.0  # standard errors, beyond which one Newton step is not to be trusted
 _MOST_ROUNDS = 14
 _NEAR, _FOLLOWING_STEPS = 0.1, 25  # a decrement from which fixed grids take over
 _SCORE_POINTS = 256, 512, 1024, 2048
@@ -142,23 +147,29 @@ def _known(maxima: list[Maximum], value: float) -> int | None:
 
 
 class _Following(MixedLikelihood):
-    """A likelihood whose grids are fitted anew at each parameter vector, so that it holds everywhere."""
+    """A likelihood whose rules are fitted anew at each parameter vector, so that it holds everywhere.
 
-    def __init__(self, like: MixedLikelihood, start: Floats, points: int, tolerance: float) -> None:
+    With a `hessian`, they stay over moves that are small by it, so that a search can end on a smooth function.
+    """
+
+    def __init__(
+        self, like: MixedLikelihood, start: Floats, points: int, tolerance: float, hessian: Floats | None = None
+    ) -> None:
         super().__init__(like.models, like.membership, like.panels, start, points=points)
-        self.tolerance, self.last = tolerance, like  # on the grids that were fitted last
+        self.tolerance, self.hessian = tolerance, hessian
+        self.last = like  # on the rules that were fitted last
 
     def at(self, theta: Floats) -> Posterior:
-        if self.last.is_rough or not self.has_points:  # points that moved with each step would make it jump
+        move = theta - self.last.start
+        if self.hessian is None or self.last.is_rough or move @ self.hessian @ move > _NEAR:
             self.last = _rules_at(self, theta, self.points, self.tolerance)[0]
         return self.last.at(theta)
 
     def climb(self, bounds: Floats, most_steps: int) -> tuple[float, Floats, int]:
         """Climb from the start to near a maximum. Return its height, where it is, and the number of evaluations."""
         search = search_for(self, bounds, self.start)
-        point, stepped, converged = search.climb(
-            search.begin(self.start, 1.0), _NEAR, min(most_steps, _FOLLOWING_STEPS)
-        )
+        near, steps = (_NOISY, _FOLLOWING_STEPS // 3) if self.has_points else (_NEAR, _FOLLOWING_STEPS)
+        point, stepped, converged = search.climb(search.begin(self.start, 1.0), near, min(most_steps, steps))
         if converged and self.exact:
             return point.value + point.gradient @ (stepped - point.theta) / 2, stepped, search.evaluations
         return point.value, point.theta, search.evaluations
@@ -193,9 +204,8 @@ def _refined(
         fit = _explained(likelihood, start, exact, most_steps, None, 1)
         theta, evaluations = fit.theta, evaluations + fit.evaluations + 1
         coarse, fine, _ = _rules_at(likelihood, theta, points, tolerance)
-        check, covariance = fine.evaluate(theta), np.nan_to_num(fit.covariances["hessian"])
-        errors = np.sqrt(covariance.diagonal())
-        moves = np.abs(covariance @ check.gradient) / np.where(errors > 0, errors, 1)
+        check = fine.evaluate(theta, hessian=fine.has_points)
+        moves = _moves(fit, check)
         error = check.log_likelihood - fit.information.log_likelihood
         # A grid is cheap to improve, so it is held to more. The log-likelihood that is reported is the finer rule's.
         strict = not fine.has_points and attempt < _MOST_ROUNDS // 2
@@ -204,12 +214,42 @@ def _refined(
             accuracy = Accuracy.of(likelihood, error, float(moves.max()))
             information = replace(fit.information, log_likelihood=check.log_likelihood)
             fit = replace(fit, evaluations=evaluations, information=information)
-            everywhere = fine if fine.has_points else _Following(likelihood, theta, points, tolerance)
+            everywhere = _Following(likelihood, theta, fine.points, tolerance, information.hessian)
             return MixedFit(fit, everywhere, accuracy)
-        likelihood = fine if fine.has_points or attempt else coarse
+        if fine.has_points and check.exact and MOST_MOVE < moves.max() < _FAR and attempt < _MOST_ROUNDS // 2:
+            # Fixed points hold a search back, since narrow peaks soon leave them. So step first, and then place them.
+            stepped = np.clip(theta + _inverse(fit, check) @ check.gradient, *parameters.bounds)
+            theta = stepped if value_at(fine, stepped) > -np.inf else theta
+            likelihood = _rules_at(likelihood, theta, points * (1 if moves.max() > 3 * MOST_MOVE else 2))[0]
+        else:
+            likelihood = fine if fine.has_points or attempt else coarse
         points = likelihood.points
     names = [name for name, move in zip(parameters.names, moves, strict=True) if move >= MOST_MOVE]
     raise NoEstimateError("not converged", names, f"More nodes still move these by {moves.max():.2g} standard errors.")
+
+
+def _moves(fit: Fit, check: Evaluation) -> Floats:
+    """Return how far a finer rule would move each estimate, in standard errors.
+
+    A search on fixed points can stop where a peak leaves them, and the Hessian there is far too large. So the finer
+    rule's own Hessian counts too, and if it is exact, so does a change in each standard error.
+    """
+    covariances = [np.nan_to_num(fit.covariances["hessian"])]
+    covariances += [] if check.hessian is None else [_inverse(fit, check)]
+    errors = np.where(fit.at_bound, 1.0, np.sqrt(np.abs([own.diagonal() for own in covariances])))
+    moves = [np.abs(own @ check.gradient) / errors[-1] for own in covariances]
+    moves += [np.abs(errors[0] / errors[-1] - 1) * MOST_MOVE / _MOST_CHANGE] * (
+        check.hessian is not None and check.exact
+    )
+    return np.max(moves, axis=0)
+
+
+def _inverse(fit: Fit, check: Evaluation) -> Floats:
+    """Invert the finer rule's Hessian, with zeros for the parameters at a bound."""
+    assert check.hessian is not None
+    free, inverse = np.ix_(~fit.at_bound, ~fit.at_bound), np.zeros_like(check.hessian)
+    inverse[free] = np.linalg.pinv(check.hessian[free], rtol=0, hermitian=True)
+    return inverse
 
 
 def _explained(likelihood: MixedLikelihood, *arguments: Any) -> Fit:

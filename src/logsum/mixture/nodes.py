@@ -9,8 +9,8 @@ changes nothing.
 
 A mean, the integral of f(z) phi(z), is smooth. It gets Gauss-Hermite rules of rising order, and then such grids.
 
-More terms get scrambled Sobol points, which are doubled. Where a unit's own nodes cost no more than shared ones, they are
-moved onto its peak.
+More terms get scrambled Sobol points, which are doubled. Where a unit's own nodes cost no more than shared ones, they
+are moved onto its peak.
 """
 
 from collections.abc import Callable
@@ -57,16 +57,16 @@ class Cells(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """This says which of a model's `count` random terms an integral runs over. The others stay at 0."""
+    """This says which of a model's `total` random terms an integral runs over. The others stay at 0."""
 
     used: list[int]
-    count: int
+    total: int
 
     def spread(self, z: Floats) -> Floats:
         """Turn [cell, used term] into [cell, term]."""
-        if len(self.used) == self.count:
+        if len(self.used) == self.total:
             return z
-        wide = np.zeros((len(z), self.count))
+        wide = np.zeros((len(z), self.total))
         wide[:, self.used] = z
         return wide
 
@@ -144,7 +144,9 @@ class Peaks(NamedTuple):
 
     def cells(self, terms: Terms, points: int) -> Cells:
         """Return every unit's rule."""
-        parts = (self.sample(np.flatnonzero(self.factors == own), terms, points * own) for own in np.unique(self.factors))
+        parts = (
+            self.sample(np.flatnonzero(self.factors == own), terms, points * own) for own in np.unique(self.factors)
+        )
         cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
         return cells.take(np.argsort(cells.unit, kind="stable"))
 
@@ -276,7 +278,7 @@ def average(values: Integrand, terms: Terms, count: int, least: float = 1e-11) -
     """
     units = np.arange(count)
     if not terms.used:
-        cells = Cells(units, np.zeros((count, terms.count)), np.zeros(count))
+        cells = Cells(units, np.zeros((count, terms.total)), np.zeros(count))
         return cells, values(units, cells.z)
     rules, done, last = _rules_for_means(len(terms.used)), [], np.empty(0)
     tolerance = TOLERANCE if len(terms.used) <= MOST_ON_GRID else _SOBOL_TOLERANCE

@@ -56,9 +56,10 @@ class Formulas:
         unobserved: Collection[str] = (),
     ) -> None:
         taken = {*parameters.by_name, *parameters.curves, *define.content}.intersection(optional)
-        vocabulary = [*(name for name in vocabulary if name not in taken), *unobserved]
+        vocabulary = (*(name for name in vocabulary if name not in taken), *unobserved)
         self.unobserved = list(unobserved)
-        self.parameters, self.definitions, self.vocabulary = parameters, define.content, vocabulary
+        self.parameters, self.definitions = parameters, define.content
+        self.vocabulary: Collection[str] = vocabulary
         self.parts = 0  # read so far
         knots = {name for curve in parameters.curves.values() for name in curve.names}
         self.own_names = [*(name for name in parameters.by_name if name not in knots), *parameters.curves]
