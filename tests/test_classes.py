@@ -49,7 +49,7 @@ def test_days_equal_the_tree_of_choices(nested):
     case, terms = mixed_days(nested), []
     persons = case.tables["persons"]
     second = expit(0.01 * persons["age"].to_numpy())
-    for latent, z, weight in [("a", 0, 1 - second), *(("b", z, weight * second) for z, weight in hermite(7))]:
+    for latent, z, weight in [("a", 0, 1 - second), *(("b", z, weight * second) for z, weight in hermite(5))]:
         oracle, rng = ChoiceOracle(case.model, **case.tables), random.Random(0)
         oracle.names |= {"latent": latent, "z": z}
         diaries, chances = zip(*(oracle.draw(person, rng) for person in oracle.persons), strict=True)

@@ -201,11 +201,11 @@ class MixedLikelihood:
         return np.any([model.spreads for model in self.models], axis=0)
 
     def upright(self, theta: Floats, bounds: Floats) -> Floats:
-        """Make each term's first spread positive, where changing the signs of the term and its spreads does nothing."""
+        """Make each term's first spread positive, where a change of sign in the terms undoes that."""
         persons = self.panels.persons[:: -(-len(self.panels.persons) // 32)]
         z = np.random.default_rng(0).normal(size=(len(persons), len(self.spreads)))
-        for term, own in enumerate(self.spreads):
-            turned, mirrored = np.where(own, -theta, theta), np.where(np.arange(z.shape[1]) == term, -z, z)
+        for own in self.spreads:
+            turned, mirrored = np.where(own, -theta, theta), np.where((self.spreads & own).any(axis=1), -z, z)
             allowed = (turned == turned.clip(*bounds)).all() and not own[self.membership.reads].any()
             with suppress(RangeError):
                 if allowed and own.any() and theta[own][0] < 0:

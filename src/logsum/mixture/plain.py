@@ -125,7 +125,10 @@ class ClassModel:
         products = [factors(part) for node in self._nodes for part in walk(node) if part.op == "*"]
         found = np.zeros((len(self.mixture.terms), len(names)), bool)
         for row, term in zip(found, self.mixture.terms, strict=True):
-            beside = [part for own in products if variable(column_of(term)) in own for part in own]
+            having = (
+                own for own in products if any(column_of(term) in variables(p) and not parameters_in(p) for p in own)
+            )
+            beside = [part for own in having for part in own]
             row[:] = np.isin(names, [part.value for part in beside if part.op == "parameter"])
         return found
 

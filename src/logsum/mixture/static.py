@@ -100,10 +100,11 @@ class StaticCopies:
         return ScoredLogit(self, theta)
 
     def sizes(self, theta: Floats) -> tuple[Floats, Floats]:
-        logit, count = self.logit, len(self.persons)
-        slopes = ScoredLogit.checked(self, theta)[1]
+        logit, count = self.logit, min(len(self.persons), 64)
+        few = StaticCopies(logit, self.persons[:count], {name: own[:count] for name, own in self.columns.items()})
+        slopes = ScoredLogit.checked(few, theta)[1]
         features, loadings = [j for j, _, _ in slopes], np.eye(len(theta))[[p for _, p, _ in slopes]]
-        values = np.array([np.broadcast_to(slope, count)[:64] for _, _, slope in slopes]).reshape(-1, min(count, 64))
+        values = np.array([np.broadcast_to(slope, count) for _, _, slope in slopes]).reshape(-1, count)
         products = values @ values.T / values.shape[1]
         scale = np.sqrt(products.diagonal() * logit.squares[features] @ loadings)
         return scale, loadings.T @ (products * logit.spread[np.ix_(features, features)]) @ loadings
@@ -122,7 +123,7 @@ class ScoredLogit:
 
     def __init__(self, copies: StaticCopies, theta: Floats) -> None:
         self.copies, self.theta, logit = copies, theta, copies.logit
-        beta, _ = self.checked(copies, theta)
+        self._coefficients = beta, _ = self.checked(copies, theta)
         self.log_likelihoods, self._of_beta = np.empty(len(beta)), np.zeros_like(beta)
         _score(logit.rows, copies.persons, beta, np.empty(logit.widest), self.log_likelihoods, self._of_beta)
         if not self.log_likelihoods.min() >= -LARGEST_LOGSUM:
@@ -140,11 +141,13 @@ class ScoredLogit:
     @cached_property
     def logsums(self) -> Floats:
         chosen = self.copies.logit.chosen[self.copies.persons]
-        return np.einsum("cj,cj->c", chosen, self.copies.coefficients(self.theta)[0]) - self.log_likelihoods
+        return np.einsum("cj,cj->c", chosen, self._coefficients[0]) - self.log_likelihoods
 
     def _pulled(self, weighted: Floats, theta: Floats) -> Floats:
         gradient = np.zeros(len(theta))
-        for feature, parameter, slope in self.copies.coefficients(theta)[1]:
+        for feature, parameter, slope in (
+            self._coefficients if theta is self.theta else self.copies.coefficients(theta)
+        )[1]:
             gradient[parameter] += weighted[feature] @ slope if slope.ndim else weighted[feature].sum() * slope
         return gradient
 
@@ -153,7 +156,7 @@ class ScoredLogit:
 
     def derivatives(self, weights: Floats | None, guide: Floats) -> tuple[Floats, Any]:
         copies, logit, size = self.copies, self.copies.logit, len(self.theta)
-        beta, slopes = copies.coefficients(self.theta)
+        beta, slopes = self._coefficients
         scores, values = np.zeros((size, len(beta))), np.empty((len(slopes), len(beta)))
         for entry, (feature, parameter, slope) in enumerate(slopes):
             values[entry] = slope

@@ -83,7 +83,7 @@ class TableClass(ClassModel):
     def bytes_each(self) -> float:
         base, size = self.base, len(self.whole.parameters.free)
         if self._static:
-            return 8 * (8 + 3 * len(self.mixture.terms) + self._static.features.shape[1])
+            return 8 * (8 + 4 * len(self.mixture.terms) + 2 * self._static.features.shape[1])
         rows = len(base.table) / len(base.person_ids)
         blocks = (base._last[1] if isinstance(base, Starters) else base.model).blocks
         choices = sum(len(block.graph.state) for block in blocks) * base.definition.periods / len(base.person_ids)

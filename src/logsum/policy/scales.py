@@ -16,6 +16,7 @@ from logsum.core.formula.tree import ONE, Node, apply, parameters_in
 from logsum.policy.intervals import interval
 
 _COLUMNS = ["nest", "scale", "std_error", "t_against_1", "p_against_1", "above", "t_against_above", "p_against_above"]
+_NO_SCALES = pd.DataFrame(columns=_COLUMNS).assign(in_order=False)  # far quicker to copy than to make
 
 
 def scale_table(
@@ -37,6 +38,8 @@ def scale_table(
     pandas.DataFrame
         A row for each nest. A test is left out where nothing in it is estimated, or a parameter is at its bound.
     """
+    if not scales:
+        return _NO_SCALES.copy()
     values = parameters["value"].to_dict()
 
     def estimate(node: Node) -> tuple[float, float]:
