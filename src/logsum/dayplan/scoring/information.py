@@ -27,7 +27,7 @@ _STEP = 2e-6  # standard errors: truncation and rounding are then both near 1e-6
 ALLOWED_ERROR = 0.006  # a standard error's relative standard deviation, so that 2% is over three of them
 ROBUST_FACTOR = 1.5  # the sandwich has the Hessian twice, and noise in its filling: (4 + 2) / 4 times the variance
 _MOST_DRAWS_A_TASK = 600_000  # whose trips are in memory together
-_SUBSAMPLES_IN_ALL = 8  # in a smaller sample, subsamples save too little
+_SUBSAMPLES_IN_ALL = 10  # in a smaller sample, subsamples save too little
 _PILOT_DRAWS = 80_000
 
 

@@ -24,7 +24,7 @@ from logsum.run.progress import describe
 _STEP = 2e-3  # standard errors: truncation is then below 1e-3, and rounding near 1e-6
 _RIDGE = 0.05  # on the calibration, since a subsample may lack a rare feature
 _GROUPS_A_PARAMETER, _FEWEST_GROUPS = 5, 160  # in a subsample
-_MOST_SUBSAMPLES = 6
+_FEWEST_SUBSAMPLES, _MOST_SUBSAMPLES = 3, 6  # a jackknife over two is too often low
 _VERIFIED = 3  # standard errors that get a sweep along their final direction, whatever the jackknife says
 _LEAST_CURVATURE = 0.02  # of the guide's, in any direction; below it, the maximum itself is in doubt
 
@@ -55,7 +55,7 @@ def from_subsamples(
         while len(hessians) < _MOST_SUBSAMPLES:
             parts.append(known.subsample(subsample_size(len(theta)), len(hessians) + 1))
             hessians.append(hessian_of(parts[-1]))
-            if len(hessians) == 1:
+            if len(hessians) < _FEWEST_SUBSAMPLES:
                 continue
             while _is_clear(hessian := known.corrected(np.mean(hessians, axis=0)), guide):
                 errors = known.errors(hessians)
