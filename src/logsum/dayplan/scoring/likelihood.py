@@ -161,9 +161,9 @@ class DayPlanLikelihood:
         sizes, size = [], int(np.count_nonzero(self.sample.masses)) // 4
         # A neighbourhood's persons are alike, and are taken together.
         shared = [len(task.groups) for task in self.sample.tasks if task.landmarks]
-        least = max(_SMALLEST_WARM_UP, _FEWEST_NEIGHBOURHOODS * sum(shared) / max(len(shared), 1))
-        while size >= max(least, self.model.columns * (1.5 if self.sample.nested else 1)):
-            sizes.append(size)
+        least = _FEWEST_NEIGHBOURHOODS * sum(shared) // max(len(shared), 1)
+        while size >= max(_SMALLEST_WARM_UP, least / 2, self.model.columns * (1.5 if self.sample.nested else 1)):
+            sizes.append(max(size, least))
             size //= 4
         return [DayPlanLikelihood(self.sample.thinned(size), self.start, _WARM_UP_ERROR) for size in reversed(sizes)]
 

@@ -31,6 +31,7 @@ from logsum.io.ids import stream_keys
 
 _PAIRS_AT_ONCE = 100_000
 _LEAST_SIZE = 1e-3  # of the mean, since a zone may attract somebody for reasons of their own
+_OWN_ZONE = 0.02  # of 1 / p - 1 within a zone, which is to stand for its neighbours only where no landmark does
 _NEWTON_STEPS, _LONGEST_STEP, _RIDGE = 8, 1.5, 0.003  # for b, in units of the mean travel time
 
 
@@ -98,7 +99,8 @@ class Expansion:
 
     def log_factors(self, landmarks: Landmarks) -> dict[int, Floats]:
         """Return log e for each mode, as [origin, destination] among the landmarks."""
-        zones, others = landmarks.zones, 1 / landmarks.chances - 1
+        zones, others = landmarks.zones, np.tile(1 / landmarks.chances - 1, (len(landmarks.zones), 1))
+        others[np.diag_indices(len(zones))] *= _OWN_ZONE
         found = {}
         for mode, links in self.modes.items():
             (logs, minutes), totals = self._trips(links, zones, zones), self._totals[mode]
