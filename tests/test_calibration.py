@@ -173,5 +173,5 @@ def test_a_failure_exits_3_and_an_estimate_is_never_overwritten(town, capsys):
 
 def test_a_misspelt_column_does_not_make_soft_targets_hard(town):
     table = pd.DataFrame([SHOPPING | {"name": "x", "value": 5, "Std Error": 1}])
-    with pytest.raises(logsum.InputError, match='"Std Error". Did you mean "std_error"'):
+    with pytest.raises(logsum.InputError, match=r'"Std Error". Did you mean "std_error"'):
         logsum.calibrate(town, targets=table)

@@ -89,6 +89,16 @@ def test_the_python_page_names_everything_public():
     assert [name for name in logsum.__all__ if f"`{name}`" not in page] == []
 
 
+def test_every_command_and_page_is_listed():
+    commands, index, readme = (
+        (ROOT / name).read_text(encoding="utf-8") for name in ("docs/commands.md", "docs/index.md", "README.md")
+    )
+    names = re.findall(r"^    (\w+)", make_parser().format_help(), re.M)
+    assert "estimate" in names and [name for name in names if f"`logsum {name} " not in commands] == []
+    pages = {path.stem for path in (ROOT / "docs").glob("*.md")} - {"index"}
+    assert [page for page in pages if f"(docs/{page}.md)" not in readme or f"\n{page}\n" not in index] == []
+
+
 def test_the_version_is_stated_alike():
     assert f"version: {logsum.__version__}\n" in (ROOT / "CITATION.cff").read_text()
     assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == logsum.__version__

@@ -44,7 +44,7 @@ def test_welfare_by_home_zone_is_drawn_on_its_own_shape(town, name, open_page):
 
 def test_destinations_are_the_diaries_and_the_matrices_columns(town, open_page):
     zones = town.table("zones").assign(x=[0, 1, 2, 2, None], y=[0, 1, 0, 0, 3])
-    found = logsum.validate(town, zones=zones, holdout=0, out=town.out)
+    logsum.validate(town, zones=zones, holdout=0, out=town.out)
     content = json.loads((town.out / "validation-zones.geojson").read_text())
     assert content["crs"] is None and content["features"][1]["geometry"]["coordinates"] == [1, 1]
     table = pd.DataFrame(own["properties"] for own in content["features"]).set_index("zone")

@@ -183,7 +183,7 @@ def repair_tangent(p: ArrayLike, action: ArrayLike, y: ArrayLike, dp: ArrayLike,
 def tangent_bound(alpha: ArrayLike, dp: ArrayLike, dy: ArrayLike) -> Floats:
     """Bound the size of every entry of `repair_tangent`, where p >= alpha and 0 <= y <= 1.
 
-        |dR(b)| <= |dy| / alpha + max|dp| / alpha^2
+    ``|dR(b)| <= |dy| / alpha + max|dp| / alpha^2``
 
     This is the triangle inequality on the two terms of dR. It is reached at p(a) = alpha and y = 1.
 

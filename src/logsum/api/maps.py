@@ -36,7 +36,7 @@ def places_of(model: Model, people: Any) -> Places | None:
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """A result's values by zone and by link, with their places. Any of them may be None."""
+    """This holds a result's values by zone and by link, with their places. Any of them may be None."""
 
     prefix: ClassVar[str] = ""  # of the files, since several commands may write in one folder
     places: Places | None = None
@@ -74,7 +74,7 @@ NO_MAPS = Maps()
 
 
 class WelfareMaps(Maps):
-    """Gains and accessibility by home zone, and the change in traffic between two equilibria."""
+    """These show gains and accessibility by home zone, and the change in traffic between two equilibria."""
 
     prefix = "welfare-"
 
@@ -146,7 +146,7 @@ def _change(*sources: Any) -> LinkResults | None:
 
 
 class ValidationMaps(Maps):
-    """The trips that end in each zone, as observed and as the model expects."""
+    """These show the trips that end in each zone, as observed and as the model expects."""
 
     prefix = "validation-"
 
@@ -165,7 +165,7 @@ class ValidationMaps(Maps):
 
 
 class RoadMaps(Maps):
-    """An equilibrium's traffic."""
+    """These show an equilibrium's traffic."""
 
     def add_to(self, page: "Page") -> None:
         from logsum.report.maps import LOADS, Canvas

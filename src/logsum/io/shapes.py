@@ -23,7 +23,7 @@ _DECIMALS = 6  # of a degree, which is about 0.1 m
 
 
 class MapSpec(NamedTuple):
-    """What [map] says."""
+    """This holds what [map] says."""
 
     shapes: str | None
     layer: str | None
@@ -33,7 +33,7 @@ class MapSpec(NamedTuple):
 
 
 class Outlines(NamedTuple):
-    """Closed rings for drawing. A ring within another of the same zone is a hole."""
+    """These are closed rings for drawing. A ring within another of the same zone is a hole."""
 
     xy: Floats  # [vertex, x or y]
     ring: Ints  # [vertex] in order
@@ -42,7 +42,7 @@ class Outlines(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Places:
-    """Where the zones lie. With `degrees` that is in WGS 84, and otherwise in an unknown system."""
+    """This says where the zones lie. With `degrees` that is in WGS 84, and otherwise in an unknown system."""
 
     centres: Floats  # [zone, x or y] NaN where it is not known
     degrees: bool
@@ -94,7 +94,10 @@ def _geometries(kind: str, coordinates: Floats) -> list[str | None]:
 
 
 def _collection(table: pd.DataFrame, shapes: Sequence[str | None], degrees: bool) -> bytes:
-    """RFC 7946 has only WGS 84. For any other system, the 2008 specification's null says that none may be assumed."""
+    """Make a GeoJSON feature collection.
+
+    RFC 7946 has only WGS 84. For any other system, the 2008 specification's null says that none may be assumed.
+    """
     rows = table.to_json(orient="records", lines=True, double_precision=12).splitlines()
     features = (
         f'{{"type":"Feature","properties":{row},"geometry":{shape or "null"}}}'

@@ -1,4 +1,4 @@
-"""Maximum likelihood with an integral whose error is measured.
+"""This module maximises a likelihood that holds an integral, and measures that integral's error.
 
 All starts first climb on one rough rule. Each distinct maximum then climbs on grids that follow the parameters, and
 last on fixed ones, until a rule with more nodes neither changes the log-likelihood nor moves an estimate.
@@ -38,7 +38,7 @@ _TWINS = 0.02  # in a panel's log-likelihood
 
 
 class Accuracy(NamedTuple):
-    """How good an integral over the random terms is."""
+    """This says how good an integral over the random terms is."""
 
     rule: str  # "adaptive grid" or "scrambled Sobol"
     nodes: float  # for a panel, over all classes, on average

@@ -23,7 +23,7 @@ _MOST_LABELLED = 2000  # links with a label of their own; the thinner ones are d
 
 
 class Classes(NamedTuple):
-    """Ranges of values with a colour each. The first and the last have no outer end."""
+    """These are ranges of values with a colour each. The first and the last have no outer end."""
 
     cuts: Floats
     colours: list[str]
