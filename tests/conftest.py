@@ -12,6 +12,11 @@ from logsum.cli.main import main
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+def slow_after(count, cases):
+    """The first `count` cases run by default, and the rest with `-m slow`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (index >= count)) for index, case in enumerate(cases)]
+
+
 @pytest.fixture
 def shared():
     if not SHARED.is_dir():

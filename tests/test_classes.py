@@ -296,6 +296,7 @@ def test_calibration_finds_a_classs_share(town):
     assert found.parameters.at["k", "value"] == pytest.approx(0.4, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_drawn_plans_give_the_standard_errors_of_differences(town, monkeypatch):
     mixed, persons = with_classes(town)[0], town.table("persons")
     persons = persons.loc[persons.index.repeat(60)].assign(person=lambda own: range(len(own)))

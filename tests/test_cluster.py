@@ -60,6 +60,7 @@ def test_the_workers_do_the_work_and_get_the_model_once(client, grid, monkeypatc
     assert len(sent) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_changes_nothing(client, grid, monkeypatch):
     wanted, victims, result = logsum.score(grid), list(client.run(os.getpid).values())[:1], clusters.Cluster._result
 
@@ -129,6 +130,7 @@ def test_an_adaptive_cluster_starts_from_no_workers(town):
         assert logsum.score(town, scheduler=cluster).to_dict() == logsum.score(town).to_dict()
 
 
+@pytest.mark.slow
 def test_no_scheduler_and_no_workers(town, monkeypatch):
     monkeypatch.setattr(clusters, "_CONNECT_SECONDS", 0.3)
     monkeypatch.setattr(clusters, "PATIENCE_SECONDS", 0.2)

@@ -5,6 +5,7 @@ import shlex
 import tomllib
 
 import pytest
+from conftest import slow_after
 from pages import ROOT, blocks, follow
 
 import logsum
@@ -15,15 +16,14 @@ FOLLOWED = [
     "first-model",
     "keeping-days",
     "model",
-    "tutorial",
     "reports",
     "elasticities",
     "welfare",
     "exports",
     "calibration",
-    "regions",
     "api",
 ]
+FOLLOWED_SLOWLY = ["tutorial", "regions"]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models", "maps"]
 WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]
@@ -44,10 +44,18 @@ WITH_THEIR_OWN_TESTS = [
 
 def test_no_page_is_left_out():
     pages = {path.stem for path in (ROOT / "docs").glob("*.md") if blocks(path)}
-    assert pages == {*FOLLOWED, *FRAGMENTS, *WITHOUT_CODE, *NEED_DATA, *WITH_THEIR_OWN_TESTS, "contributing"}
+    assert pages == {
+        *FOLLOWED,
+        *FOLLOWED_SLOWLY,
+        *FRAGMENTS,
+        *WITHOUT_CODE,
+        *NEED_DATA,
+        *WITH_THEIR_OWN_TESTS,
+        "contributing",
+    }
 
 
-@pytest.mark.parametrize("page", FOLLOWED)
+@pytest.mark.parametrize("page", slow_after(len(FOLLOWED), [*FOLLOWED, *FOLLOWED_SLOWLY]))
 def test_a_page_can_be_followed(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert follow(f"docs/{page}.md") == []

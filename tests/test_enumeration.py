@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import slow_after
 from oracle import logsumexp, minutes
 from random_models import diaries, random_case
 from scipy.stats import chi2
@@ -54,7 +55,7 @@ def free_values(case, factor=1.0):
     return {name: factor * value for name, value in (values | curves).items()}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", slow_after(20, range(40)))
 def test_logsums_equal_enumeration(seed):
     assert_scores_match(*observed_case(seed))
 
@@ -66,7 +67,7 @@ def features_of(seed):
 
 
 @pytest.mark.parametrize("factor", [1, 30, 3000])
-@pytest.mark.parametrize("seed", range(100, 105))
+@pytest.mark.parametrize("seed", slow_after(3, range(100, 105)))
 def test_gradient_equals_enumeration_at_any_size(seed, factor):
     values = free_values(random_case(seed), factor)
     case, plans, chosen = observed_case(seed, values, steps=7, persons=3)
@@ -90,7 +91,7 @@ def test_gradient_equals_finite_differences_on_longer_days(seed):
         assert gradient[name] == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(300, 310))
+@pytest.mark.parametrize("seed", slow_after(4, range(300, 310)))
 def test_every_way_of_batching_gives_the_same(seed, monkeypatch):
     case = random_case(seed, steps=14, persons=150)
     case.model["activities"]["work"]["max_times"] = 1

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import tomllib
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -10,13 +9,11 @@ import numpy as np
 import openmatrix
 import pandas as pd
 import pytest
-from pages import blocks, follow
+from pages import follow
 from scipy.optimize import brentq
 from scipy.sparse import csgraph, csr_array
 
 import logsum
-from logsum.api.loading import read_model
-from logsum.cli.arguments import make_parser
 from logsum.cli.main import main
 from logsum.examples.regions import REGIONS, region_files
 from logsum.io.output import write_files
@@ -249,10 +246,8 @@ def test_the_page_can_be_followed(tmp_path, monkeypatch):
     assert follow("docs/equilibrium.md") == []
 
 
-def test_the_walk_throughs_commands_and_files_are_well_formed(region):
-    """`benchmarks/forecast.py walk` runs it, which takes over a minute."""
-    for language, text in blocks("docs/forecast.md"):
-        for line in text.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            assert make_parser().parse_args(shlex.split(line)[1:])
-        if language == "toml":
-            assert read_model(tomllib.loads(text) | {"extends": str(region / "roads.toml")}, None).spec.modes
+@pytest.mark.slow
+def test_the_walk_through_can_be_followed(tmp_path, monkeypatch):
+    pytest.importorskip("aequilibrae")
+    monkeypatch.chdir(tmp_path)
+    assert follow("docs/forecast.md") == []

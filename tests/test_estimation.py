@@ -27,6 +27,7 @@ def no_estimate(folder, **options):
     return caught.value.reason, set(caught.value.parameters)
 
 
+@pytest.mark.slow
 def test_simulated_diaries_give_back_the_parameters(grid):
     truth = logsum.estimate(grid)  # from the true values
     fit = logsum.estimate(grid, params=zeros(grid))
@@ -81,6 +82,7 @@ def test_weighted_and_clustered_errors_equal_enumeration():
     assert "robust s.e." in str(fit).partition(" t ")[0]
 
 
+@pytest.mark.slow
 def test_errors_from_drawn_plans_are_within_two_percent(grid, monkeypatch):
     rng = np.random.default_rng(0)
     persons = grid.table("persons").assign(w=rng.lognormal(0, 0.5, 3000), family=np.arange(3000) // 3)

@@ -54,7 +54,8 @@ def contents(folder):
 
 @pytest.mark.parametrize(
     ("command", "fault"),
-    [(command, fault) for command in ("estimate", "simulate", "study") for fault in ("SIGINT", "SIGKILL", "full")]
+    [(command, fault) for command in ("estimate", "simulate") for fault in ("SIGINT", "SIGKILL", "full")]
+    + [pytest.param("study", fault, marks=pytest.mark.slow) for fault in ("SIGINT", "SIGKILL", "full")]
     + [("estimate --method sa", "SIGTERM")],
 )
 def test_earlier_results_stay_whole_and_a_rerun_gives_the_same(smallnet, tmp_path, command, fault, caplog):

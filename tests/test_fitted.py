@@ -315,6 +315,7 @@ def test_classic_control(name, nodes, least):
 
 
 @pytest.mark.parametrize("name, least", [("CartPole-v1", 475), ("MountainCar-v0", -110)])  # Gymnasium's thresholds
+@pytest.mark.slow
 def test_a_network_solves_classic_control_by_default(name, least):
     task = Gym(name)
     fit = fit_values(task.step, task.actions, task.sample(5000), Neural(), discount=0.99)

@@ -146,6 +146,7 @@ def test_welfare_shares_its_landmarks_and_measures_its_own_error(region):
     assert fitted.to_dict()["approximation"]["sample_size"] == 120
 
 
+@pytest.mark.slow
 def test_a_scenario_may_move_the_anchors(region):
     moved = pd.read_csv(region.parent / "persons.csv").replace({"work_zone": {5: 26}})
     exact, fitted = (
@@ -225,6 +226,7 @@ def test_check_predicts_both_ways_and_advises_when_exact_is_slow(region, monkeyp
     assert "use --values fitted" in str(checked)
 
 
+@pytest.mark.slow
 def test_validation_and_elasticities_take_fitted_values(region):
     assert logsum.validate(region, holdout=0, **FITTED).to_dict()["approximation"]["within_tolerance"]
     exact, fitted = (logsum.elasticities(region, to="skim.car_time", close=[], **how) for how in ({}, FITTED))

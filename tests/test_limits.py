@@ -71,6 +71,7 @@ CASES = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps a process as Linux does")
+@pytest.mark.slow
 def test_each_limit_gives_a_quick_refusal(example, tmp_path):
     folders = []
     for index, change in enumerate(CASES.values()):

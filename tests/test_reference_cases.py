@@ -47,7 +47,7 @@ def test_smallnet_estimates(smallnet, start):
             assert fit.parameters.at[name, key] == pytest.approx(value, rel=1e-6 if key == "value" else 1e-4)
 
 
-@pytest.mark.parametrize("preset", ["grid", "city", "metro"])
+@pytest.mark.parametrize("preset", ["grid", "city", pytest.param("metro", marks=pytest.mark.slow)])
 def test_city_logsums(preset, tmp_path):
     answer, files = expected("city-logsums")[preset], city_files(PRESETS[preset], seed=1)
     write_files(tmp_path, files | {"persons.csv": files["persons.csv"].head(len(answer))})

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from choice_oracle import ChoiceOracle
+from conftest import slow_after
 from oracle import minutes
 from random_models import richer_case
 from scipy.stats import chi2
@@ -53,7 +54,7 @@ def assert_gradient_is_the_slope(model):
 
 
 @BOTH
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", slow_after(8, range(16)))
 def test_scores_equal_the_tree_of_choices(seed, nested):
     case = richer_case(seed, nested, steps=6, persons=3)
     logsums, diaries, logs = drawn_diaries(case)
@@ -67,7 +68,7 @@ def test_scores_equal_the_tree_of_choices(seed, nested):
 
 @BOTH
 @pytest.mark.parametrize("setting", ["logs", "chunks", "shared tails", "lean lists", "on disk"])
-@pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.parametrize("seed", slow_after(1, range(100, 103)))
 def test_every_way_of_sweeping_gives_the_same(seed, setting, nested, monkeypatch):
     case = richer_case(seed, nested, steps=12, persons=80)
     case.model["activities"]["work"]["max_times"] = 1
@@ -200,6 +201,7 @@ def test_the_village_matches_an_independent_implementation(shared, name):
         assert score.persons["logsum"].tolist() == pytest.approx(list(case["logsums"].values()), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_errors_from_subsamples_are_within_two_percent(tmp_path, monkeypatch):
     model = tomllib.loads(logsum.example("small", tmp_path, zones=9, persons=2500, step=60).read_text())
     free = ["mode_scale", "place_scale", "asc_car", "asc_walk", "time_slow", "cost", "size", "shop_start"]

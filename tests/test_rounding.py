@@ -131,6 +131,7 @@ def test_standard_errors_come_from_the_full_hessian(smallnet):
 
 
 @pytest.mark.parametrize(("resolution", "rounding"), [(30, "nearest"), (60, "down")])
+@pytest.mark.slow
 def test_rounded_diaries_give_back_the_parameters(grid, monkeypatch, resolution, rounding):
     start, trips = zeros(grid), rounded(grid.table("trips"), 15, resolution, rounding)
     assert f"Add depart_resolution = {resolution} under [data]" in faults(grid, trips=trips)

@@ -219,6 +219,7 @@ def test_the_trellis_passes_its_gates_and_the_correction_removes_most_of_the_bia
         logsum.study(design | {"model": str(example("routes").path), "size": 20, "rl_draws": [2]}, threads=1)
 
 
+@pytest.mark.slow
 def test_the_published_study_is_an_example(tmp_path):
     assert main(["example", "study", str(tmp_path)]) == 0
     design = tmp_path / "study.toml"
