@@ -4,10 +4,9 @@ Times are those of calls in one Python, with their files, after a small run has 
 """
 
 import argparse
-import runpy
 import tempfile
 import time
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -93,17 +92,9 @@ def maps(folder):
         notes.append(f"{len(html) / 1e6:.1f} MB")
 
 
-def walk(folder):
-    """Follow docs/forecast.md, which also checks the result that the page prints."""
-    follow = runpy.run_path(str(Path(__file__).parents[1] / "tests/pages.py"))["follow"]
-    folder.mkdir(parents=True, exist_ok=True)
-    with timed("the walk-through"), chdir(folder):
-        assert follow("docs/forecast.md") == []
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help="calibrate, equilibrium, maps, walk, region (default: the first three)")
+    parser.add_argument("rows", nargs="*", help="calibrate, equilibrium, maps, region (default: the first three)")
     parser.add_argument("--size", default="medium", choices=["small", "medium"])
     parser.add_argument("--threads", type=int)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep the files")
@@ -118,8 +109,6 @@ def main():
                 row(region(arguments.size, folder), **options)
         if "maps" in rows:
             maps(folder)
-        if "walk" in rows:
-            walk(folder / "walk")
         if "region" in rows:  # 1,454 zones, and a 5% sample of a million persons
             equilibrium(region("region", folder, 0.05), values="fitted", **options)
 

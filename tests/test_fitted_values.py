@@ -237,3 +237,10 @@ def test_a_missing_value_on_a_trip_is_found(region):
     model = variant(region, modes={"bus": {"utility": "inherited + cost * log(destination.parking - 50)"}})
     with pytest.raises(logsum.InputError, match=r"modes\.bus\.utility: is missing or infinite for person"):
         logsum.simulate(model, **FITTED)
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_days(region):
+    distributed = pytest.importorskip("distributed")
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None, set_as_default=False) as client:
+        assert logsum.simulate(region, scheduler=client, **FITTED).trips.equals(logsum.simulate(region, **FITTED).trips)
