@@ -53,7 +53,7 @@ class Maps:
         """Add the maps to a report."""
 
     def _of_zones(self, page: "Page", heading: str, about: str, *rows: tuple[Mapping[str, str], bool]) -> None:
-        """Each of `rows` has columns by title, which share their colours, and whether their sign matters."""
+        """Add maps of zones. Each of `rows` has columns by title, which share colours, and whether signs matter."""
         from logsum.report.maps import Canvas, Classes
 
         if not self.places or (zones := self.zones) is None:

@@ -57,7 +57,7 @@ class Places:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinkResults:
-    """Results for links of one direction each, which run straight between their nodes."""
+    """This holds results for links of one direction each, which run straight between their nodes."""
 
     table: pd.DataFrame
     ends: Floats  # [link, from or to, x or y]

@@ -69,7 +69,7 @@ def _shade(scheme: str, share: float) -> str:
 
 
 class Canvas:
-    """The frame that some maps share, with the zones' outlines in it. North is up."""
+    """This is the frame that some maps share, with the zones' outlines in it. North is up."""
 
     def __init__(self, places: Places | None, links: LinkResults | None = None) -> None:
         if places and links and not _in_one_system(places, links):

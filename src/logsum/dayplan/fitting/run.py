@@ -78,7 +78,7 @@ class FittedRun:
 
     @property
     def _least_check(self) -> float:
-        """The cost of solving the smallest sample exactly."""
+        """Return the cost of solving the smallest sample exactly."""
         engine = self._base.model.engine
         return _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
 
