@@ -33,6 +33,7 @@ def left_behind(client):
     return [name for names in (*on_workers, central) for name in names if name.startswith("logsum")]
 
 
+@pytest.mark.slow
 def test_results_equal_the_local_ones(client, smallnet, grid):
     assert smallnet.run("estimate", "--scheduler", client.scheduler.address) == 0
     assert json.loads((smallnet.out / "results.json").read_text()) == logsum.estimate(smallnet).to_dict()
@@ -43,6 +44,7 @@ def test_results_equal_the_local_ones(client, smallnet, grid):
     assert not left_behind(client)
 
 
+@pytest.mark.slow
 def test_sampled_fits_and_studies_equal_the_local_ones(client, smallnet, example):
     here, there = (logsum.estimate(smallnet, method="sa", draws=10, scheduler=s).to_dict() for s in (None, client))
     assert here == there

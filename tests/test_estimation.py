@@ -244,6 +244,7 @@ def interrupt(monkeypatch):
 
 
 @pytest.mark.parametrize("saves", [1, 8])
+@pytest.mark.slow
 def test_an_interrupted_fit_resumes_to_the_same_bytes(grid, interrupt, caplog, saves):
     whole = logsum.estimate(grid).to_dict()
     interrupt(grid, saves)

@@ -102,6 +102,7 @@ def test_landmarks_that_hold_every_open_zone_give_the_exact_answer(region, nests
         assert np.allclose(getattr(fitted, name), getattr(exact, name), rtol=1e-9, atol=1e-9), name
 
 
+@pytest.mark.slow
 def test_days_that_start_at_a_landmark_stand_for_those_that_start_elsewhere(region):
     model = variant(region, activities={"leisure": {"starts_day": 2}})
     exact, fitted = (logsum.score(model, **how).persons["logsum"] for how in ({}, FITTED | {"landmarks": 2}))
@@ -173,6 +174,7 @@ def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog)
     assert pd.read_parquet(tmp_path / "trips.parquet").equals(logsum.simulate(region).trips)
 
 
+@pytest.mark.slow
 def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region, monkeypatch):
     free = ["asc_car", "time_car", "size"]
     fixed = {
