@@ -1,6 +1,7 @@
 """Equilibrium, held to two routes worked out by hand and to SciPy's shortest paths."""
 
 import shlex
+import json
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
@@ -251,3 +252,8 @@ def test_the_walk_through_can_be_followed(tmp_path, monkeypatch):
     pytest.importorskip("aequilibrae")
     monkeypatch.chdir(tmp_path)
     assert follow("docs/forecast.md") == []
+    runs = [
+        json.loads((tmp_path / f"region/{name}/welfare.json").read_text()) for name in ("fixed-times", "congestion")
+    ]
+    assert [run["total"] / 1e6 for run in runs] == pytest.approx([-10.28, -7.98], abs=0.02)  # as in the page's table
+    assert [run["totals"][0]["scenario"] / 1e6 for run in runs] == pytest.approx([9.74, 9.84], abs=0.02)
