@@ -1,7 +1,7 @@
 """Equilibrium, held to two routes worked out by hand and to SciPy's shortest paths."""
 
-import shlex
 import json
+import shlex
 import sys
 from dataclasses import replace
 from importlib.util import find_spec

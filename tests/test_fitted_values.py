@@ -9,6 +9,7 @@ import pytest
 import logsum
 from logsum.api.running import running
 from logsum.cli.main import main
+from logsum.core.approximation import Approximation
 from logsum.dayplan.demand.travel import by_pair, expect
 from logsum.dayplan.fitting.errors import relative_errors
 from logsum.dayplan.fitting.neighbourhoods import _capped
@@ -246,3 +247,13 @@ def test_a_cluster_gives_the_same_days(region):
     distributed = pytest.importorskip("distributed")
     with distributed.Client(processes=False, n_workers=1, dashboard_address=None, set_as_default=False) as client:
         assert logsum.simulate(region, scheduler=client, **FITTED).trips.equals(logsum.simulate(region, **FITTED).trips)
+
+
+@pytest.mark.parametrize(
+    ("error", "holds", "verdict"),
+    [(0.005, True, "The tolerance is"), (-0.015, True, "cannot tell whether"), (0.03, False, "That passes")],
+)
+def test_an_error_is_judged_with_its_noise(error, holds, verdict):
+    errors = pd.DataFrame({"error": error, "std_error": 0.01, "low": np.nan, "high": np.nan}, ["trips"])
+    found = Approximation(32, 9, 60.0, 64, "share of the exact value", 0.01, errors)
+    assert found.within_tolerance == holds and verdict in str(found)

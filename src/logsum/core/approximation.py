@@ -63,7 +63,10 @@ class Approximation:
         name = (self.errors["error"].abs() if self.within_tolerance else self._excess).idxmax()
         form = "{:.2f} standard errors" if self.unit == "standard errors" else "{:.2%}"
         error, spread, tolerance = (form.format(v) for v in (*self.errors.loc[name, _COLUMNS[:2]], self.tolerance))
-        verdict = "The tolerance is" if self.within_tolerance else "That passes the tolerance of"
+        verdict = "That passes the tolerance of"
+        if self.within_tolerance:
+            is_above = abs(self.errors.at[name, "error"]) > self.tolerance
+            verdict = "The sample cannot tell whether that passes the tolerance of" if is_above else "The tolerance is"
         return f"The largest error is {error}, give or take {spread}, in {name}. {verdict} {tolerance}."
 
     def to_dict(self) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class FittedRun:
         """Give these persons landmarks if they have none. Those of the run's first model are checked."""
         base = getattr(people, "base", people)  # all classes have the same anchors
         persons = np.flatnonzero(~base.causes.infeasible)
-        if not len(persons):
+        if not base.weights[persons].any():  # no total to measure an error on, so they are solved exactly
             return
         if not self._surveyors:
             self._first, self._base, self._persons = people, base, persons
