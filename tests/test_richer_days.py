@@ -221,6 +221,13 @@ def test_errors_from_subsamples_are_within_two_percent(tmp_path, monkeypatch):
     for kind in wanted:
         assert np.sqrt(found[kind].diagonal()) == pytest.approx(np.sqrt(wanted[kind].diagonal()), rel=0.02)
 
+    fit = logsum.estimate(model, params=dict(zip(free, theta, strict=True)), out="fit")
+    assert (
+        fit.to_dict()["hessian"]["source"] == "subsamples"
+        and "sampled days" in (tmp_path / "fit/report.html").read_text()
+    )
+    assert "Converged" in str(fit)
+
 
 def test_large_skims_are_compact_and_can_lie_on_disk(town, monkeypatch):
     table = town.table("skims")

@@ -349,7 +349,7 @@ class Estimate(Result):
             source = days if self.hessian_days else f"{self.hessian_draws:,} drawn plans"
             lines.append(
                 f"Standard errors come from {source}, and are good to "
-                f"{3 * self.hessian_error:.1%}. The estimates are exact."
+                f"{3 * self.hessian_error:.1%}.{' The estimates are exact.' * (self.approximation is None)}"
             )
         if drawn := self.sampling:
             lines.append(

@@ -44,13 +44,15 @@ def convergence_facts(results: Mapping[str, Any]) -> dict[str, str]:
     """Return how the search ended, as text, from the content of a results.json."""
     hessian, sampling = results["hessian"], results.get("sampling") or {}
     source = {"exact": "the exact Hessian", "objective": "the sampled objective"}.get(hessian["source"])
+    if source is None:
+        sample = f"{hessian['days']:,} sampled days" if "days" in hessian else f"{hessian['draws']:,} drawn plans"
+        source = f"{sample}, good to {3 * hessian['relative_error']:.1%}"
     return {
         "converged": "yes, to a strict and finite maximum",
         "starts": _number(sum(end["starts"] for end in results.get("maxima", ())) or None, ","),
         "evaluations": f"{results['evaluations']:,}",
         "distance to the maximum before the last step": f"{results['newton_decrement'] ** 0.5:.1g} standard errors",
-        "standard errors from": source
-        or f"{hessian['draws']:,} drawn plans, good to {3 * hessian['relative_error']:.1%}",
+        "standard errors from": source,
         "objective": _number(results.get("objective"), ",.2f"),
         "proposal": sampling.get("proposal", ""),
         "floor": _number(sampling.get("floor"), "g"),
