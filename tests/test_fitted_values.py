@@ -257,3 +257,17 @@ def test_an_error_is_judged_with_its_noise(error, holds, verdict):
     errors = pd.DataFrame({"error": error, "std_error": 0.01, "low": np.nan, "high": np.nan}, ["trips"])
     found = Approximation(32, 9, 60.0, 64, "share of the exact value", 0.01, errors)
     assert found.within_tolerance == holds and verdict in str(found)
+
+
+@pytest.mark.parametrize("classes", [{}, {"classes": {"keen": 0, "loath": -0.5}}], ids=["plain", "classes"])
+def test_a_day_that_needs_one_far_zone_is_never_lost(region, classes):
+    persons = pd.read_csv(region.parent / "persons.csv").head(16)
+    persons = persons.assign(errand=np.where(persons["person"] < 8, 25 + persons["person"] % 4, 0))
+    shop = {"min_times": "person.errand > 0", "available": "person.errand == 0 or zone.number == person.errand"}
+    car = {"utility": "inherited - (latent == 'loath')"} if classes else {}
+    model = variant(region, activities={"shop": shop}, modes={"car": car}, **classes)
+    tables = {"persons": persons, "zones": pd.read_csv(region.parent / "zones.csv").eval("number = zone")}
+    days = logsum.simulate(model, **tables, **FITTED | {"landmarks": 2})
+    shopped = days.trips.query("activity == 'shop' and person < 8")
+    assert set(shopped["person"]) == set(range(8)) and (shopped["destination"] == 25 + shopped["person"] % 4).all()
+    assert np.isfinite(days.approximation.errors.to_numpy()).all() and not days.approximation.errors.empty

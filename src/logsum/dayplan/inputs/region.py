@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logsum.core.arrays import Array, Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing
 from logsum.core.formula.text import TEXT_RANGE
 from logsum.core.formula.tree import Node, evaluate
@@ -60,6 +60,7 @@ class Region:
     weights: Floats
     clusters: Ints | None
     zones: Table
+    needs_all_zones: Bools  # [person] set in place by `DayPlanModel.has_plan`, so that every model of them knows
     gapped: frozenset[str]  # those of the modes' `path_skims` that are 0 between some two zones
 
     def take(self, persons: Ints) -> "Region":
@@ -71,6 +72,7 @@ class Region:
             limits=Limits(*(getattr(self.limits, own.name)[:, persons] for own in fields(Limits))),
             weights=self.weights[persons],
             clusters=None,
+            needs_all_zones=self.needs_all_zones[persons],
         )
 
 
@@ -113,8 +115,9 @@ def load_region(spec: Spec, frames: Mapping[str, Any], persons: Table | None, fa
     faults.raise_any()
     gapped = frozenset(n for mode in spec.modes for n in mode.path_skims if skims[n.removeprefix("skim.")].has_gaps())
     return Region(
-        spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones, gapped
-    )
+        spec, zone_ids, person_ids, zone_columns, person_columns, skims, limits, weights, clusters, zones,
+        needs_all_zones=np.zeros(len(person_ids), bool), gapped=gapped,
+    )  # fmt: skip
 
 
 def _ids(table: Table, name: str, cells: Array) -> Array:

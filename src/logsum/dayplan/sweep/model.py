@@ -38,7 +38,6 @@ class DayPlanModel:
         self.linear = not spec.nonlinear_parameters()
         self._trip_terms = [trip_utility(spec, mode) for mode in spec.modes]
         self._audit = Audit(self.engine, self.workspaces)
-        self._need_all_zones = np.zeros(self.group_count, bool)
         self._unaudited = np.full(self.group_count, not audited)
         self._scheduled: tuple[object, list[Task]] | None = None
         if not audited and current_neighbourhoods() is None:  # landmarks are chosen later
@@ -55,7 +54,7 @@ class DayPlanModel:
         return self._scheduled[1]
 
     def _schedule(self, chosen: Bools) -> list[Task]:
-        engine, groups = self.engine, np.flatnonzero(chosen & ~self._need_all_zones)
+        engine, groups = self.engine, np.flatnonzero(chosen & ~self._groups_of(self.region.needs_all_zones))
         landmarks, neighbourhood = landmarks_of(self.region, engine.persons[groups])
         groups, exact = groups[neighbourhood >= 0], chosen.copy()
         exact[groups] = False
@@ -66,8 +65,12 @@ class DayPlanModel:
             self._unaudited &= ~chosen
         return tasks
 
+    def _groups_of(self, persons: Ints | Bools) -> Bools:
+        """Flag the groups that have any of these persons."""
+        return np.bincount(self.engine.group_of[persons], minlength=self.group_count) > 0
+
     def tasks_for(self, persons: Ints) -> list[Task]:
-        chosen = np.bincount(self.engine.group_of[persons], minlength=self.group_count) > 0
+        chosen = self._groups_of(persons)
         return self._everyone if chosen.all() else self._schedule(chosen)
 
     def at(self, theta: Floats, tasks: list[Task] | None = None, tilt: Floats | float = 0.0) -> Utilities:
@@ -93,9 +96,8 @@ class DayPlanModel:
 
     def has_plan(self, persons: Ints) -> Bools:
         """Return whether any day at all is feasible. It may need any zone, so these persons are never fitted."""
-        feasible, chosen = np.ones(self.group_count, bool), np.zeros(self.group_count, bool)
-        chosen[self.engine.group_of[persons]] = True
-        self._need_all_zones |= chosen
+        feasible, chosen = np.ones(self.group_count, bool), self._groups_of(persons)
+        self.region.needs_all_zones[chosen[self.engine.group_of]] = True
         neutral = Utilities(self.engine, self.region.spec.parameters.theta, neutral=True)
         solver = Solver(neutral, self.workspaces, Request())
         for groups, logsums in solver.map(lambda s: (s.task.groups, s.logsums), schedule(self.engine, chosen)):
