@@ -255,5 +255,6 @@ def test_the_walk_through_can_be_followed(tmp_path, monkeypatch):
     runs = [
         json.loads((tmp_path / f"region/{name}/welfare.json").read_text()) for name in ("fixed-times", "congestion")
     ]
-    assert [run["total"] / 1e6 for run in runs] == pytest.approx([-10.28, -7.98], abs=0.02)  # as in the page's table
-    assert [run["totals"][0]["scenario"] / 1e6 for run in runs] == pytest.approx([9.74, 9.84], abs=0.02)
+    assert [run["total"] / 1e6 for run in runs] == pytest.approx([-10.28, -7.98], abs=0.005)  # as in the page's table
+    assert [run["totals"][0]["scenario"] / 1e6 for run in runs] == pytest.approx([9.74, 9.84], abs=0.005)
+    assert [runs[1][end] / 1e6 for end in ("low", "high")] == pytest.approx([-8.23, -7.68], abs=0.005)
