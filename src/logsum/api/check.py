@@ -84,7 +84,7 @@ def _forecast(observed: Observed) -> Forecast:
 
 def _fitted_forecast(spec: Any, observed: Any, asked: dict[str, Any]) -> Forecast | None:
     """Predict an estimate with fitted values. Return None where that would solve all zones anyway."""
-    if isinstance(spec, Spec) and len(getattr(observed, "base", observed).region.zone_ids) > _FEW_ZONES:
+    if isinstance(spec, Spec) and len(observed.region.zone_ids) > _FEW_ZONES:
         asked = asked | {"values": "fitted"}
     with using_values("estimate", [spec], asked, 0):
         if run := fitted_run():
@@ -98,6 +98,6 @@ def _remedies(observed: Any) -> dict[str, Any]:
         return {}
     from logsum.dayplan.diaries.remedies import find_remedies
 
-    region = getattr(observed, "base", observed).region  # classes and random terms do not change what is feasible
+    region = observed.region  # classes and random terms do not change what is feasible
     found = find_remedies(region, observed.diaries, observed.causes)
     return {"remedies": found.table, "lines": found.toml, "admitted": found.admitted}

@@ -23,14 +23,9 @@ if TYPE_CHECKING:
 LINK_KEYS = ["link_id", "from_node_id", "to_node_id"]
 
 
-def _region(people: Any) -> Any:
-    """Return a day-plan model's `Region`, which one with classes keeps in its `base`, or None for a table model."""
-    return getattr(people, "region", None) or getattr(getattr(people, "base", None), "region", None)
-
-
 def places_of(model: Model, people: Any) -> Places | None:
     """Return where a model's zones lie. A table model has none. Call it early, since a fault in [map] is an error."""
-    region = _region(people)
+    region = getattr(people, "region", None)
     return region and read_places(read_map(model._file.document), region.zones, region.zone_ids)
 
 
@@ -155,7 +150,7 @@ class ValidationMaps(Maps):
         if ARRIVALS not in counts[0]:
             return self
         zones = pd.DataFrame({source: own[ARRIVALS] for source, own in zip(SOURCES, counts, strict=True)})
-        zones.insert(0, "zone", _region(people).zone_ids)
+        zones.insert(0, "zone", people.region.zone_ids)
         return replace(self, zones=zones.assign(difference=zones["model"] - zones["plans"]))
 
     def add_to(self, page: "Page") -> None:

@@ -50,6 +50,10 @@ class Parameters:
     def theta(self) -> Floats:
         return np.array([parameter.value for parameter in self.free], float)
 
+    def theta_at(self, values: Mapping[str, float]) -> Floats:
+        """Return `theta`, with these values for the parameters that they name."""
+        return np.array([values.get(parameter.name, parameter.value) for parameter in self.free], float)
+
     @property
     def bounds(self) -> Floats:
         """Return the bounds, as [lower or upper, free parameter]."""

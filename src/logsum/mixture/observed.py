@@ -112,6 +112,7 @@ class MixedDays(MixedObserved):
         base = ObservedDays(stand_in(spec), frames)
         self.whole, columns, clusters = day_facts(base)
         super().__init__(base, self.whole, DayClass, columns, clusters)
+        self.region = base.region  # whose `spec` has the first class's utilities
 
     def formulas(self) -> tuple[dict[str, Any], dict[str, Any]]:
         from logsum.dayplan.scoring.identity import labelled_scales

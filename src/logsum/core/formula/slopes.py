@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logsum.core.arrays import Floats
-from logsum.core.formula.tree import Node, Term, evaluate, operate, whole
+from logsum.core.formula.tree import Node, evaluate, operate
 
 
 class Sloped(NamedTuple):
@@ -42,11 +42,6 @@ def differentiate(
 
     with np.errstate(all="ignore"):
         return visit(node)
-
-
-def term_slopes(term: Term, lookup: Callable[[str], Any], values: Mapping[str, float]) -> Sloped:
-    """Evaluate a term of a utility, with its parameter, at `values`."""
-    return differentiate(whole(term), lookup, values)
 
 
 def _chain(partial: Any, slope: Floats) -> Floats:

@@ -26,7 +26,7 @@ class Node(NamedTuple):
 class Term(NamedTuple):
     """A term is `feature` times a free parameter, or `feature` alone where `parameter` is None.
 
-    In a utility that is not linear, the feature reads free parameters too. See `slopes.term_slopes`.
+    In a utility that is not linear, the feature reads free parameters too.
     """
 
     parameter: str | None

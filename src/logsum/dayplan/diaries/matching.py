@@ -18,7 +18,7 @@ from logsum.core.causes import Causes
 from logsum.dayplan.diaries.graph import DiaryGraphs
 from logsum.dayplan.diaries.reading import Diaries
 from logsum.dayplan.diaries.unfolding import Level, Rows, Unfolding
-from logsum.dayplan.inputs.region import Limits, Region
+from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.kernels.arguments import (
     ACTIVITY,
     BY_MODE,
@@ -86,12 +86,7 @@ def graphs_of_plans(region: Region, plans: Plans) -> DiaryGraphs | None:
     if not (spec.day.interpolated or spec.nests):
         return None
     days = np.arange(len(plans.persons))
-    copies = replace(
-        region,
-        person_ids=region.person_ids[plans.persons],
-        person_columns={name: own[plans.persons] for name, own in region.person_columns.items()},
-        limits=Limits(*(own[:, plans.persons] for own in vars(region.limits).values())),
-    )
+    copies = region.take(plans.persons)
     reported = *trips[[ORIGIN, DESTINATION, BY_MODE, ACTIVITY]], spec.stay_activities[trips[PREVIOUS]]
     matcher = _Matcher(
         copies, count_states(region), Diaries(trips[PLAN], spec.day.time_at(trips[DEPART]), *reported), Reading(0)

@@ -99,7 +99,7 @@ def compare_travel(model: DayPlanModel, values: Mapping[str, float], clusters: S
         specs = [in_class(mixture.whole, name, dict.fromkeys(mixture.terms, ZERO)) for name in mixture.classes]
     tally = Tally({}, (spec.tally and spec.tally.length) or variable("time"), {})
     sample, models = region.take(rows), dict[int, DayPlanModel]()
-    theta = np.array([values.get(own.name, own.value) for own in spec.parameters.free])
+    theta = spec.parameters.theta_at(values)
 
     def solve(index: int) -> pd.Series:
         if (turn := index * len(specs) // len(clusters)) not in models:
@@ -164,6 +164,6 @@ def likelihood_errors(comparison: ExactCheck) -> pd.DataFrame:
 
 def estimate_errors(comparison: ExactCheck, inverse: Floats, std_errors: pd.Series) -> pd.DataFrame:
     """Return how far each estimate is from the exact one, in standard errors, by a Newton step with `inverse`."""
-    moves = (comparison.fitted() - comparison.exact).to_numpy()[:, 1:] @ np.nan_to_num(inverse)
+    moves = (comparison.fitted() - comparison.exact).to_numpy()[:, 1:] @ inverse
     moves = (pd.DataFrame(moves, columns=std_errors.index) / std_errors).dropna(axis=1)
     return summarised(moves, moves.sum())

@@ -58,10 +58,8 @@ class Surveyor:
             members = csr_array((np.ones(len(persons)), (combination, persons)), (len(first), len(engine.group_of)))
             self.visited = members @ visited
         self.rare_classes = np.count_nonzero(~is_own)
-        self.cost, self._parts = (
-            0.0,
-            list[Ints](),
-        )  # of the latest neighbourhoods: a sweep's cost, and their combinations
+        self.cost = 0.0  # of a sweep at the latest neighbourhoods
+        self._parts: list[Ints] = []  # the combinations in each of those
 
     @cached_property
     def _positions(self) -> Floats:

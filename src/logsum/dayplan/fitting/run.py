@@ -44,7 +44,7 @@ class FittedRun:
         self.approximation: Approximation | None = None
         self._surveyors: list[Surveyor] = []
         self._redrawn: list[Neighbourhoods] = []
-        self._travel: list[ExactCheck] = []
+        self._travel: ExactCheck | None = None
 
     def prepare(self, people: Any, values: Mapping[str, float]) -> None:
         """Give these persons landmarks if they have none. Those of the run's first model are checked."""
@@ -59,8 +59,8 @@ class FittedRun:
                 scores = compare_likelihoods(people, np.array(list(values.values())), self._clusters)
                 self._settle(lambda: likelihood_errors(scores))
             elif self.command != "estimate":
-                self._travel = [compare_travel(base.model, values, self._clusters)]
-                self._settle(lambda: travel_errors(self._travel[0], None, self._draws()))
+                self._travel = travel = compare_travel(base.model, values, self._clusters)
+                self._settle(lambda: travel_errors(travel, None, self._draws()))
         elif not self.exact and len(new := persons[landmarks_of(base.region, persons)[1] < 0]):
             self._surveyors.append(Surveyor(base.model.engine, new, values, None))
             self.neighbourhoods.append(self._surveyors[-1].neighbourhoods(self.count, self.seed))
@@ -83,6 +83,7 @@ class FittedRun:
         return _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
 
     def _saves_time(self) -> bool:
+        """Tell whether landmarks, with their check, are quicker than solving all zones."""
         first = self._surveyors[0]
         return first.cost + self._least_check < sweep_cost(first.zone_count, first.groups.sum())
 
@@ -112,10 +113,10 @@ class FittedRun:
 
     def compare_scenario(self, people: Any, values: Mapping[str, float], rows: Ints) -> None:
         """Check the change in welfare too. `rows` holds the scenario's row for each person of the base."""
-        if self._travel:
+        if travel := self._travel:
             model = getattr(people, "base", people).model
             scenario = compare_travel(model, values, [rows[own] for own in self._clusters])
-            self._settle(lambda: travel_errors(self._travel[0], scenario, self._draws()))
+            self._settle(lambda: travel_errors(travel, scenario, self._draws()))
 
     def accepts_estimate(self, theta: Floats, inverse: Floats, std_errors: pd.Series) -> bool:
         """Measure an estimate's error, and return whether the run is to keep its landmarks."""

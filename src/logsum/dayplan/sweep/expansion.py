@@ -53,7 +53,7 @@ class Expansion:
 
     def __init__(self, tabulator: Tabulator, values: Mapping[str, float]) -> None:
         self.region, parameters = tabulator.region, tabulator.region.spec.parameters
-        theta = np.array([values.get(parameter.name, parameter.value) for parameter in parameters.free])
+        theta = parameters.theta_at(values)
         tangent, self.zones = Tangent(parameters, theta), np.arange(len(self.region.zone_ids))
         self.values, self.person = tangent.values, typical_person(self.region)
         found = [Scope(self.region).sloped(scale, self.values).value for scale in tabulator.parts.rules.scales]
