@@ -138,7 +138,8 @@ class Rules:
             for mode, tour in np.argwhere(spec.modes_on_tours).tolist()
             for trip_type in self._trip_types(mode, tour, np.flatnonzero(allowed[:, mode, tour]).tolist())
         ]
-        order = sorted(range(len(found)), key=lambda index: found[index][:3])  # a bundle's types lie together
+        # A bundle's types lie together, and so do those that read the same values.
+        order = sorted(range(len(found)), key=lambda index: (*found[index][:3], found[index].purposes))
         self.trip_types, self.draw_order = [found[index] for index in order], np.argsort(order).astype(np.int64)
         self.exits, self.exit_of = self._exits()
         self.nests: list[Nest] = []

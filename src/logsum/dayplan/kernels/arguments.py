@@ -16,7 +16,7 @@ Stay types, trip types, exits and arrival sets are defined in `inputs.rules`.
 
 from typing import NamedTuple
 
-from logsum.core.arrays import Bools, Floats, Ints
+from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.run.records import by_address
 
 # Components: these for each stay type, then one for each trip type. END is for leaving, CLOSE for ending the day.
@@ -89,6 +89,8 @@ class Layout(NamedTuple):
     flow_row: int
     sums: int  # a row for each step of a stride
     ages: int  # a plane for the values of one timed stay at each age
+    rescaled: int  # two planes over marks, for `products`
+    rescaled_masses: int
     leave: Ints  # [layer, exit] plane: exp(V) of leaving
     arrive: Ints  # [layer, arrival set] plane: exp(V) of arriving
     marked: Ints  # [layer, arrival set] plane over marks: exp(V / scale); without nests it is `arrive`
@@ -126,12 +128,23 @@ class Links(NamedTuple):
 
 
 @by_address
+class Rescaled(NamedTuple):
+    """This lets a sweep in logs take its products in exp(V)."""
+
+    space: Array  # the same workspace, viewed as exps
+    links: Floats  # each weight over its table's largest
+    peaks: Floats  # [table] the log of that largest
+    floors: Floats  # [table] the log of the least value whose product with any of these weights is still a float64
+
+
+@by_address
 class Weights(NamedTuple):
     """This holds the weights at one parameter vector: exps or logs as in the workspace, apart from `personal`."""
 
     links: Floats  # [row, origin]
     shared: Floats
     personal: Floats  # utilities of each profile of persons
+    rescaled: Rescaled | None  # in logs
 
 
 @by_address

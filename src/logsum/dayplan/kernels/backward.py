@@ -29,7 +29,6 @@ from logsum.dayplan.kernels.arguments import (
     LOWEST,
     OPENS,
     OPENS_TOUR,
-    PAIRS,
     PERSONAL_WEIGHTS,
     PURPOSES,
     RATE,
@@ -61,8 +60,9 @@ from logsum.dayplan.kernels.lanes import (
     store,
     width_of,
 )
-from logsum.dayplan.kernels.lists import pull_list, pull_to_anchor
+from logsum.dayplan.kernels.lists import pull_to_anchor
 from logsum.dayplan.kernels.nests import node_row, value_marks, value_nest, value_trip_type
+from logsum.dayplan.kernels.products import pull_links
 from logsum.dayplan.kernels.rows import (
     add_row,
     clear,
@@ -76,12 +76,10 @@ from logsum.dayplan.kernels.rows import (
     scatter_add,
     settle,
     side_of,
-    tile_count,
     trip_component,
     weight,
     where_equal,
 )
-from logsum.dayplan.kernels.trips import pull
 from logsum.run.compile import inline, kernel, routine
 
 
@@ -201,7 +199,7 @@ def _leave(
                 continue
             row, span = node_row(day, at, tree, state, node, first), day.trip_types[node, SPAN]
             clear(space, row, span + (tree.nodes[node, ANCHOR] < 0))
-            _sum_links(space, day, at, links, w.links, batch, state, node, first, lift(space, fill(space, 1.0)), row)
+            _sum_links(space, day, at, links, w, batch, state, node, first, lift(space, fill(space, 1.0)), row)
             scale = tree.scales[tree.nodes[node, SCALE]]
             value_trip_type(space, row, span, scale, outer_weight(space, day, w.shared, node, first))
     for bundle in range(len(day.bundles)):
@@ -218,7 +216,7 @@ def _leave(
                 clear(space, at.sums, 0 if used else (end - first) * stride)
                 for k in range(first, end):
                     factor, row = outer_weight(space, day, w.shared, member, k), at.sums + (k - first) * stride
-                    _sum_links(space, day, at, links, w.links, batch, state, member, k, factor, row)
+                    _sum_links(space, day, at, links, w, batch, state, member, k, factor, row)
             used = True
         for k in range(first, end if used else first):
             _feed_exits(space, day, at, batch, state, bundle, k, at.sums + (k - first) * stride)
@@ -243,22 +241,19 @@ def _on_exits(
 
 @routine
 def _sum_links(
-    space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, batch: Batch,
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch,
     state: int, trip_type: int, k: int, factor: Any, row: int,
 ) -> None:  # fmt: skip
-    fields, table = day.trip_types[trip_type], links.tables[links.table_at[trip_type, k]]
+    fields, index = day.trip_types[trip_type], links.table_at[trip_type, k]
     layer = state * day.tours + fields[TOUR]
     marked = at.marked[layer, fields[PURPOSES]]
     if fields[ANCHOR] >= 0:
-        zones = batch.zones[fields[ANCHOR]]
-        pull_to_anchor(space, day, links, weights, table, zones, fields[SPAN], factor, row, marked + day.marks * k)
+        zones, table = batch.zones[fields[ANCHOR]], links.tables[index]
+        pull_to_anchor(space, day, links, w.links, table, zones, fields[SPAN], factor, row, marked + day.marks * k)
         return
     (least, most), marked = reachable(day, batch, layer, fields[PURPOSES], k), marked + k * day.marks * at.row
-    if table[PAIRS] >= 0:
-        pull_list(space, day, at, links, weights, table, factor, row, marked, least, most)
-    else:
-        among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
-        pull(space, links, weights, table, among, factor, row, marked, at.row, tile_count(space, day), least, most)
+    among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
+    pull_links(space, day, at, links, w.links, w.rescaled, index, among, factor, row, marked, least, most)
 
 
 @routine

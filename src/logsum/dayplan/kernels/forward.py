@@ -19,7 +19,6 @@ from logsum.dayplan.kernels.arguments import (
     FIRST,
     LAST,
     OPENS,
-    PAIRS,
     PERSONAL,
     PERSONAL_WEIGHTS,
     PURPOSES,
@@ -70,7 +69,7 @@ from logsum.dayplan.kernels.lanes import (
     total,
     width_of,
 )
-from logsum.dayplan.kernels.lists import push_list, push_to_anchor
+from logsum.dayplan.kernels.lists import push_to_anchor
 from logsum.dayplan.kernels.nests import (
     add_node_flows,
     flow_from_marks,
@@ -80,6 +79,7 @@ from logsum.dayplan.kernels.nests import (
     seed_marks,
     seed_nodes,
 )
+from logsum.dayplan.kernels.products import push_links
 from logsum.dayplan.kernels.rows import (
     Cursor,
     add_row,
@@ -93,12 +93,10 @@ from logsum.dayplan.kernels.rows import (
     ring_of,
     scatter_add,
     side_of,
-    tile_count,
     trip_component,
     weight,
     where_equal,
 )
-from logsum.dayplan.kernels.trips import push
 from logsum.run.compile import inline, kernel, routine
 
 
@@ -237,9 +235,7 @@ def _leave(
                 row, factor = at.sums + (k - first) * at.row, outer_weight(space, day, w.shared, trip_type, k)
                 if not drained:
                     _drain_exits(space, day, at, batch, state, bundle, k, row)
-                carried = _send(
-                    space, day, at, links, w.links, flows.links, batch, state, trip_type, k, factor, row, by_lane
-                )
+                carried = _send(space, day, at, links, w, flows.links, batch, state, trip_type, k, factor, row, by_lane)
                 _credit_trips(space, day, at, flows.shared, trip_type, k, carried)
             drained = True
 
@@ -275,34 +271,29 @@ def _leave_by_nests(
         carried, slope = mass_of_trip_type(space, masses, row, span, tree.scales[scale], factor)
         flows.scales[scale] += slope
         clear(space, masses + span, int(tree.nodes[node, ANCHOR] < 0))
-        _send(space, day, at, links, w.links, flows.links, batch, state, node, k, one, masses, k < 0)
+        _send(space, day, at, links, w, flows.links, batch, state, node, k, one, masses, k < 0)
         _credit_trips(space, day, at, flows.shared, node, k, carried)
 
 
 @routine
 def _send(
-    space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, flows: Floats, batch: Batch,
+    space: Array, day: Trellis, at: Layout, links: Links, w: Weights, flows: Floats, batch: Batch,
     state: int, trip_type: int, k: int, factor: Any, row: int, by_lane: bool,
 ) -> Any:  # fmt: skip
     """Send the masses in `row` along a trip type's links. Returns each lane's whole flow, if `by_lane`."""
-    fields, table = day.trip_types[trip_type], links.tables[links.table_at[trip_type, k]]
+    fields, index = day.trip_types[trip_type], links.table_at[trip_type, k]
     layer, mark = state * day.tours + fields[TOUR], day.marks * k
     marked, marking = at.marked[layer, fields[PURPOSES]], at.marking[layer, fields[PURPOSES]]
     if fields[ANCHOR] >= 0:
-        zones, span = batch.zones[fields[ANCHOR]], fields[SPAN]
+        zones, span, table = batch.zones[fields[ANCHOR]], fields[SPAN], links.tables[index]
         return push_to_anchor(
-            space, day, links, weights, flows, table, zones, span, factor, row, marking + mark, marked + mark
+            space, day, links, w.links, flows, table, zones, span, factor, row, marking + mark, marked + mark
         )
     least, most = reachable(day, batch, layer, fields[PURPOSES], k)
-    among, ring = batch.origins[origins_of(day, batch, trip_type, layer, k)], ring_of(day, links, False)
-    marked += mark * at.row
-    if table[PAIRS] >= 0:
-        return push_list(
-            space, day, at, links, weights, flows, table, factor, row, marking, marked, k, ring, least, most, by_lane
-        )
-    return push(
-        space, links, weights, flows, table, among, factor, row, marking, marked, at.row,
-        tile_count(space, day), k, ring, least, most, by_lane,
+    among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
+    return push_links(
+        space, day, at, links, w.links, w.rescaled, flows, index, among, factor, row, marking, marked + mark * at.row,
+        k, least, most, by_lane,
     )  # fmt: skip
 
 

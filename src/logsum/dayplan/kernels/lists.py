@@ -80,8 +80,8 @@ def pull_list(
             if begin == stop:
                 continue
             _fetch_next(space, cell + at.row)
-            sooner = load(space, cell if mark >= first else at.empty_row)
-            later = load(space, cell + at.row if mark + 1 < end else at.empty_row)
+            sooner = load(space, cell) if mark >= first else nothing(space)
+            later = load(space, cell + at.row) if mark + 1 < end else nothing(space)
             for pair in range(begin, stop):
                 origin, early, late = _trip(space, links, weights, pair, shift)
                 before = load(space, at.spare_row + origin)
@@ -111,16 +111,18 @@ def push_list(
             lower = now + mark if now + mark < size else now + mark - size
             upper = arriving + (lower + 1 if lower + 1 < size else 0) * at.row + zone if mark + 1 < end else SPARE
             lower = arriving + lower * at.row + zone if mark >= first else SPARE
-            _fetch_next(space, cell + at.row)
             _fetch_next(space, upper)
-            sooner = load(space, cell if mark >= first else at.empty_row)
-            later = load(space, cell + at.row if mark + 1 < end else at.empty_row)
-            to_sooner = to_later = nothing(space)
+            sooner = later = to_sooner = to_later = nothing(space)
+            if len(flows) or by_lane:
+                _fetch_next(space, cell + at.row)
+                sooner = load(space, cell) if mark >= first else nothing(space)
+                later = load(space, cell + at.row) if mark + 1 < end else nothing(space)
             for pair in range(begin, stop):
                 origin, early, late = _trip(space, links, weights, pair, shift)
                 mass = load(space, at.spare_row + origin)
                 to_sooner, to_later = to_sooner + spread(space, early) * mass, to_later + spread(space, late) * mass
-                flows[np.uintp(pair + shift)] += total(dot(early, mass, sooner) + dot(late, mass, later))
+                if len(flows):
+                    flows[np.uintp(pair + shift)] += total(dot(early, mass, sooner) + dot(late, mass, later))
             store(space, lower, load(space, lower) + to_sooner)
             store(space, upper, load(space, upper) + to_later)
             if by_lane:
@@ -169,7 +171,8 @@ def push_to_anchor(
                 early, late = times(space, mass, early), times(space, mass, late)
                 to_sooner, to_later = plus(space, to_sooner, early), plus(space, to_later, late)
                 flow = as_plain(space, times(space, early, sooner)) + as_plain(space, times(space, late, later))
-                flows[np.uintp(pair + shift)] += flow
+                if len(flows):
+                    flows[np.uintp(pair + shift)] += flow
                 carried += flow
             poke(space, arriving + mark, lane, to_sooner)
             poke(space, arriving + mark + 1, lane, to_later)

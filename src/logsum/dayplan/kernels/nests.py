@@ -15,7 +15,9 @@ from logsum.core.arrays import Array
 from logsum.dayplan.kernels.arguments import (
     ANCHOR,
     FIRST,
+    HIGHEST,
     LAST,
+    LOWEST,
     SCALE,
     SPARE,
     Batch,
@@ -41,6 +43,7 @@ from logsum.dayplan.kernels.lanes import (
     peek,
     plain,
     poke,
+    smaller_unless_zero,
     store,
     total,
     width_of,
@@ -48,6 +51,7 @@ from logsum.dayplan.kernels.lanes import (
 from logsum.dayplan.kernels.rows import extent, gather, plus, ring_of, settle
 from logsum.run.compile import inline, routine
 
+_LEEWAY = 1e50  # a mark may be so much smaller than other values, since only a link's weight multiplies it
 _FAR_BELOW = -1e300  # stands in for the log of nothing where that is multiplied by a flow of 0
 
 
@@ -73,14 +77,18 @@ def value_marks(
     count, stride = extent(day, at, day.arrivals[arrival_set, ANCHOR] >= 0)
     now, then = arrive_rows(day, at, batch, layer, arrival_set, k)
     inverse = fill(space, 1 / tree.scales[day.arrivals[arrival_set, SCALE]])
+    lowest, highest, leeway = load(space, LOWEST), load(space, HIGHEST), lift(space, fill(space, _LEEWAY))
     for mark in range(day.marks):
         early, late = lift(space, fill(space, 1 - mark / day.marks)), lift(space, fill(space, mark / day.marks))
         row = at.marked[layer, arrival_set] + (day.marks * k + mark) * stride
         for zone in range(count):  # one loop for each function, so that its calls overlap
             store(space, row + zone, log_of(early * load(space, now + zone) + late * load(space, then + zone)))
         for zone in range(count):
-            store(space, row + zone, from_log(space, load_plain(space, row + zone) * inverse))
-        settle(space, row, count)
+            value = from_log(space, load_plain(space, row + zone) * inverse)
+            store(space, row + zone, value)
+            lowest, highest = smaller_unless_zero(lowest, value * leeway), larger(highest, value)
+    store(space, LOWEST, lowest)
+    store(space, HIGHEST, highest)
 
 
 @routine

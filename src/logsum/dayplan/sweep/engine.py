@@ -131,11 +131,11 @@ class Engine:
 
     def _network_on(self, structure: int, width: int, landmarks: Landmarks) -> Network:
         region, person = region_on(self.region, landmarks.zones), self._structure_examples[structure]
-        network = Network(region, self.parts, person, tile_for(width), zone_of=landmarks.zones)
+        network = Network(region, self.parts.by_purposes, person, tile_for(width), zone_of=landmarks.zones)
         factors = self.expansion(tuple(landmarks.values.items())).log_factors(landmarks)
         for table in network.tables:
-            if not table.links.pairs.anchored:
-                table.log_weights = table.log_weights + factors[table.links.mode][table.origin, table.destination]
+            if (own := factors.get((table.links.mode, table.links.leads_to))) is not None:
+                table.log_weights = table.log_weights + own[table.origin, table.destination]
         return network
 
     def threads_for(self, width: int, structure: int | None = None, landmarks: Landmarks | None = None) -> int:

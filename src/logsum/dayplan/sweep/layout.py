@@ -113,6 +113,8 @@ def make_layout(day: Trellis, tree: Tree | None, tabulator: Tabulator) -> tuple[
         flow_row=flow_row,
         sums=sums,
         ages=int(take(column * (row if flexible_timed else 1), 1)[0]),
+        rescaled=int(take(day.marks * column * row, 1)[0]),
+        rescaled_masses=int(take(day.marks * column * row, 1)[0]),
         leave=take(column * np.where(day.exits[:, ANCHOR] >= 0, 1, row), layers, len(day.exits)),
         arrive=arrive,
         marked=take(day.marks * arrivals, *arrivals.shape) if tree else arrive,

@@ -44,10 +44,12 @@ class Network:
         served = [places.setdefault(own.key if listed and zone_of is None else own, own) for own in parts.link_sets]
         in_lists = [own for own in places.values() if listed or own.pairs.anchored]
         in_tiles = [own for own in places.values() if own not in in_lists]
+        self.has_tiles = bool(in_tiles)
         lists = self._make_room(region, parts, person, in_lists, listed)
 
         self.tables: list[LinkTable] = []
         self.spans: list[slice] = []
+        self.extents: list[slice] = []  # of the kernels' tables, some of which take several spans
         self.size = 0
         self._fields: list[tuple[int, ...]] = []
         self._origins, self._segments = [np.zeros((0, tile), np.int32)], [np.zeros(0, np.int64)]
@@ -106,6 +108,7 @@ class Network:
         for table in tables:
             self.spans.append(slice(self.size, self.size + len(table.log_weights)))
             self.size = self.spans[-1].stop
+        self.extents.append(slice(first, self.size))
         self._costs.append((self.size - first) * (1 / self._tile if len(origins) else _ROWS_A_PAIR))
         self.tables += tables
         self._origins.append(origins)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -85,6 +85,7 @@ class LinkSet:
     user_class: Ints  # [person] equal where its terms are
     examples: Ints  # [user class] a person in it
     purpose: int  # the one activity that its trips lead to, if the tally keeps those apart, or else -1
+    leads_to: tuple[int, ...] = ()  # see `Parts.by_purposes`
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -117,6 +118,17 @@ class Parts:
     @property
     def component_count(self) -> int:
         return self.first_trip_component + len(self.links_of)
+
+    @cached_property
+    def by_purposes(self) -> "Parts":
+        """Return the same parts, with the trips to any zone in separate link sets for each set of purposes."""
+        types, sets = self.rules.trip_types, self.link_sets
+        keys = [
+            (index, () if own.pairs.anchored else own.purposes) for index, own in zip(self.links_of, types, strict=True)
+        ]
+        places = {key: index for index, key in enumerate(dict.fromkeys(keys))}
+        link_sets = [replace(sets[index], leads_to=purposes) for index, purposes in places]
+        return replace(self, link_sets=link_sets, links_of=np.array([places[key] for key in keys], np.int64))
 
 
 def split_model(region: Region, states: States) -> Parts:

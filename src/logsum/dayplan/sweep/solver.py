@@ -5,7 +5,7 @@ The fast form works with exp(V), which can leave the range of float64. Each batc
 1. If no weight and no value is near the ends of the range, nothing overflowed or underflowed: the answer is exact.
 2. Underflow only ever loses weight. So the batch is swept again with a floor added to every value, larger than all
    that could have been lost there. That bounds Z from above. If the two agree, the underflow was harmless.
-3. Otherwise the task is redone in logs, by the same kernels.
+3. Otherwise the task is redone in logs, by the same kernels. See `kernels.products` for what keeps that quick.
 """
 
 import threading
@@ -85,6 +85,7 @@ class Request(NamedTuple):
     masses: Floats | None = None  # [group] asks for flows: those that a gradient needs, or with `every_flow` all
     draws: Draws | None = None
     every_flow: bool = False
+    links: bool = True  # without it, lists skip the flows on their links, and the features are not found
     observe: Callable[[BatchValues], tuple[Any, Seeds | None]] | None = (
         None  # gives a result, and more seeds for the flows
     )
@@ -144,14 +145,16 @@ class Solver:
         shared, personal = utilities.shared.logs if logs else utilities.shared.exps, utilities.personal(task.chunk)
         frame, zones = self.engine.frame(task.landmarks), Subregion(self.engine.tabulator, task.landmarks)
         shared, gather = zones.shared(shared, logs), zones.gather(gather)
-        flows = None if request.masses is None else _no_flows(common.network, shared, personal, utilities.scales)
-        links, offset = LinkWeights(common, logs, flows), task.chunk * self.engine.chunk_size
-        head = (
+        flows, offset = None, task.chunk * self.engine.chunk_size
+        if request.masses is not None:
+            on_links = common.network.zeros() if request.links or common.network.has_tiles else np.zeros(0)
+            flows = Flows(on_links, *(np.zeros(len(table)) for table in (shared, personal, utilities.scales)))
+        links = LinkWeights(common, logs, flows if request.links else None)
+        fixed = (
             lane_view(floats, logs),
             frame.day._replace(components=self._components),
             frame.layout,
             common.network.links,
-            Weights(links.values, shared, personal),
         )
         # Nests and visits raise what underflowed to a power, or follow a plan through it.
         may_bound, totals, observed, drawn = not (task.tail or tree or request.visit), [], [], 0
@@ -159,6 +162,8 @@ class Solver:
         for user_class, own in groupby(task.jobs, lambda job: job.user_class):
             jobs = list(own)
             links.set_user_class(self.engine.user_class_examples[user_class], running_in(jobs))
+            rescaled = links.rescaled(lane_view(floats, False)) if logs else None
+            head = *fixed, Weights(links.values, shared, personal, rescaled)
             faint = links.faint or utilities.shared.least < -LARGEST_UTILITY
             faint |= tree is not None and links.largest > LARGEST_UTILITY
             if task.tail:
@@ -194,6 +199,7 @@ class Solver:
                 zones.restore_flows(flows.shared)
             logsums = np.concatenate(totals) if logs else np.log(np.concatenate(totals))
             features = utilities.pull_back(task.chunk, flows, links.finish()) if flows else links.finish()
+            features = features if request.links else np.full(len(features), np.nan)
         plans = None
         if self.draws:
             persons = np.repeat(self.engine.persons[task.groups], self.draws.counts[task.groups])
@@ -214,16 +220,12 @@ class Solver:
             yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()
 
 
-def _no_flows(network: Network, *tables: Floats) -> Flows:
-    return Flows(network.zeros(), *(np.zeros(len(table)) for table in tables))
-
-
 def _add_flows(arguments: tuple[Any, ...], masses: Floats, seeds: Seeds, flows: Flows, in_logs: Network | None) -> None:
     """Run the forward sweep. Logs cannot hold a negative mass, so there each sign has a sweep of its own."""
     if not (in_logs and min(masses.min(), seeds.slopes.min(initial=0)) < 0):
         sweep_forward(*arguments, masses, seeds, flows)
         return
-    below = _no_flows(in_logs, *flows[1:])
+    below = Flows(in_logs.zeros()[: len(flows.links)], *map(np.zeros_like, flows[1:]))
     for sign, into in ((1, flows), (-1, below)):
         sweep_forward(
             *arguments, np.maximum(sign * masses, 0), seeds._replace(slopes=np.maximum(sign * seeds.slopes, 0)), into

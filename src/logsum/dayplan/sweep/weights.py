@@ -14,16 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logsum.core.arrays import Bools, Floats
+from logsum.core.arrays import Array, Bools, Floats
 from logsum.core.errors import BEYOND_RANGE, RangeError
 from logsum.dayplan.inputs.columns import Tangent
 from logsum.dayplan.inputs.scope import Scope
-from logsum.dayplan.kernels.arguments import LARGEST_UTILITY, Flows
+from logsum.dayplan.kernels.arguments import LARGEST_UTILITY, Flows, Rescaled
 from logsum.dayplan.sweep.link_tables import LinkTable, made_finite
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.parts import LinkSet
 
 _FAINTEST_LINK = -250.0
+_FAINTEST_PRODUCT = -680.0
 
 
 def require_finite(largest: float) -> None:
@@ -218,6 +219,17 @@ class LinkWeights:
                     self._put(Exponentials(out + base.logs[span]), out)
         self._credit([] if self._fresh else self._pieces, -1)  # a class's flows are those after it, less those before
         self._fresh = False
+
+    def rescaled(self, space: Array) -> Rescaled:
+        """Return the present weights, which are logs, as the kernels' `products` take them."""
+        network = self.shared.network
+        exps, (peaks, floors) = network.zeros(), np.zeros((2, len(network.extents)))
+        for index, span in enumerate(network.extents):
+            if (exists := (logs := self.values[span]) > -np.inf).any():
+                peaks[index] = peak = logs.max()
+                floors[index] = _FAINTEST_PRODUCT + peak - logs.min(where=exists, initial=peak)
+                np.multiply(np.exp(np.maximum(logs - peak, _FAINTEST_PRODUCT)), exists, out=exps[span])
+        return Rescaled(space, exps, peaks, floors)
 
     def _put(self, own: Exponentials, out: Floats) -> None:
         out[:] = own.logs if self.logs else own.exps
