@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from inspect import cleandoc
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 _SHARED = {
     "{model}": """\
@@ -39,7 +37,7 @@ progress : bool, optional
 }
 
 
-def documented(function: Function) -> Function:
+def documented[Function: Callable[..., Any]](function: Function) -> Function:
     """Fill in the shared arguments, which the docstring names in braces."""
     text = cleandoc(function.__doc__ or "")
     for mark, explanation in _SHARED.items():

@@ -8,7 +8,7 @@ use few landmarks. Their error is then taken out by Newton steps, each on one gr
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from logsum.estimation.fit import Fit, rough_maximum
 from logsum.estimation.newton import value_at
 from logsum.run.progress import describe
 
-Found: TypeAlias = tuple[Fit, Likelihood, dict[str, Any]]  # the last holds what a model with classes adds
+type Found = tuple[Fit, Likelihood, dict[str, Any]]  # the last holds what a model with classes adds
 _GROWTH = 4  # of the landmarks, which at least halves the error: so what is left is under half of the last step
 _MOST_STEPS = 12
 

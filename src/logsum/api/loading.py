@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import Any
 
 from logsum.api.meaning import Meaning, with_meaning
 from logsum.api.scenario import anchored, extended, forecast_files, without_forecast
@@ -15,7 +15,7 @@ from logsum.core.limits import MOST_FILE_BYTES
 from logsum.dayplan.inputs.spec import Spec, read_spec
 from logsum.markov.spec import MarkovSpec, read_markov_spec
 
-ModelInput: TypeAlias = str | PathLike[str] | Mapping[str, Any]
+type ModelInput = str | PathLike[str] | Mapping[str, Any]
 FORMAT = 1  # of every JSON file that logsum writes
 _MOST_EXTENSIONS = 20
 

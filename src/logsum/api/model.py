@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from logsum.api.loading import ModelFile, ModelInput, read_model, spec_of
 from logsum.api.meaning import Meaning, with_meaning
@@ -277,7 +277,7 @@ class Model:
         return {**skims, **{name: pd.DataFrame(np.asarray(skims[name]), ids, ids) for name in square}}
 
 
-AnyModel: TypeAlias = Model | ModelInput
+type AnyModel = Model | ModelInput
 
 
 def load(model: AnyModel, **tables: Any) -> Model:

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from logsum.api.loading import FORMAT, is_folder, parse_file
 from logsum.core.errors import InputError, listing, suggestion
@@ -30,7 +30,7 @@ class HasDict(Protocol):
     def to_dict(self) -> Mapping[Any, Any]: ...
 
 
-ParamsInput: TypeAlias = str | PathLike[str] | Mapping[str, Any] | HasDict | None
+type ParamsInput = str | PathLike[str] | Mapping[str, Any] | HasDict | None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from logsum.api.loading import read_document
 from logsum.api.meaning import Meaning, is_silent, meaning_of
@@ -29,9 +29,8 @@ if TYPE_CHECKING:
 
     from logsum.core.problem import Observed, People, Population
 
-Result = TypeVar("Result")
-Folder: TypeAlias = str | PathLike[str]
-TableInput: TypeAlias = "pd.DataFrame | str | PathLike[str]"
+type Folder = str | PathLike[str]
+type TableInput = "pd.DataFrame | str | PathLike[str]"
 _HOW_TO_RUN = ("threads", "scheduler", "progress", *OPTIONS)
 
 
@@ -121,7 +120,7 @@ def say_adopted(models: Sequence[Model], meaning: Meaning | None, source: str = 
         log.warning("The model file has neither travel nor any loop, so it takes those of the %s: %s.", source, meaning)
 
 
-def resumed_as_before(model: AnyModel, checkpoint: Path, run: Callable[[Model], Result]) -> Result | None:
+def resumed_as_before[Result](model: AnyModel, checkpoint: Path, run: Callable[[Model], Result]) -> Result | None:
     """Finish a run that began with rounded times and loops, if the model file is silent and the checkpoint says so."""
     if not checkpoint.is_file() or not is_silent(
         model._file.document if isinstance(model, Model) else read_document(model)[0]

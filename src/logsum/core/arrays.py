@@ -1,15 +1,15 @@
 """This module names the array types, and has helpers for ragged arrays."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 # The names say what an array holds. NumPy's stubs lose track of dtypes too often to check that.
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = Array
-Ints: TypeAlias = Array
-Bools: TypeAlias = Any  # they type `any(axis=...)` as a scalar or an array
+type Array = NDArray[Any]
+type Floats = Array
+type Ints = Array
+type Bools = Any  # they type `any(axis=...)` as a scalar or an array
 
 
 def ranks_within(counts: Ints) -> Ints:

@@ -7,7 +7,7 @@ them, and turns each random term into something that a solver does know, such as
 import keyword
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from logsum.core.errors import Faults, InputError
 from logsum.core.formula.kinds import Text, require_number
@@ -19,7 +19,6 @@ from logsum.core.section import Section
 LATENT = "latent"
 MOST_CLASSES = MOST_TERMS = 50
 _NOT_FORMULAS = ("sources", "parameters", "reader", "mixture")  # fields of a model
-AnySpec = TypeVar("AnySpec")
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ def column_of(term: str) -> str:
     return f"person.{term} (random)"
 
 
-def in_class(spec: AnySpec, name: str, terms: Mapping[str, Node]) -> AnySpec:
+def in_class[AnySpec](spec: AnySpec, name: str, terms: Mapping[str, Node]) -> AnySpec:
     """Return the plain model of one class, with `terms` in place of the random terms. It keeps every parameter."""
     known = {LATENT: text(name), **terms} if name else terms
 

@@ -10,7 +10,7 @@ plans. A set has the features of its own logsum, log sum over S of exp(U), whose
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from logsum.core.arrays import Floats, Ints
 from logsum.core.errors import NoEstimateError
@@ -19,7 +19,7 @@ FLOOR, LANDMARKS = 0.05, 32  # the fitted proposal's defaults
 MEMBERS = 4  # the plans drawn from each observed set
 
 # An array where they are the same at every theta. Otherwise a function of theta, which may raise RangeError.
-Features: TypeAlias = Floats | Callable[[Floats], Floats]
+type Features = Floats | Callable[[Floats], Floats]
 
 
 def features_at(features: Features, theta: Floats) -> Floats:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from logsum.drop7.features import SIX, linear_prior, six_score
 from logsum.search import Prior, Pruning
 from logsum.search.expectimax import MOST_DEPTH
 
-PriorInput: TypeAlias = str | Prior | Pruning | None
+type PriorInput = str | Prior | Pruning | None
 
 # As the full study fits them, and writes them to study.json. The last six features cannot affect a ranking.
 _LINEAR = [

@@ -3,15 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import TypeVar
 
 from logsum.run.progress import tracked
 from logsum.run.threads import thread_count
 
-Result = TypeVar("Result")
 
-
-def across_threads(work: Callable[[int, Callable[[], None]], Result], seeds: Sequence[int]) -> list[Result]:
+def across_threads[Result](work: Callable[[int, Callable[[], None]], Result], seeds: Sequence[int]) -> list[Result]:
     """Map `work` over games. One can last minutes, so it is given a check to call, which ends it after Ctrl-C."""
     stopped = threading.Event()
 

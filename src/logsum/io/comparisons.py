@@ -8,7 +8,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -19,8 +19,6 @@ from logsum.core.formula.tree import ZERO, Node, apply, join, number, text, walk
 from logsum.core.notes import note
 from logsum.io.ids import Lookup, canonical, spelling
 from logsum.io.numerals import MISSING_WORDS, read_number
-
-Holder = TypeVar("Holder")
 
 
 class Held(NamedTuple):
@@ -153,7 +151,7 @@ def _looks_misspelt(word: str, cells: Iterable[str]) -> bool:
     return shortened or bool(difflib.get_close_matches(word, others, cutoff=0.65))
 
 
-def respelt(holder: Holder, changes: Mapping[Node, Node]) -> Holder:
+def respelt[Holder](holder: Holder, changes: Mapping[Node, Node]) -> Holder:
     """Apply `match_comparisons`' changes to a formula, or to all those within tuples, dicts and dataclasses."""
 
     def changed(item: Any) -> Any:

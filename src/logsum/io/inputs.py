@@ -2,9 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from typing import Any, TypeVar
-
-Made = TypeVar("Made")
+from typing import Any
 
 
 class CachedInputs(Mapping[str, Any]):
@@ -35,14 +33,14 @@ class CachedInputs(Mapping[str, Any]):
             inputs._cache = {key: made for key, made in self._cache.items() if key[0].isdisjoint(stale)}
         return inputs
 
-    def cached(self, tables: Collection[str], key: Hashable, make: Callable[[], Made]) -> Made:
+    def cached[Made](self, tables: Collection[str], key: Hashable, make: Callable[[], Made]) -> Made:
         with self._lock:
             if (entry := (frozenset(tables), key)) not in self._cache:
                 self._cache[entry] = make()
             return self._cache[entry]
 
 
-def reuse(frames: Mapping[str, Any], tables: Collection[str], key: Hashable, make: Callable[[], Made]) -> Made:
+def reuse[Made](frames: Mapping[str, Any], tables: Collection[str], key: Hashable, make: Callable[[], Made]) -> Made:
     """Return `make()`. A loaded model keeps the result until one of `tables`, or its entry in [data], is replaced.
 
     `key` must hold all else that the result depends on, because scenarios with other formulas share the cache.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from logsum.core.notes import note
 from logsum.io.ids import Lookup, canonical
 from logsum.io.tables import Table, open_table
 
-SkimInput: TypeAlias = Path | pd.DataFrame | Mapping[str, Any]
+type SkimInput = Path | pd.DataFrame | Mapping[str, Any]
 _ENDS = {"origin": "from", "destination": "to"}  # and what MATSim's tools call them
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from logsum.run.memory import memory_size
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order, kept, thread_count
 
-Result = TypeVar("Result")
 _GOALS_AT_ONCE = 32
 _BYTES_A_CHOICE = 64  # in each period of a horizon
 
@@ -69,7 +67,7 @@ class MarkovModel:
         scored = () if self.visits.choice is None else self.blocks
         return {block: PaddedChoices(block) for block in scored if PaddedChoices.suits(block)}
 
-    def _map(self, theta: Floats, work: Callable[[SolvedVisits], Result]) -> Iterator[Result]:
+    def _map[Result](self, theta: Floats, work: Callable[[SolvedVisits], Result]) -> Iterator[Result]:
         factorised: Callable[..., RouteSystem | None] = lambda network: network.factorised(theta)  # noqa: E731
         factorised = kept(factorised, 2 * thread_count()) if self.by_routes else factorised
 
@@ -87,14 +85,14 @@ class MarkovModel:
         for results in tracked(in_order(run, self._jobs, thread_count()), len(self._jobs)):
             yield from results
 
-    def map(self, theta: Floats, work: Callable[[SolvedVisits], Result]) -> Iterator[Result]:
+    def map[Result](self, theta: Floats, work: Callable[[SolvedVisits], Result]) -> Iterator[Result]:
         """Solve the model in parts, and apply `work` to each. Raise RangeError where it has no value."""
         try:
             yield from self._map(theta, work)
         except DivergesIn as failure:
             raise failure.explained() from None
 
-    def map_blocks(self, theta: Floats, work: Callable[[SolvedBlock], Result]) -> Iterator[Result]:
+    def map_blocks[Result](self, theta: Floats, work: Callable[[SolvedBlock], Result]) -> Iterator[Result]:
         """Apply `work` to the whole solution of each block."""
         for results in self.map(theta, lambda solved: list(map(work, solved.blocks()))):
             yield from results

@@ -11,7 +11,7 @@ of the cost, and the skims that depend on the split count at a tenth of theirs.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from logsum.policy.fixed_point import Anderson
 from logsum.run.array_checkpoint import ArrayCheckpoint
 from logsum.run.progress import describe, log
 
-Skims: TypeAlias = dict[str, Floats]  # by the model's name, each [period, origin, destination]
+type Skims = dict[str, Floats]  # by the model's name, each [period, origin, destination]
 _LOOSEST_ASSIGNMENT = 1e-3
 _SPLIT_SLACK = 10
 _PAIR_SLACK = 100  # a pair whose time is far too long has no trips, so the mean alone would never mend it

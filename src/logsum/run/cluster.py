@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import logsum
 from logsum.core.errors import InputError
@@ -21,8 +21,6 @@ from logsum.core.quiet import filtered_warnings
 from logsum.run.blas import one_blas_thread
 from logsum.run.threads import kept
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
 PATIENCE_SECONDS = 60.0  # with no worker at all, and none on its way
 _LIBRARIES = ("logsum", "numpy", "pandas", "scipy", "numba")
@@ -75,7 +73,7 @@ class Cluster:
         with suppress(Exception):
             self.client.unregister_scheduler_plugin(name)
 
-    def map(self, prepare: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job]) -> Iterator[Result]:
+    def map[Job, Result](self, prepare: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job]) -> Iterator[Result]:
         """Run the jobs. Each worker calls `prepare` once, and then calls its result on each job that it gets."""
         import cloudpickle
 

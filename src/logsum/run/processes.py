@@ -5,15 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 from logsum.run.threads import thread_count
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
-
-def in_processes(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+def in_processes[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Map `work` over `jobs` in order, with one process for each thread that the caller allows."""
     from joblib import Parallel, delayed
 

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
 log = logging.getLogger("logsum")
 _bar: ContextVar[Any] = ContextVar("bar", default=None)
 _QUIET_SECONDS = 1.0
@@ -45,7 +44,7 @@ def describe(label: str) -> None:
         bar.set_description_str(label, refresh=False)
 
 
-def tracked(items: Iterable[Item], total: int) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], total: int) -> Iterator[Item]:
     """Fill the bar once as `items` arrive."""
     bar = _bar.get()
     for done, item in enumerate(items, 1):

@@ -5,7 +5,7 @@ would have hundreds of arguments, which is slow both to compile and to call.
 """
 
 import hashlib
-from typing import Any, TypeVar
+from typing import Any
 
 from numba import typeof, types
 from numba.core import cgutils
@@ -20,8 +20,6 @@ from numba.extending import (
     unbox,
 )
 
-Class = TypeVar("Class", bound=type)
-
 
 class Address(types.Type):
     """This is the place of a tuple's fields, which last as long as the call from Python and never change."""
@@ -31,7 +29,7 @@ class Address(types.Type):
         super().__init__(f"{name}_{hashlib.sha256(repr((fields, members)).encode()).hexdigest()[:12]}")
 
 
-def by_address(kind: Class) -> Class:
+def by_address[Class: type](kind: Class) -> Class:
     """Decorate a named tuple that only Python makes, and whose fields kernels read by name."""
     typeof_impl.register(kind, lambda value, _: Address(kind.__name__, value._fields, tuple(map(typeof, value))))
     return kind

@@ -8,13 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from logsum.core.errors import InputError
 from logsum.run.blas import one_blas_thread
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -26,7 +24,7 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def kept(function: Callable[..., Result], size: int) -> Callable[..., Result]:
+def kept[Result](function: Callable[..., Result], size: int) -> Callable[..., Result]:
     """Cache as `lru_cache` does, except that threads that want the same result wait for the one that makes it."""
     results: Any = lru_cache(size)(lambda *_: (threading.Lock(), []))
     guard = threading.Lock()
@@ -55,7 +53,7 @@ def using_threads(count: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def in_order(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> Iterator[Result]:
+def in_order[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> Iterator[Result]:
     """Map `work` over `jobs`. Few results wait at a time, so memory stays bounded and Ctrl-C is prompt."""
     if threads == 1 or len(jobs) == 1:
         yield from map(work, jobs)

@@ -1,7 +1,7 @@
 """This module reads the columns of zones and persons that formulas use, so that equal ids get equal values."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,6 @@ from logsum.io.ids import Lookup, id_values, loses_ids, number_ids
 from logsum.io.tables import Table
 
 ZONE_TABLES = ("zone", "origin", "destination")
-Holder = TypeVar("Holder")
 
 
 class Variables:
@@ -66,7 +65,7 @@ class Variables:
         """Return the persons' columns by name. `places` are the formulas whose result is a zone."""
         return self._read(table, ("person",), [n.value for at in places for n in results(at) if n.op == "variable"])
 
-    def matched(self, holder: Holder) -> Holder:
+    def matched[Holder](self, holder: Holder) -> Holder:
         """Return what holds the formulas, with each text and zone that they compare spelt as its cells are."""
         compared = set(compared_with_literals(node for _, node in self._formulas))
         held: dict[str, Held] = {

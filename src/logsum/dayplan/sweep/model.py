@@ -1,7 +1,7 @@
 """This module gives a day-plan model's logsums, expected features, drawn plans and features of given plans."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from logsum.dayplan.sweep.utilities import Utilities
 from logsum.io.ids import stream_keys
 from logsum.run.cluster import current_cluster
 from logsum.run.progress import tracked
-
-Result = TypeVar("Result")
 
 
 class DayPlanModel:
@@ -79,7 +77,7 @@ class DayPlanModel:
             self._audit.at(theta, self._everyone if tasks is None else tasks)
         return Utilities(self.engine, theta, tilt)
 
-    def sweep(
+    def sweep[Result](
         self, finish: Callable[[Solved], Result], utilities: Utilities, tasks: list[Task], request: Request
     ) -> Iterator[Result]:
         """Solve the tasks, on the cluster if there is one. So `finish` must do nothing but return its result."""

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,6 @@ from logsum.dayplan.sweep.weights import LinkWeights
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order
 
-Result = TypeVar("Result")
 _LOWEST, _HIGHEST, _FLOOR = 1e-120, 1e220, 1e-190
 _PLANS_AT_ONCE = 8192
 
@@ -120,7 +119,7 @@ class Solver:
         turns, none = 2 * self.engine.day.steps * len(self.engine.tabulator.states) + 3, np.zeros(0, np.int64)
         self._no_seeds = Seeds(np.zeros(turns, np.int64), none, none, none, np.zeros(0))
 
-    def map(self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
+    def map[Result](self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
         largest = max(tasks, key=lambda task: task.width * self.engine.frame(task.landmarks).vectors, default=None)
         threads = self.engine.threads_for(largest.width, largest.structure, largest.landmarks) if largest else 1
