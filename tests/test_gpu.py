@@ -115,7 +115,8 @@ def test_the_kernels_assemble_for_a_real_gpu(town, monkeypatch, tmp_path):
     monkeypatch.setattr(gpus, "open_gpu", lambda: simulated)
     with pytest.raises(KeyboardInterrupt):
         logsum.score(town, device="gpu", threads=1)
-    assert ".entry entry" in (ptx := calls["sweep_backward"]) and ".extern" not in ptx
+    ptx = calls["sweep_backward"]
+    assert ".entry entry" in ptx and ".extern" not in ptx
     if shutil.which("ptxas"):
         (tmp_path / "kernel.ptx").write_text(ptx)
         subprocess.run(["ptxas", "-arch=sm_90", "kernel.ptx"], check=True, cwd=tmp_path)

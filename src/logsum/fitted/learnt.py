@@ -68,7 +68,7 @@ class _Rows:
         self.tree, self.residuals = KDTree(self.scaled(inputs)), self.logged - trend(inputs)
         self.neighbours = min(neighbours, len(rows))
         at_one_state = np.unique(inputs, axis=0, return_counts=True)[1].max()
-        self.count = max(self.neighbours, min(at_one_state, _MOST_OUTCOMES))
+        self.count = max(self.neighbours, min(int(at_one_state), _MOST_OUTCOMES))
         # Where the trend is right, the mean residual nearby is noise, which the best action would seek out. So only
         # the part of it is kept that surely predicts a row's own residual.
         probes = evenly(np.arange(len(rows)), min(len(rows), 5000))

@@ -163,11 +163,14 @@ class _Regression(Space):
         self.scaled = Standardiser(states)
         parts = list(_estimators_in(regressor))
         if not all(getattr(part, "fit_intercept", True) for part in parts):
-            self.scaled.mean, self.scaled.spread = 0, np.where(states.any(axis=0), np.abs(states).max(axis=0), 1)
+            self.scaled.mean, self.scaled.spread = (
+                np.zeros(1),
+                np.where(states.any(axis=0), np.abs(states).max(axis=0), 1),
+            )
         if any(
             isinstance(p, sklearn.pipeline.Pipeline) or not type(p).__module__.startswith("sklearn.") for p in parts
         ):
-            self.scaled.mean, self.scaled.spread = 0, np.ones(1)  # the user's own code expects the user's own units
+            self.scaled.mean, self.scaled.spread = np.zeros(1), np.ones(1)  # the user's own code expects their units
 
     def fit(self, targets: Floats) -> Any:
         regressor = _scikit_learn().clone(self.regressor, safe=False)

@@ -70,7 +70,7 @@ class Question:
         whole = count * rows <= _WHOLE_ROWS or parts == 1 or not len(self.group)
         cells = np.unique(self.group * parts + process.component[self.starts.state])
         sizes = np.bincount(process.component[process.state]) * self.definition.periods
-        needed = _BYTES_A_ROW * (count * rows if whole else sizes[cells % parts].sum())
+        needed = _BYTES_A_ROW * (count * rows if whole else int(sizes[cells % parts].sum()))
         advice = "Solve for fewer persons or goals at a time."
         require_memory(needed, f"the policies of {count:,} kinds of person and goal need", advice)
         group, part = np.divmod(np.arange(count * parts) if whole else cells, parts)

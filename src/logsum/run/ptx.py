@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from logsum.dayplan.kernels import vector_math as vm
+from logsum.run import vector_math as vm
 from logsum.run.compile import routine
 from logsum.run.records import by_address
 

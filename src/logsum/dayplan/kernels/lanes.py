@@ -20,7 +20,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from logsum.core.arrays import Array, Floats
-from logsum.dayplan.kernels import vector_math as vm
+from logsum.run import vector_math as vm
 from logsum.run.memory import large_zeros
 
 

@@ -13,8 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from logsum.dayplan.kernels import vector_math as vm
 from logsum.dayplan.kernels.lanes import emit, lane_at, lanes_of, team_call, thread_in_warp
+from logsum.run import vector_math as vm
 
 PRIVATE_CELLS = 4  # the first cells of a workspace, of which each warp has its own copy before the workspace begins
 

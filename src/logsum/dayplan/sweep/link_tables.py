@@ -1,7 +1,9 @@
 """This module packs the trips of one link set in one phase of the day, as tiles or as a list."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,11 @@ from logsum.run.memory import large_zeros
 from logsum.run.threads import in_order, thread_count
 
 _PAIRS_A_BAND = 2_200_000  # so that a formula's intermediate arrays stay small
+
+
+def threads_on(region: Region) -> int:
+    """Return the threads that are to make a region's tables. Small ones would only wait for each other."""
+    return thread_count() if len(region.zone_ids) > 300 else 1
 
 
 def made_finite(values: Floats) -> tuple[Floats, Bools | None]:
@@ -173,8 +180,7 @@ def tiled_tables(region: Region, links: LinkSet, person: int, tile: Ints | int) 
     steps, make = links.phase_steps.copy(), partial(TiledTable, region, links, person=person)
     while steps and not (tables and tables[-1].longest >= 0):
         tables.append(make(steps.pop(0), origins=tile))
-    threads = thread_count() if len(region.zone_ids) > 300 else 1
-    return [*tables, *in_order(partial(make, origins=tables[-1].origins), steps, threads)]
+    return [*tables, *in_order(partial(make, origins=tables[-1].origins), steps, threads_on(region))]
 
 
 class Band(NamedTuple):
@@ -194,47 +200,64 @@ class TripList(NamedTuple):
     bands: list[Band]
 
 
+class _Sorted(NamedTuple):
+    """This is a band before it has a place in the network's arrays."""
+
+    band: Band
+    late: Floats | None
+    runs: Ints  # [zone, lower mark] the number of pairs
+
+
 class TripLists:
     """This holds a network's lists, with `room` for so many pairs of zones. Modes alike in time share a list."""
 
     def __init__(self, region: Region, marks: int, room: int, on_disk: bool) -> None:
         self.region, self.marks, self.used = region, marks, 0
         self.starts, self.late = large_zeros(room, np.uint16, on_disk), large_zeros(room, float, on_disk)
-        self._lists: dict[tuple[object, ...], TripList] = {}
 
     @staticmethod
     def key(links: LinkSet, step: int, person: int) -> tuple[object, ...]:
         return links.time, links.available, links.pairs.reach, step, links.structure[person]
 
-    def of(self, links: LinkSet, step: int, person: int) -> TripList:
-        if (key := self.key(links, step, person)) not in self._lists:
-            self._lists[key] = self._add(links, step, person)
-        return self._lists[key]
+    def make(self, sets: list[LinkSet], person: int) -> dict[tuple[object, ...], TripList]:
+        """Return the lists of these link sets in every phase, by `key`."""
+        wanted = {self.key(own, step, person): (own, step) for own in sets for step in own.phase_steps}
+        zones = np.arange(len(self.region.zone_ids))
+        bands = {}
+        for key, (own, _) in wanted.items():
+            size = len(zones) if own.pairs.reach is Pairs.WITHIN else max(_PAIRS_A_BAND // len(zones), 1)
+            bands[key] = [zones[start : start + size, None] for start in range(0, len(zones), size)]
+        jobs = [(*wanted[key], person, ends) for key in wanted for ends in bands[key]]
+        made = in_order(lambda job: self._sorted(*job), jobs, threads_on(self.region))
+        return {key: self._add(islice(made, len(own))) for key, own in bands.items()}
 
-    def _add(self, links: LinkSet, step: int, person: int) -> TripList:
-        zones, first, bands, runs = np.arange(len(self.region.zone_ids)), self.used, [], []
-        within, day = links.pairs.reach is Pairs.WITHIN, self.region.spec.day
-        size = len(zones) if within else max(_PAIRS_A_BAND // len(zones), 1)
-        for ends in (zones[start : start + size, None] for start in range(0, len(zones), size)):
-            pairs = Scope(self.region, person, step, origin=ends if within else zones, destination=ends)
-            length, late, undefined = _trips(pairs, links, self.marks)
-            order = np.argsort(length.view(np.uint16), axis=1, kind="stable")  # the pairs without a trip come last
-            counts = np.count_nonzero(length >= 0, axis=1)
-            starts, rows = order[np.arange(order.shape[1]) < counts[:, None]], np.repeat(np.arange(len(ends)), counts)
-            cells, own = rows * order.shape[1] + starts, slice(self.used, self.used + len(starts))
-            self.starts[own], self.used = rows if within else starts, own.stop
-            if day.interpolated:
-                self.late[own] = np.broadcast_to(late, length.shape).take(cells)
-            marks = int(length.max()) + 1
-            runs.append(
-                np.bincount(rows * marks + length.take(cells), minlength=len(ends) * marks).reshape(len(ends), marks)
-            )
-            bands.append(
-                Band(ends[:, 0], counts, self.starts[own], undefined if undefined is None else undefined.take(cells))
-            )
+    def _sorted(self, links: LinkSet, step: int, person: int, ends: Ints) -> _Sorted:
+        within, zones = links.pairs.reach is Pairs.WITHIN, np.arange(len(self.region.zone_ids))
+        pairs = Scope(self.region, person, step, origin=ends if within else zones, destination=ends)
+        length, late, undefined = _trips(pairs, links, self.marks)
+        order = np.argsort(length.view(np.uint16), axis=1, kind="stable")  # the pairs without a trip come last
+        counts = np.count_nonzero(length >= 0, axis=1)
+        starts, rows = order[np.arange(order.shape[1]) < counts[:, None]], np.repeat(np.arange(len(ends)), counts)
+        cells, marks = rows * order.shape[1] + starts, int(length.max()) + 1
+        undefined = None if undefined is None else undefined.take(cells)
+        return _Sorted(
+            Band(ends[:, 0], counts, (rows if within else starts).astype(np.uint16), undefined),
+            np.broadcast_to(late, length.shape).take(cells) if self.region.spec.day.interpolated else None,
+            np.bincount(rows * marks + length.take(cells), minlength=len(ends) * marks).reshape(len(ends), marks),
+        )
+
+    def _add(self, pieces: Iterable[_Sorted]) -> TripList:
+        first, bands, runs = self.used, [], []
+        for band, late, counts in pieces:
+            own = slice(self.used, self.used + len(band.starts))
+            self.starts[own], self.used = band.starts, own.stop
+            if late is not None:
+                self.late[own] = late
+            bands.append(band._replace(starts=self.starts[own]))
+            runs.append(counts)
         marks = max(own.shape[1] for own in runs)
-        longest = (marks - 1 + day.interpolated) // self.marks if marks else -1
-        sizes = np.zeros((len(zones), self.marks * (longest + 1)), np.int64)
+        longest = (marks - 1 + self.region.spec.day.interpolated) // self.marks if marks else -1
+        sizes = np.zeros((len(self.region.zone_ids), self.marks * (longest + 1)), np.int64)
         for band, counts in zip(bands, runs, strict=True):
             sizes[band.zones, : counts.shape[1]] = counts
         shortest = int(sizes.any(axis=0).argmax()) // self.marks if marks else 0

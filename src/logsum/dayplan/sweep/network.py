@@ -14,10 +14,10 @@ from logsum.core.arrays import Bools, Floats, Ints
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.rules import Pairs
 from logsum.dayplan.kernels.arguments import PAIRS, ROWS_AHEAD, Links
-from logsum.dayplan.sweep.link_tables import LinkTable, ListedTable, TiledTable, TripLists, tiled_tables
+from logsum.dayplan.sweep.link_tables import LinkTable, ListedTable, TiledTable, TripLists, threads_on, tiled_tables
 from logsum.dayplan.sweep.parts import LinkSet, Parts
 from logsum.run.memory import large_zeros, memory_size, require_disk
-from logsum.run.threads import in_order, thread_count
+from logsum.run.threads import in_order
 
 _MOST_TILE_BYTES = 6e9
 _MOST_KEPT_LINKS = 2e7  # beyond them, a network of lists is lean
@@ -61,19 +61,19 @@ class Network:
         self._costs: list[float] = []
         firsts, destinations = {}, []
         tiled = tiled or partial(tiled_tables, region, person=person, tile=tile)
-        for own, tables in zip(in_tiles, in_order(tiled, in_tiles, thread_count() if zones > 300 else 1), strict=True):
+        for own, tables in zip(in_tiles, in_order(tiled, in_tiles, threads_on(region)), strict=True):
             firsts[own] = len(self._fields)
             for table in tables:
                 self._add([table], table.origins, table.segments, table.shortest, table.longest, -1)
                 destinations.append(table.destinations)
+        made, first_listed = lists.make(in_lists, person), len(self.tables)
         for own in in_lists:
             firsts[own] = len(self._fields)
             for step in own.phase_steps:
-                trips = lists.of(own, step, person)
+                trips = made[lists.key(own, step, person)]
                 bands: list[LinkTable] = [ListedTable(region, own, step, person, band) for band in trips.bands]
-                for band in () if self.lean else bands:
-                    band.tabulate()
                 self._add(bands, self._origins[0], trips.segments, trips.shortest, trips.longest, trips.first)
+        list(in_order(LinkTable.tabulate, [] if self.lean else self.tables[first_listed:], threads_on(region)))
 
         sets = [served[index] for index in parts.links_of]
         self._serves = np.array([[table.links is own for table in self.tables] for own in sets], bool)
@@ -122,6 +122,11 @@ class Network:
     def in_use(self, running: Bools) -> Bools:
         """Tell which tables are in use, given which trip types are `running`."""
         return running @ self._serves.reshape(len(running), len(self.tables))
+
+    def empty(self) -> Floats:
+        """Return room for a number for each link, in memory."""
+        floats = np.empty(self.size + 8)
+        return floats[-floats.ctypes.data % 64 // 8 :][: self.size]  # on a cache line
 
     def zeros(self) -> Floats:
         """Return a 0 for each link."""

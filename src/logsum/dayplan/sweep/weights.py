@@ -54,12 +54,16 @@ class _Joined:
     """This holds several `Exponentials`, one after another."""
 
     def __init__(self, parts: list[Exponentials]) -> None:
-        self._parts, self.exps = parts, np.concatenate([part.exps for part in parts])
+        self.parts = parts
         self.least, self.largest = min(part.least for part in parts), max(part.largest for part in parts)
 
     @cached_property
     def logs(self) -> Floats:
-        return np.concatenate([part.logs for part in self._parts])
+        return np.concatenate([part.logs for part in self.parts])
+
+    @cached_property
+    def exps(self) -> Floats:
+        return np.concatenate([part.exps for part in self.parts])
 
 
 class Piece(NamedTuple):
@@ -155,7 +159,21 @@ class SharedLinks:
                     known[table] = self._fill(table, logs := np.empty(len(table.log_weights))), Exponentials(logs)
                 self.pieces = [known[table][0] for table in tables]
                 self.factors = _Joined([known[table][1] for table in tables])
-            self.exps = self.factors.exps
+            for own in self._parts:  # here, so that threads need not each do it
+                _ = own.exps
+
+    @property
+    def _parts(self) -> list[Exponentials]:
+        return self.factors.parts if isinstance(self.factors, _Joined) else [self.factors]
+
+    def of_table(self, index: int, logs: bool) -> Floats:
+        """Return one table's part of the factors."""
+        if isinstance(self.factors, _Joined):
+            return self.factors.parts[index].logs if logs else self.factors.parts[index].exps
+        return (self.factors.logs if logs else self.factors.exps)[self.network.spans[index]]
+
+    def copy(self, logs: bool) -> Floats:
+        return np.concatenate([own.logs if logs else own.exps for own in self._parts], out=self.network.empty())
 
     def _fill(self, table: LinkTable, logs: Floats) -> list[Piece]:
         logs[:], pieces = table.log_weights, list(self.features.of(table, None))
@@ -168,13 +186,13 @@ class LinkWeights:
 
     def __init__(self, shared: SharedLinks, logs: bool, flows: Flows | None) -> None:
         self.shared, self.logs, self.flows = shared, logs, flows
-        self.values = shared.factors.logs if logs else shared.exps
         self._personal = np.array([any(table.links.personal) for table in shared.network.tables], bool)
         if shared.network.lean:
             self.values, self._personal[:] = shared.network.zeros(), True
         elif self._personal.any():
-            self.values, common = shared.network.zeros(), self.values
-            self.values[:] = common
+            self.values = shared.copy(logs)
+        else:
+            self.values = shared.factors.logs if logs else shared.factors.exps
         self.least, self.largest = shared.factors.least, shared.factors.largest
         self._features = np.zeros(len(shared.coefficients))
         self._pieces: list[tuple[int, Iterable[Piece]]] = []
@@ -214,9 +232,9 @@ class LinkWeights:
                     and base.largest + out.max() < LARGEST_UTILITY
                 ):
                     np.exp(out, out=out)
-                    out *= shared.exps[span]
+                    out *= shared.of_table(index, False)
                 else:
-                    self._put(Exponentials(out + base.logs[span]), out)
+                    self._put(Exponentials(out + shared.of_table(index, True)), out)
         self._credit([] if self._fresh else self._pieces, -1)  # a class's flows are those after it, less those before
         self._fresh = False
 
