@@ -10,6 +10,8 @@ Both take four pairs at a time without a branch, so that their loads are under w
 import math
 from typing import Any
 
+import numpy as np
+
 from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.dayplan.kernels.arguments import GRID_ORIGINS, SPARE, Layout, Links, Rescaled, Trellis
 from logsum.dayplan.kernels.lanes import (
@@ -82,15 +84,17 @@ def _parts(space: Array, pieces: int, most: int) -> int:
 @inline
 def _pulled(
     space: Array, at: Layout, links: Links, weights: Floats, entry: int, shift: int, column: int, first: int, end: int,
-    interpolated: bool,
+    interpolated: bool, summed: Any,
 ) -> Any:  # fmt: skip
-    mark, early, late = _trip(space, links, weights, entry, shift)
-    sooner = spread(space, early) * load(space, column + mark * at.row if first <= mark < end else at.empty_row)
+    # Without a pair the mark is beyond `end`, so any weight will do.
+    _, early, late = trip_of(space, links, weights, max(entry >> _MARK_BITS, -shift, 0), shift)
+    mark = entry & (1 << _MARK_BITS) - 1
+    cell, count = column + mark * at.row, np.uint32(max(end - first, 0))
+    summed += spread(space, early) * load(space, cell if np.uint32(mark - first) < count else at.empty_row)
     if not interpolated:
-        return sooner
-    return sooner + spread(space, late) * load(
-        space, column + (mark + 1) * at.row if first <= mark + 1 < end else at.empty_row
-    )
+        return summed
+    later = load(space, cell + at.row if np.uint32(mark + 1 - first) < count else at.empty_row)
+    return summed + spread(space, late) * later
 
 
 @inline
@@ -100,14 +104,16 @@ def _pull_origins(
 ) -> None:  # fmt: skip
     """Put in `row` the sums from four origins to these zones."""
     one = two = three = four = nothing(space)
+    place, stride = _place(links, index, zones.start) + origin, links.grid_at[index, 1]
     for zone in zones:
-        place = _place(links, index, zone) + origin
-        a, b, c, d = links.grid[place], links.grid[place + 1], links.grid[place + 2], links.grid[place + 3]
+        a, b = links.grid[np.uintp(place)], links.grid[np.uintp(place + 1)]
+        c, d = links.grid[np.uintp(place + 2)], links.grid[np.uintp(place + 3)]
+        place += stride
         if a & b & c & d >= 0:
-            one += _pulled(space, at, links, weights, a, shift, marked + zone, first, end, interpolated)
-            two += _pulled(space, at, links, weights, b, shift, marked + zone, first, end, interpolated)
-            three += _pulled(space, at, links, weights, c, shift, marked + zone, first, end, interpolated)
-            four += _pulled(space, at, links, weights, d, shift, marked + zone, first, end, interpolated)
+            one = _pulled(space, at, links, weights, a, shift, marked + zone, first, end, interpolated, one)
+            two = _pulled(space, at, links, weights, b, shift, marked + zone, first, end, interpolated, two)
+            three = _pulled(space, at, links, weights, c, shift, marked + zone, first, end, interpolated, three)
+            four = _pulled(space, at, links, weights, d, shift, marked + zone, first, end, interpolated, four)
     for offset, summed in enumerate((one, two, three, four)):
         store(space, row + min(origin + offset, at.row - 1), summed)
 
@@ -125,7 +131,7 @@ def pull_grid(
     if not links.grid_at[index, 1]:
         for zone in share(space, day.zones):
             entry = _entry(links, index, zone, zone)
-            summed = _pulled(space, at, links, weights, entry, shift, marked + zone, first, end, not day.shortest)
+            summed = _pulled(space, at, links, weights, entry, shift, marked + zone, first, end, True, nothing(space))
             store(space, leave + zone, load(space, leave + zone) + factor * summed)
         return
     groups = -(-day.zones // GRID_ORIGINS)

@@ -136,6 +136,7 @@ def lane_at(builder: Any, floats: Any, index: Any, lane: Any, lanes: Lanes) -> A
 
 def _places(builder: Any, floats: Any, index: Any, lanes: Lanes) -> list[Any]:
     first = lane_at(builder, floats, index, thread_in_warp(builder, lanes), lanes)
+    first = builder.addrspacecast(first, vm.DOUBLE.as_pointer(1))  # a GPU's global memory
     return [builder.gep(first, [vm.INT64(lane)], inbounds=True) for lane in range(0, lanes.whole, lanes.step)]
 
 
