@@ -22,6 +22,7 @@ from logsum.dayplan.diaries.feasibility import note_impossible
 from logsum.dayplan.diaries.matching import graphs_of_plans
 from logsum.dayplan.inputs.columns import EXTRA_COLUMNS
 from logsum.dayplan.inputs.region import Region, load_region, open_persons
+from logsum.dayplan.inputs.scope import number_alike
 from logsum.dayplan.inputs.spec import Spec
 from logsum.dayplan.inputs.tally import with_totals
 from logsum.dayplan.observed import sampler_of
@@ -63,14 +64,20 @@ class DayPlanPopulation:
         """Compute these persons' logsums and expected counts. Without a tally, it counts no trips."""
         if (spec := self.region.spec).tally is None:
             return Outlook(*expect_features(self.model, theta, persons, masses), pd.Series(dtype=float))
-        travel = expect(self.model, np.pad(theta, (0, len(self.totals))), persons, masses)
+        padded = np.pad(theta, (0, len(self.totals)))
+        travel = expect(self.model, padded, persons, masses, features=slopes or bool(self.totals))
         hours, starts = np.unique(spec.day.time_at(np.arange(spec.day.steps)) // 60, return_index=True)
         names = [("trips", mode.name, format_clock(60 * hour)) for mode in spec.modes for hour in hours]
         names += [("total", name, "") for name in self.totals]
         counts = np.append(np.add.reduceat(travel.trips, starts, axis=1), travel.features[len(theta) : -EXTRA_COLUMNS])
-        return Outlook(
-            travel.logsums, travel.features[: len(theta)], pd.Series(counts, pd.MultiIndex.from_tuples(names))
-        )
+        found = travel.features[: len(theta)] if slopes else np.zeros(len(theta))
+        return Outlook(travel.logsums, found, pd.Series(counts, pd.MultiIndex.from_tuples(names)))
+
+    def solves_apart(self, persons: Ints, labels: Ints) -> bool:
+        """Tell whether no batch has persons with different labels, so that a sweep for each label wastes nothing."""
+        engine = self.model.engine
+        classes = engine.user_class[engine.group_of[persons]]
+        return len(number_alike([classes, labels], len(persons))[1]) == len(np.unique(classes))
 
     def experiment(self, theta: Floats, size: int, seed: int) -> tuple[Likelihood, Callable[[], Sampler]]:
         persons = evenly(np.flatnonzero(~self.causes.infeasible), size)

@@ -23,6 +23,8 @@ from logsum.io.segments import Segments
 from logsum.policy.intervals import interval, parameter_steps
 from logsum.run.progress import describe
 
+_FEW_PRICES = 16  # each sweep has to make its tables
+
 
 @dataclass(frozen=True)
 class Side:
@@ -129,13 +131,19 @@ class Appraisal:
         theta, cells = side.parameters.theta, rows_by(self.segments.cell, self.segments.cells)
         for index, own in enumerate(cells):
             describe(f"{side.name}: part {index + 1} of {len(cells)}")
-            alike = np.ptp(price[own]) == 0  # then one sweep serves for both the trips and the slopes
-            found = side.people.outlook(theta, side.rows[own], self.weights[own], alike and self.has_covariance)
-            logsums[own], slope = found.logsums, found.slopes / price[own[0]]
-            if self.has_covariance and not alike:
-                slope = side.people.outlook(theta, side.rows[own], self.weights[own] / price[own], True).slopes
+            slope, count = np.zeros(len(theta)), list[pd.Series]()
+            for part in self._by_price(side, own, price):
+                rows, weights = side.rows[part], self.weights[part]
+                alike = np.ptp(price[part]) == 0  # then one sweep serves for both the trips and the slopes
+                found = side.people.outlook(theta, rows, weights, alike and self.has_covariance)
+                logsums[part] = found.logsums
+                count.append(found.counts)
+                if self.has_covariance and alike:
+                    slope += found.slopes / price[part[0]]
+                elif self.has_covariance:
+                    slope += side.people.outlook(theta, rows, weights / price[part], True).slopes
             slopes.append(slope)
-            counts.append(found.counts)
+            counts.append(sum(count[1:], count[0]))
         by_name = pd.DataFrame(slopes, columns=side.parameters.names).reindex(
             columns=self.covariance.index, fill_value=0.0
         )
@@ -145,6 +153,14 @@ class Appraisal:
             members @ by_name.to_numpy(float),
             pd.DataFrame(members @ np.array(counts), columns=counts[0].index),
         )
+
+    def _by_price(self, side: Side, own: Ints, price: Floats) -> list[Ints]:
+        """Split these persons by their price, where one sweep of each part can replace two of them all."""
+        if self.has_covariance and (solves_apart := getattr(side.people, "solves_apart", None)):
+            values, labels = np.unique(price[own], return_inverse=True)
+            if len(values) <= _FEW_PRICES and solves_apart(side.rows[own], labels):
+                return [own[rows] for rows in rows_by(labels, len(values))]
+        return [own]
 
 
 def match_persons(base: Population, scenario: Population) -> Ints:

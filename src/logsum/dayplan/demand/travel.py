@@ -18,7 +18,7 @@ class Travel(NamedTuple):
     """These are sums over some persons, each times a mass."""
 
     logsums: Floats  # [person] not summed
-    features: Floats  # [column]
+    features: Floats  # [column] or empty, if they were not asked for
     trips: Floats  # [mode, step of departure]
     starts: Floats  # [activity]
     present: Floats  # [activity, step]
@@ -43,10 +43,12 @@ def expect(
     persons: Ints,
     masses: Floats,
     of_links: Callable[[Network, Floats], Floats] | None = None,
+    features: bool = True,
 ) -> Travel:
     """Compute expected travel. `of_links` gets a network and each link's flow, and must be linear in the flows.
 
-    If its result has several axes, the last two are the network's origins and destinations.
+    If its result has several axes, the last two are the network's origins and destinations. Without it and without
+    `features`, the sweep skips the links' flows, which is quicker.
     """
     spec = model.region.spec
     activities, groups = len(spec.activities), model.engine.group_of[persons]
@@ -69,12 +71,12 @@ def expect(
             starts[activity] += by_step(COMPONENTS_PER_STAY * stay + START) * (stay == activity)
             present[activity] += by_step(COMPONENTS_PER_STAY * stay + RATE)
         on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
-        return solved.logsums, on_links, solved.features, trips, starts.sum(axis=1), present
+        return solved.logsums, on_links, solved.features if features else np.zeros(0), trips, starts.sum(axis=1), present
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
     summed: Floats | None = None
-    request = Request(np.bincount(groups, masses, model.group_count), every_flow=True)
+    request = Request(np.bincount(groups, masses, model.group_count), every_flow=True, links=features or bool(of_links))
     swept = model.sweep(finish, model.at(theta, tasks), tasks, request)
     for task, (own, on_links, *parts) in zip(tasks, swept, strict=True):
         logsums[task.groups] = own
@@ -85,8 +87,8 @@ def expect(
                 on_links.shape if zones is None else (*on_links.shape[:-2], *[model.engine.day.zones] * 2)
             )
         summed[... if zones is None else (..., zones[:, None], zones)] += on_links
-    features, trips, starts, present = sums
-    return Travel(logsums[groups], features, trips, starts, present, np.asarray(summed))
+    expected, trips, starts, present = sums
+    return Travel(logsums[groups], expected, trips, starts, present, np.asarray(summed))
 
 
 def by_pair(network: Network, flows: Floats) -> Floats:
