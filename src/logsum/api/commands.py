@@ -105,7 +105,7 @@ def simulate(
         command.stop_if_infeasible(people)
         table = people.simulate(command.spec.parameters.theta, seed)
         result = Simulation(
-            table=table,
+            drawn=table,
             parquet=parquet,
             table_name=people.table_name,
             persons=people.causes.kept,

@@ -48,6 +48,7 @@ def fit_at_landmarks(
         start = parameters if has_classes else rough  # classes have starts of their own
     saved = checkpoint and checkpoint.with_name(f"checkpoint-{run.count}-landmarks-seed-{run.seed}.json")
     fit, likelihood, mixed = search(observed.likelihood(everyone), start, saved)
+    run.end_search()
 
     theta, inverse = fit.theta, np.nan_to_num(fit.covariances["hessian"])
     leading = fit.covariances["robust" if observed.leads_with_robust else "hessian"]
@@ -59,13 +60,19 @@ def fit_at_landmarks(
         run.add_landmarks(_GROWTH)
         describe(f"correcting the estimates at {run.count} landmarks")
         likelihood = observed.likelihood(everyone)
-        step = inverse @ likelihood.evaluate(theta).gradient
+        found, before = likelihood.evaluate(theta), theta
+        step = inverse @ found.gradient
         theta = np.clip(theta + step, *parameters.bounds)
         settled = not (np.abs(step) > 2 * run.tolerance * std_errors).any()
     if steps and has_classes:  # their shares and posteriors must follow
         fit, likelihood, mixed = search(likelihood, starting_at(theta), None)
     elif steps:
-        information = replace(fit.information, log_likelihood=value_at(likelihood, theta))
+        # The last step is so short that the likelihood is quadratic along it, to far within the landmarks' error.
+        moved = theta - before
+        value = found.log_likelihood + moved @ (found.gradient - fit.information.hessian @ moved / 2)
+        information = replace(
+            fit.information, log_likelihood=value_at(likelihood, theta) if run.exact else float(value)
+        )
         fit = replace(fit, theta=theta, information=information, evaluations=fit.evaluations + steps)
     if saved:
         saved.unlink(missing_ok=True)

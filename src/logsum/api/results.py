@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ import pandas as pd
 from logsum.api.loading import FORMAT
 from logsum.core.approximation import Approximation
 from logsum.core.errors import InputError, suggestion
+from logsum.io.coded import CodedTable
 from logsum.io.output import write_files
 from logsum.policy.summaries import integration_notes
 from logsum.report.tables import fixed, headed, render
@@ -41,7 +42,11 @@ class Output:
         folder : path
             It is made if need be. No input is overwritten, and no file of another command.
         """
-        write_files(Path(folder), self.files(), self.model_files)
+        write_files(Path(folder), self._contents(), self.model_files)
+
+    def _contents(self) -> dict[str, Any]:
+        """Return `files`, in any form that `write_files` takes."""
+        return self.files()
 
     def to_latex(self, name: str | None = None) -> str:
         """Return tables as LaTeX, for the booktabs package.
@@ -194,18 +199,23 @@ class Simulation(Result):
     Attributes
     ----------
     trips, observations : DataFrame
-        Both are the simulated table, in the layout that the model reads. Trips also have `arrive`.
+        Both are the simulated table, in the layout that the model reads. Trips also have `arrive`. It is made when
+        first asked for, and `save` does not need it.
     persons : int
         The number of persons simulated, including those who never move.
     infeasible : DataFrame
         Each `person` who was left out, with the `cause`. `dropped` is their number.
     """
 
-    table: pd.DataFrame  # in the layout of the model's trips, with `arrive`, or of its observations
+    drawn: pd.DataFrame | CodedTable  # in the layout of the model's trips, with `arrive`, or of its observations
     table_name: str
     persons: int
     parquet: bool = False
     _error_file = "simulate-approximation.json"
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self.drawn.to_frame() if isinstance(self.drawn, CodedTable) else self.drawn
 
     @property
     def trips(self) -> pd.DataFrame:
@@ -217,11 +227,17 @@ class Simulation(Result):
         return super().tables() | {self.table_name: self.table}
 
     def files(self) -> dict[str, Any]:
+        return self._with_table(partial(self.table.to_parquet, index=False) if self.parquet else self.table)
+
+    def _contents(self) -> dict[str, Any]:
+        if "table" in vars(self) or not isinstance(self.drawn, CodedTable):  # the caller may have changed it
+            return self.files()
+        return self._with_table(self.drawn.to_parquet if self.parquet else self.drawn.blocks())
+
+    def _with_table(self, content: Any) -> dict[str, Any]:
         files = {name: own for name, own in super().files().items() if self.dropped or name != "infeasible.csv"}
-        if self.parquet:
-            return files | {f"{self.table_name}.parquet": partial(self.table.to_parquet, index=False)}
-        return files | {f"{self.table_name}.csv": self.table}
+        return files | {f"{self.table_name}.{'parquet' if self.parquet else 'csv'}": content}
 
     def __repr__(self) -> str:
-        rows = len(self.table)
+        rows = len(self.drawn)
         return f"{self._headcount(self.persons)}\n{rows:,} {self.table_name}, {rows / self.persons:.2f} each."

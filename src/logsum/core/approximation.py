@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 _COLUMNS = ["error", "std_error", "low", "high"]
+MOST_CLUSTERS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Approximation:
     errors : DataFrame
         For each headline figure, the `error` of the fitted value, its `std_error`, and a 95% interval from `low` to
         `high`. It is empty where all zones were solved.
+    clusters : int
+        The independent parts of the sample. The fewer they are, the wider the intervals.
     """
 
     landmarks: int
@@ -38,16 +41,21 @@ class Approximation:
     unit: str
     tolerance: float
     errors: pd.DataFrame
+    clusters: int = MOST_CLUSTERS
 
     @classmethod
     def none(cls, zones: int, persons: int, unit: str, tolerance: float) -> "Approximation":
         """Return that of a run which solved all zones for all persons."""
-        return cls(zones, 1, zones, persons, unit, tolerance, pd.DataFrame(columns=_COLUMNS, dtype=float))
+        return cls(zones, 1, zones, persons, unit, tolerance, pd.DataFrame(columns=_COLUMNS, dtype=float), 0)
 
     @property
     def _margin(self) -> float:
+        from scipy.special import stdtr, stdtrit
+
         # An estimate has dozens of figures, each measured with more noise than the tolerance. One would always fail.
-        return 4.0 if self.unit == "standard errors" else 1.0
+        margin = 4.0 if self.unit == "standard errors" else 1.0
+        # Fewer clusters get the margin that noise passes as seldom.
+        return float(stdtrit(max(self.clusters - 1, 1), stdtr(MOST_CLUSTERS - 1, margin)))
 
     @property
     def _excess(self) -> pd.Series:
@@ -55,8 +63,19 @@ class Approximation:
 
     @property
     def within_tolerance(self) -> bool:
-        """Tell whether no error passes the tolerance by more than its standard error, or four in an estimate."""
+        """Tell whether no error passes the tolerance by more than its noise.
+
+        With eight clusters that is one standard error, or four in an estimate.
+        """
         return not (self._excess > self.tolerance).any()
+
+    @property
+    def undecided(self) -> list[str]:
+        """List the figures whose interval has errors both within and beyond the tolerance, the widest reach first."""
+        low, high = self.errors["low"], self.errors["high"]
+        reach = pd.concat([-low, high], axis=1).max(axis=1)
+        unsure = (reach > self.tolerance) & (low <= self.tolerance) & (high >= -self.tolerance)
+        return list(reach[unsure].sort_values(ascending=False).index)
 
     def worst(self) -> str:
         """Return a sentence on the largest error, or on the one that most surely passes the tolerance."""
@@ -65,14 +84,18 @@ class Approximation:
         error, spread, tolerance = (form.format(v) for v in (*self.errors.loc[name, _COLUMNS[:2]], self.tolerance))
         verdict = "That passes the tolerance of"
         if self.within_tolerance:
-            is_above = abs(self.errors.at[name, "error"]) > self.tolerance
-            verdict = "The sample cannot tell whether that passes the tolerance of" if is_above else "The tolerance is"
+            verdict = "The tolerance is"
+            if name in self.undecided or abs(self.errors.at[name, "error"]) > self.tolerance:
+                verdict = "The sample cannot tell whether that passes the tolerance of"
+            elif self.undecided:
+                verdict = f"The sample cannot tell whether the error in {self.undecided[0]} passes the tolerance of"
         return f"The largest error is {error}, give or take {spread}, in {name}. {verdict} {tolerance}."
 
     def to_dict(self) -> dict[str, Any]:
         """Return `approximation`, as the JSON files have it."""
         facts = {name: value for name, value in vars(self).items() if name != "errors"}
-        return facts | {"within_tolerance": self.within_tolerance, "errors": self.errors.to_dict("index")}
+        verdict = {"within_tolerance": self.within_tolerance, "undecided": self.undecided}
+        return facts | verdict | {"errors": self.errors.to_dict("index")}
 
     def __str__(self) -> str:
         if self.errors.empty:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from logsum.core.causes import Causes
+    from logsum.io.coded import CodedTable
 
 SOURCES = ["diaries", "plans", "model"]  # of a validation
 MEANS = "means"
@@ -125,7 +126,7 @@ class Population(People, Protocol):
     def table_name(self) -> str:
         """Name the table whose layout simulations have."""
 
-    def simulate(self, theta: Floats, seed: int) -> "pd.DataFrame": ...
+    def simulate(self, theta: Floats, seed: int) -> "pd.DataFrame | CodedTable": ...
 
     def outlook(self, theta: Floats, persons: Ints, masses: Floats, slopes: bool) -> Outlook:
         """Compute these persons' logsums and expected counts. Unless `slopes`, the slopes may be left at 0."""

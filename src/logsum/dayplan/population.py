@@ -30,6 +30,8 @@ from logsum.dayplan.scoring.likelihood import DayPlanLikelihood
 from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.link_tables import linked_pairs
 from logsum.dayplan.sweep.model import DayPlanModel
+from logsum.dayplan.sweep.plans import trips_table
+from logsum.io.coded import CodedTable
 
 
 class DayPlanPopulation:
@@ -46,9 +48,9 @@ class DayPlanPopulation:
         self.causes = Causes(len(self.person_ids))
         note_impossible(self.model, np.arange(len(self.person_ids)), self.causes)
 
-    def simulate(self, theta: Floats, seed: int) -> pd.DataFrame:
+    def simulate(self, theta: Floats, seed: int) -> CodedTable:
         persons = np.flatnonzero(~self.causes.infeasible)
-        return self.model.simulate(theta, persons, self.person_ids[persons], seed).to_frame(self.region)
+        return trips_table(self.region, persons, self.model.draw(theta, persons, self.person_ids[persons], seed))
 
     def open_pairs(self) -> dict[str, Bools]:
         """Flag, for each mode, the [origin, destination] pairs that somebody can travel at some time."""

@@ -58,7 +58,8 @@ def _refuse_overwriting(target: Path, protected: Collection[Path]) -> None:
 def write_files(folder: Path, files: Mapping[str, Any], protected: Collection[Path] = ()) -> dict[str, Path]:
     """Write data frames as CSV, dicts as JSON and bytes as they are; a function gets the open file.
 
-    Old files go only once all new ones are whole. Returns the path that each file got.
+    An iterator gives one CSV's data frames in turn. Old files go only once all new ones are whole.
+    Returns the path that each file got.
     """
     prepare_folder(folder, (), ())
     command = next((name for name, (signs, _) in _COMMANDS.items() if files.keys() & set(signs)), None)
@@ -120,7 +121,8 @@ def _write(path: Path, content: Any) -> None:
         elif isinstance(content, dict):
             file.write(json.dumps(content, indent=1, allow_nan=False, ensure_ascii=False).encode() + b"\n")
         else:
-            _inert(content).to_csv(file, index=False, lineterminator="\n")
+            for index, block in enumerate(content if isinstance(content, Iterator) else [content]):
+                _inert(block).to_csv(file, header=not index, index=False, lineterminator="\n")
         file.flush()
         os.fsync(file.fileno())
 

@@ -9,6 +9,7 @@ from logsum.core.arrays import Floats, Ints
 from logsum.core.formula.tree import substitute
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.kernels.arguments import COMPONENTS_PER_STAY, RATE, START
+from logsum.dayplan.sweep.link_tables import LinkTable, made_finite
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.solver import Request, Solved
@@ -71,7 +72,14 @@ def expect(
             starts[activity] += by_step(COMPONENTS_PER_STAY * stay + START) * (stay == activity)
             present[activity] += by_step(COMPONENTS_PER_STAY * stay + RATE)
         on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
-        return solved.logsums, on_links, solved.features if features else np.zeros(0), trips, starts.sum(axis=1), present
+        return (
+            solved.logsums,
+            on_links,
+            solved.features if features else np.zeros(0),
+            trips,
+            starts.sum(axis=1),
+            present,
+        )
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
@@ -110,7 +118,17 @@ def link_lengths(network: Network) -> Floats:
     """Return the tally's length of each link."""
     lengths = np.empty(network.size)
     for table, span in zip(network.tables, network.spans, strict=True):
-        tally = table.region.spec.tally
-        assert tally is not None and tally.length is not None
-        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.links.time}))
+        lengths[span] = _lengths(table)
     return lengths
+
+
+def total_length(network: Network, flows: Floats) -> Floats:
+    """Sum the flows times the lengths, a table at a time, since a large region has many links."""
+    tables = zip(network.tables, network.spans, strict=True)
+    return np.array([sum(np.sum(flows[span] * made_finite(_lengths(table))[0]) for table, span in tables)])
+
+
+def _lengths(table: LinkTable) -> Floats:
+    tally = table.region.spec.tally
+    assert tally is not None and tally.length is not None
+    return table.scope(table.person).value(substitute(tally.length, {"time": table.links.time}))

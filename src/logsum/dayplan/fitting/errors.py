@@ -1,6 +1,6 @@
 """The error of fitted values is measured by solving a random sample of the persons both ways.
 
-The sample is cut into clusters k, each of which the exact sweep solves in one go. With f[k] and e[k] a cluster's fitted
+The sample is made of clusters k, each of which the exact sweep solves in one go. With f[k] and e[k] a cluster's fitted
 and exact totals, the relative error is estimated as
 
     r = sum(f - e) / sum(e)
@@ -9,44 +9,68 @@ and its variance from the spread of f[k] - e[k] - r e[k], as for any ratio estim
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from logsum.core.arrays import Floats, Ints
+from logsum.core.approximation import MOST_CLUSTERS
+from logsum.core.arrays import Floats, Ints, rows_by
 from logsum.core.formula.tree import ZERO, variable
 from logsum.core.mixture import in_class
 from logsum.core.streams import open_stream, uniform
-from logsum.dayplan.demand.travel import expect, link_lengths
+from logsum.dayplan.demand.travel import expect, total_length
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.inputs.spec import Tally
 from logsum.dayplan.sweep.expansion import typical_person
-from logsum.dayplan.sweep.landmarks import Neighbourhoods, solving_at
+from logsum.dayplan.sweep.forecast import thread_bytes
+from logsum.dayplan.sweep.landmarks import Neighbourhoods, current_neighbourhoods, solving_at
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.io.ids import stream_keys
-from logsum.run.progress import describe
+from logsum.run.cluster import current_cluster
+from logsum.run.progress import describe, tracked, without_progress
+from logsum.run.threads import in_order, using_threads
 
-CLUSTERS = 8
 _LOGSUM, _LENGTH, _TRIPS = "logsum", "mean trip length", "trips"
+_CHECK_BYTES = 4e9  # for all threads of the exact sample, which is not to set the run's peak of memory
 
 
-def draw_clusters(model: DayPlanModel, persons: Ints, size: int, seed: int) -> list[Ints]:
-    """Return a simple random sample of `persons` in clusters of `size`, each of few user classes."""
-    luck = uniform(open_stream(stream_keys(model.region.person_ids[persons]), np.uint64(seed)), 1)
-    drawn = persons[np.argsort(luck)[: CLUSTERS * size]]
-    drawn = drawn[np.argsort(model.engine.user_class[model.engine.group_of[drawn]], kind="stable")]
-    return np.array_split(drawn, min(CLUSTERS, len(drawn)))
+def draw_clusters(model: DayPlanModel, persons: Ints, size: int, seed: int, count: int = MOST_CLUSTERS) -> list[Ints]:
+    """Return `count` clusters of `size`, in which all `persons` have the same chance to be.
+
+    A batch holds one user class, so each large class is a stratum, and the others together are one more. The clusters
+    fall on the strata systematically, in proportion to their persons.
+    """
+    streams = open_stream(stream_keys(model.region.person_ids[persons]), np.uint64(seed))
+    order = np.argsort(uniform(streams, 1))
+    persons, start = persons[order], uniform(streams[order[:1]], 0)
+    classes = pd.factorize(model.engine.user_class[model.engine.group_of[persons]])[0]  # in a random order
+    large = (np.bincount(classes) >= 2 * size)[classes] & (len(persons) >= 2 * count * size)  # so that none runs out
+    strata = np.where(large, classes + 1, 0)
+    if large.any() and np.count_nonzero(~large) < 2 * size:
+        strata[~large] = strata[large][0]
+    places = np.searchsorted(np.bincount(strata).cumsum(), (start + np.arange(count)) * len(persons) / count, "right")
+    clusters = list[Ints]()
+    for stratum, wanted in zip(*np.unique(places, return_counts=True), strict=True):
+        drawn = np.flatnonzero(strata == stratum)[: wanted * size]
+        clusters += np.array_split(persons[drawn[np.argsort(classes[drawn], kind="stable")]], min(wanted, len(drawn)))
+    return clusters
 
 
-def summarised(residuals: pd.DataFrame, errors: pd.Series) -> pd.DataFrame:
-    """Return each error with its standard error and 95% interval. Rows of `residuals` are the clusters' parts in it."""
-    count = len(residuals)
-    spread = np.sqrt(count * residuals.var()) if count > 1 else 0 * errors
-    half = spread * stdtrit(max(count - 1, 1), 0.975)
+def summarised(residuals: pd.DataFrame, errors: pd.Series, counts: pd.Series | int) -> pd.DataFrame:
+    """Return each error with its standard error and 95% interval.
+
+    Rows of `residuals` are the clusters' parts in it, and `counts` says how many clusters have each figure.
+    """
+    freedom = np.maximum(counts - 1, 1)
+    spread = np.sqrt(((residuals - residuals.mean()) ** 2).sum() * counts / freedom)
+    if len(residuals) > 1:  # one cluster among several cannot tell its luck from a bias
+        spread += errors.abs() * (counts == 1)
+    half = spread * stdtrit(freedom, 0.975)
     return pd.DataFrame({"error": errors, "std_error": spread, "low": errors - half, "high": errors + half})
 
 
@@ -58,23 +82,35 @@ def relative_errors(fitted: pd.DataFrame, exact: pd.DataFrame, per: Mapping[str,
     for name, divisor in (per or {}).items():
         if name in kept:
             ratios[name], residuals[name] = ratios[name] / ratios[divisor], residuals[name] - residuals[divisor]
-    return summarised(residuals, ratios - 1)
+    return summarised(residuals, ratios - 1, ((exact[kept] != 0) | (fitted[kept] != 0)).sum())
+
+
+def _solve_each(model: DayPlanModel, solve: Callable[[Ints], pd.Series], clusters: Sequence[Ints]) -> list[pd.Series]:
+    """Solve the clusters. An exact one is often a single task, so they run side by side as far as memory allows."""
+    if current_neighbourhoods() is not None or current_cluster() is not None:
+        return list(map(solve, clusters))
+    largest = max((task for own in clusters for task in model.tasks_for(own)), key=lambda task: task.width)
+    room = max(int(_CHECK_BYTES / thread_bytes(model.engine, largest)), 1)
+    threads = min(model.engine.threads_for(largest.width, largest.structure), room)
+    together, context = min(threads, len(clusters)), copy_context()
+
+    def alone(persons: Ints) -> pd.Series:
+        with using_threads(threads // together), without_progress():
+            return solve(persons)
+
+    return list(tracked(in_order(lambda own: context.copy().run(alone, own), clusters, together), len(clusters)))
 
 
 @dataclass(eq=False)
 class ExactCheck:
-    """This solves each cluster exactly, once, and at whatever landmarks the run has. `solve` gives a cluster's sums."""
+    """This solves the clusters exactly, once, and at whatever landmarks the run has. `solve` gives each one's sums."""
 
-    solve: Callable[[int], pd.Series]
-    count: int
+    solve: Callable[[], list[pd.Series]]
     _known: dict[tuple[Neighbourhoods, ...], pd.DataFrame] = field(default_factory=dict)
 
     def fitted(self, how: str = "at landmarks") -> pd.DataFrame:
-        rows = []
-        for index in range(self.count):
-            describe(f"measuring the error: sample {index + 1} of {self.count}, {how}")
-            rows.append(self.solve(index))
-        return pd.DataFrame(rows)
+        describe(f"measuring the error: solving a sample {how}")
+        return pd.DataFrame(self.solve())
 
     def mean(self, draws: Sequence[Sequence[Neighbourhoods]]) -> pd.DataFrame:
         """Return the mean of the fitted sums at each of these."""
@@ -98,18 +134,12 @@ def compare_travel(model: DayPlanModel, values: Mapping[str, float], clusters: S
     if mixture := spec.mixture:
         specs = [in_class(mixture.whole, name, dict.fromkeys(mixture.terms, ZERO)) for name in mixture.classes]
     tally = Tally({}, (spec.tally and spec.tally.length) or variable("time"), {})
-    sample, models = region.take(rows), dict[int, DayPlanModel]()
+    sample, at_landmarks = region.take(rows), dict[int, DayPlanModel]()
     theta = spec.parameters.theta_at(values)
 
-    def solve(index: int) -> pd.Series:
-        if (turn := index * len(specs) // len(clusters)) not in models:
-            models.clear()  # each holds the links between all zones
-            models[turn] = DayPlanModel(replace(sample, spec=replace(specs[turn], tally=tally)), audited=True)
-        persons = np.searchsorted(rows, clusters[index])
+    def sums(own: DayPlanModel, persons: Ints) -> pd.Series:
         weights = sample.weights[persons]
-        travel = expect(models[turn], theta, persons, weights, _total_length)
-        if index == len(clusters) - 1:
-            models.clear()
+        travel = expect(own, theta, persons, weights, total_length)
         periods = np.bincount(period_at(spec.day, spec.periods), travel.trips.sum(axis=0), len(spec.periods))
         return pd.Series(
             {
@@ -122,11 +152,15 @@ def compare_travel(model: DayPlanModel, values: Mapping[str, float], clusters: S
             }
         )
 
-    return ExactCheck(solve, len(clusters))
+    def of_class(turn: int, members: Ints) -> list[pd.Series]:
+        own = at_landmarks.get(turn) if (is_fitted := current_neighbourhoods() is not None) else None
+        own = own or DayPlanModel(replace(sample, spec=replace(specs[turn], tally=tally)), audited=True)
+        if is_fitted:  # an exact one holds the links between all zones, so it is let go
+            at_landmarks[turn] = own
+        return _solve_each(own, partial(sums, own), [np.searchsorted(rows, clusters[index]) for index in members])
 
-
-def _total_length(network: Any, flows: Floats) -> Floats:
-    return np.array([flows[: network.size] @ np.nan_to_num(link_lengths(network), posinf=0, neginf=0)])
+    turns = rows_by(np.arange(len(clusters)) * len(specs) // len(clusters), len(specs))
+    return ExactCheck(lambda: [row for turn, own in enumerate(turns) if len(own) for row in of_class(turn, own)])
 
 
 def travel_errors(
@@ -145,15 +179,13 @@ def compare_likelihoods(observed: Any, theta: Floats, clusters: Sequence[Ints]) 
     kept = np.flatnonzero(~observed.causes.infeasible)
     expansion = len(kept) / sum(observed.weights[own].sum() for own in clusters)
 
-    def solve(index: int) -> pd.Series:
-        found = observed.likelihood(np.isin(kept, clusters[index])).evaluate(theta)
-        return (
-            pd.Series(np.append(found.log_likelihood, found.gradient))
-            * expansion
-            * observed.weights[clusters[index]].mean()
-        )
+    def sums(persons: Ints) -> pd.Series:
+        found = observed.likelihood(np.isin(kept, persons)).evaluate(theta)
+        return pd.Series(np.append(found.log_likelihood, found.gradient)) * expansion * observed.weights[persons].mean()
 
-    return ExactCheck(solve, len(clusters))
+    if hasattr(observed, "mixture"):  # its classes take turns in one workspace, and are built as they are needed
+        return ExactCheck(lambda: list(map(sums, clusters)))
+    return ExactCheck(partial(_solve_each, observed.model, sums, clusters))
 
 
 def likelihood_errors(comparison: ExactCheck) -> pd.DataFrame:
@@ -166,4 +198,4 @@ def estimate_errors(comparison: ExactCheck, inverse: Floats, std_errors: pd.Seri
     """Return how far each estimate is from the exact one, in standard errors, by a Newton step with `inverse`."""
     moves = (comparison.fitted() - comparison.exact).to_numpy()[:, 1:] @ inverse
     moves = (pd.DataFrame(moves, columns=std_errors.index) / std_errors).dropna(axis=1)
-    return summarised(moves, moves.sum())
+    return summarised(moves, moves.sum(), len(moves))

@@ -23,11 +23,11 @@ from logsum.dayplan.kernels.lanes import WIDE
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of
 from logsum.dayplan.sweep.positions import zone_positions
+from logsum.dayplan.sweep.schedule import cheapest_width, widths_at
 
 _AXES = 3
 _LINEAR_ZONES = 200  # a sweep's time goes as zones * (zones + this)
 _LINK_LANES, _FIXED_COST = 8, 2e5  # making a neighbourhood's links costs as much as so many lanes, and this
-_NARROW_LANES = 6  # so does a batch of one lane
 _FLOOR = 0.1  # of the landmarks are drawn wherever the anchors lie
 
 
@@ -58,6 +58,8 @@ class Surveyor:
             members = csr_array((np.ones(len(persons)), (combination, persons)), (len(first), len(engine.group_of)))
             self.visited = members @ visited
         self.rare_classes = np.count_nonzero(~is_own)
+        self.link_share = 1.0  # how often links are made, for each backward sweep or work that takes as long
+        self._widths = widths_at(engine, WIDE)
         self.cost = 0.0  # of a sweep at the latest neighbourhoods
         self._parts: list[Ints] = []  # the combinations in each of those
 
@@ -95,24 +97,30 @@ class Surveyor:
         )[1:]
         return counts if self.visited is None else counts + self.visited[rows].sum(axis=0)
 
+    def _price(self, own_zones: float, count: int, groups: int, classes: int = 1) -> float:
+        """Return the cost of a neighbourhood. Its groups' user classes are taken to be equally large."""
+        each, classes = -(-groups // classes), min(classes, groups)
+        lanes = cheapest_width([each], self._widths)[0] * classes
+        zones = min(int(own_zones) + count, self.zone_count)
+        return sweep_cost(zones, lanes + self.link_share * _LINK_LANES) + self.link_share * _FIXED_COST
+
     def _cost(self, rows: Ints, count: int) -> float:
-        zones, groups = (
-            min(int(np.count_nonzero(self._certain(rows))) + count, self.zone_count),
-            self.groups[rows].sum(),
-        )
-        batches = -(-groups // WIDE) + (self.keys[0, rows[0]] < 0) * (self.rare_classes - 1)
-        return sweep_cost(zones, min(WIDE * batches, _NARROW_LANES * groups) + _LINK_LANES) + _FIXED_COST
+        classes = self.rare_classes if self.keys[0, rows[0]] < 0 else 1
+        return self._price(np.count_nonzero(self._certain(rows)), count, int(self.groups[rows].sum()), classes)
 
     def _divided(self, rows: Ints, cost: float, count: int) -> tuple[list[Ints], float]:
         """Return the cheapest division that halving finds, and its cost."""
         if len(rows) == 1:
             return [rows], cost
+        groups, own = int(self.groups[rows].sum()), np.count_nonzero(self._certain(rows))
+        unit = next((width for width in self._widths if width < groups), 1)
         points = np.hstack([self._positions[zones] for zones in self.anchors[:, rows]])
-        halves = [rows[half] for half in _halves(points, self.groups[rows], WIDE)]
+        halves = [rows[half] for half in _halves(points, self.groups[rows], unit)]
         costs = [self._cost(half, count) for half in halves]
-        # While the anchors cover most zones, it takes several halvings to gain anything.
-        crowded = 2 * np.count_nonzero(self._certain(rows)) > self.zone_count - count and self.groups[rows].sum() > WIDE
-        if sum(costs) >= cost and not crowded:
+        # It takes several halvings to gain anything while the anchors cover most zones, or by narrower batches.
+        crowded = 2 * own > self.zone_count - count and groups > WIDE
+        narrower = 1 < unit < WIDE and groups / unit * self._price(own * unit / groups, count, unit) < cost
+        if sum(costs) >= cost and not (crowded or narrower):
             return [rows], cost
         (first, one), (second, other) = (self._divided(*pair, count) for pair in zip(halves, costs, strict=True))
         return (first + second, one + other) if one + other < cost else ([rows], cost)

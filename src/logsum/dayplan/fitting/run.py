@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from logsum.core.approximation import Approximation
+from logsum.core.approximation import MOST_CLUSTERS, Approximation
 from logsum.core.arrays import Floats, Ints
 from logsum.dayplan.fitting.errors import (
-    CLUSTERS,
     ExactCheck,
     compare_likelihoods,
     compare_travel,
@@ -23,12 +22,17 @@ from logsum.dayplan.fitting.errors import (
 from logsum.dayplan.fitting.neighbourhoods import Surveyor, sweep_cost
 from logsum.dayplan.kernels.arguments import DESTINATION, ORIGIN, PLAN
 from logsum.dayplan.sweep.landmarks import Neighbourhoods, landmarks_of
+from logsum.dayplan.sweep.schedule import batch_lanes
+from logsum.run.memory import memory_size
 from logsum.run.progress import describe, log
 
 _LANDMARKS = 32
 _CHECK_SHARE, _MOST_BATCHES = 0.05, 4  # of the run's cost that the exact sample may take; batches in a cluster
-_NEIGHBOURHOODS_A_DRAW, _MOST_DRAWS = 8, 6  # see `_draws`
+_CHEAP_CHECK, _FEWEST_CLUSTERS = 7.5e8, 3  # any run may spend that: about eight batches at 1,500 zones
+_NEIGHBOURHOODS_A_DRAW, _DRAWS = 8, (6, 12, 24)  # see `_draws`
 _GRADIENT_COST = 3  # in backward sweeps
+_SEARCH_SHARE, _KEPT_SHARE = 0.5, 0.08  # a `link_share`: half of a search's sweeps go forward too; if links are kept
+_KEPT_BYTES, _KEPT_BYTES_A_GROUP = 2e9, 3e5  # at `_LANDMARKS`
 _TOLERANCES = {"share of the exact value": 0.01, "standard errors": 0.2}
 
 
@@ -45,6 +49,7 @@ class FittedRun:
         self._surveyors: list[Surveyor] = []
         self._redrawn: list[Neighbourhoods] = []
         self._travel: ExactCheck | None = None
+        self._searching = True
 
     def prepare(self, people: Any, values: Mapping[str, float]) -> None:
         """Give these persons landmarks if they have none. Those of the run's first model are checked."""
@@ -60,7 +65,7 @@ class FittedRun:
                 self._settle(lambda: likelihood_errors(scores))
             elif self.command != "estimate":
                 self._travel = travel = compare_travel(base.model, values, self._clusters)
-                self._settle(lambda: travel_errors(travel, None, self._draws()))
+                self._settle(partial(self._travel_errors, travel, None))
         elif not self.exact and len(new := persons[landmarks_of(base.region, persons)[1] < 0]):
             self._surveyors.append(Surveyor(base.model.engine, new, values, None))
             self.neighbourhoods.append(self._surveyors[-1].neighbourhoods(self.count, self.seed))
@@ -71,40 +76,62 @@ class FittedRun:
         engine, persons = self._base.model.engine, self._persons
         self._surveyors = [Surveyor(engine, persons, values, _visited(self._base))]
         self._draw()
-        batches = int(np.clip(_CHECK_SHARE * self._surveyors[0].cost / self._least_check, 1, _MOST_BATCHES))
-        self._clusters = draw_clusters(
-            self._base.model, persons[self._base.weights[persons] > 0], batches * engine.width, self.seed
-        )
+        count, batches = self._check_size()
+        weighted = persons[self._base.weights[persons] > 0]
+        self._clusters = draw_clusters(self._base.model, weighted, batches * engine.width, self.seed, count)
 
     @property
-    def _least_check(self) -> float:
-        """Return the cost of solving the smallest sample exactly."""
+    def _batch_cost(self) -> float:
+        """Return the cost of solving one batch of the sample exactly."""
         engine = self._base.model.engine
-        return _GRADIENT_COST * CLUSTERS * sweep_cost(engine.day.zones, engine.width)
+        return _GRADIENT_COST * sweep_cost(engine.day.zones, batch_lanes(engine.width))
+
+    def _check_size(self) -> tuple[int, int]:
+        """Return the clusters of the exact sample, and the batches in each, as the run's cost allows."""
+        share, mixture = _CHECK_SHARE * self._surveyors[0].cost, self._base.region.spec.mixture
+        fewest = max(_FEWEST_CLUSTERS, len(mixture.classes) if mixture else 0)  # the classes take them in turn
+        count = min(max(int(max(share, _CHEAP_CHECK) / self._batch_cost), fewest), MOST_CLUSTERS)
+        return count, int(np.clip(share / (count * self._batch_cost), 1, _MOST_BATCHES))
 
     def _saves_time(self) -> bool:
         """Tell whether landmarks, with their check, are quicker than solving all zones."""
-        first = self._surveyors[0]
-        return first.cost + self._least_check < sweep_cost(first.zone_count, first.groups.sum())
+        first, check = self._surveyors[0], self._check_size()[0] * self._batch_cost
+        return (
+            first.cost + check < first.groups.sum() / self._base.model.engine.width * self._batch_cost / _GRADIENT_COST
+        )
 
     def _draw(self) -> None:
+        first, room = self._surveyors[0], 0.0
+        if self.command == "estimate":
+            needed = _KEPT_BYTES_A_GROUP * first.groups.sum() * (self.count / _LANDMARKS) ** 2
+            keeps = self._searching and not self._base.region.spec.mixture  # whose classes have engines of their own
+            first.link_share = _KEPT_SHARE if keeps and needed <= _KEPT_BYTES else _SEARCH_SHARE
+            room = keeps * min(_KEPT_BYTES, memory_size() / 4)
+        self._base.model.engine.keep_links(room)
         self.neighbourhoods[:] = [surveyor.neighbourhoods(self.count, self.seed) for surveyor in self._surveyors]
         self._redrawn = []
         if not (self.fixed or self._saves_time()):
             self.neighbourhoods.clear()
 
-    def _draws(self) -> list[list[Neighbourhoods]]:
+    def _draws(self, most: int) -> list[list[Neighbourhoods]]:
         """Return the run's landmarks, and more draws of the sample's where the run has far more neighbourhoods.
 
-        The luck of each draw cancels over all of those. Averaging lets it cancel in the sample too.
+        The luck of each draw cancels over all of those. Averaging lets it cancel in the sample too, but never further.
         """
         first, *others = self.neighbourhoods
-        if not self._redrawn:
-            some = np.unique(first.of(self._base.region, np.concatenate(self._clusters)))
-            seeds = range(1, min(len(first.landmarks) // (_NEIGHBOURHOODS_A_DRAW * len(some)), _MOST_DRAWS))
-            redraw = partial(self._surveyors[0].redrawn, first, some, self.count)
-            self._redrawn = [first, *(redraw(self.seed ^ (seed << 32)) for seed in seeds)]
+        some = np.unique(first.of(self._base.region, np.concatenate(self._clusters)))
+        self._redrawn = self._redrawn or [first]
+        for seed in range(len(self._redrawn), min(len(first.landmarks) // (_NEIGHBOURHOODS_A_DRAW * len(some)), most)):
+            self._redrawn.append(self._surveyors[0].redrawn(first, some, self.count, self.seed ^ (seed << 32)))
         return [[own, *others] for own in self._redrawn]
+
+    def _travel_errors(self, base: ExactCheck, scenario: ExactCheck | None) -> pd.DataFrame:
+        """Measure the errors of travel, on more draws for as long as the sample cannot tell."""
+        for most in _DRAWS:
+            errors = travel_errors(base, scenario, self._draws(most))
+            if not self._judged(errors).undecided:
+                break
+        return errors
 
     @property
     def exact(self) -> bool:
@@ -116,7 +143,12 @@ class FittedRun:
         if travel := self._travel:
             model = getattr(people, "base", people).model
             scenario = compare_travel(model, values, [rows[own] for own in self._clusters])
-            self._settle(lambda: travel_errors(travel, scenario, self._draws()))
+            self._settle(partial(self._travel_errors, travel, scenario))
+
+    def end_search(self) -> None:
+        """Free what is only kept for many sweeps of the same landmarks."""
+        self._searching = False
+        self._base.model.engine.keep_links(0)
 
     def accepts_estimate(self, theta: Floats, inverse: Floats, std_errors: pd.Series) -> bool:
         """Measure an estimate's error, and return whether the run is to keep its landmarks."""
@@ -133,15 +165,19 @@ class FittedRun:
             self.count *= factor
             self._draw()
 
+    def _judged(self, errors: pd.DataFrame) -> Approximation:
+        sizes, sample = [len(own.zones) for own in self.neighbourhoods[0].landmarks], sum(map(len, self._clusters))
+        zones = float(np.mean(sizes))
+        return Approximation(
+            self.count, len(sizes), zones, sample, self.unit, self.tolerance, errors, len(self._clusters)
+        )
+
     def _accepts(self, measure: Callable[[], pd.DataFrame]) -> bool:
         zones = self._base.model.engine.day.zones
         if self.exact:
             self.approximation = Approximation.none(zones, len(self._persons), self.unit, self.tolerance)
             return True
-        sizes, sample = [len(own.zones) for own in self.neighbourhoods[0].landmarks], sum(map(len, self._clusters))
-        self.approximation = found = Approximation(
-            self.count, len(sizes), float(np.mean(sizes)), sample, self.unit, self.tolerance, measure()
-        )
+        self.approximation = found = self._judged(measure())
         if not found.within_tolerance and self.fixed:
             log.warning("%s The number of landmarks is given, so none can be added.", found.worst())
         elif not found.within_tolerance:

@@ -14,7 +14,7 @@ from logsum.dayplan.inputs.rules import trip_utility
 from logsum.dayplan.kernels.arguments import ARRIVE, DEPART, PLAN
 from logsum.dayplan.kernels.features import STAY_COLUMNS, add_stay_features, list_stays
 from logsum.dayplan.sweep.audit import Audit
-from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.keeping import KeepingEngine
 from logsum.dayplan.sweep.landmarks import current_neighbourhoods, landmarks_of
 from logsum.dayplan.sweep.plans import Plans, trips_by_mode
 from logsum.dayplan.sweep.schedule import Task, schedule, schedule_at
@@ -29,7 +29,7 @@ class DayPlanModel:
     """This holds the persons of a region with their model, checked for undefined values."""
 
     def __init__(self, region: Region, audited: bool = False) -> None:
-        self.region, self.engine, spec = region, Engine(region), region.spec
+        self.region, self.engine, spec = region, KeepingEngine(region), region.spec
         self.workspaces = Workspaces()
         self.group_count = len(self.engine.persons)
         self.columns = len(spec.parameters.free) + EXTRA_COLUMNS
@@ -148,6 +148,11 @@ class DayPlanModel:
 
     def simulate(self, theta: Floats, persons: Ints, ids: Array, seed: int, repeat: Ints | None = None) -> Plans:
         """Draw a day for each of `persons`, who must have one. It depends only on the seed, their id and `repeat`."""
+        trips = np.concatenate(list(self.draw(theta, persons, ids, seed, repeat)))
+        return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))
+
+    def draw(self, theta: Floats, persons: Ints, ids: Array, seed: int, repeat: Ints | None = None) -> Iterator[Ints]:
+        """Return the trips of `simulate` as each task draws them. Their PLAN indexes `persons`."""
         members, keys = Members(self.engine.group_of[persons], self.group_count), stream_keys(ids)
         if repeat is not None:
             keys = np.where(repeat > 0, open_stream(keys, repeat.astype(np.uint64)), keys)
@@ -160,5 +165,4 @@ class DayPlanModel:
 
         draws = Draws(members.counts, lambda groups: keys[members.of(groups)], seed)
         tasks = self.tasks_for(persons)
-        trips = np.concatenate(list(self.sweep(finish, self.at(theta, tasks), tasks, Request(draws=draws))))
-        return Plans(persons, trips.take(np.argsort(trips[:, PLAN], kind="stable"), axis=0))
+        return self.sweep(finish, self.at(theta, tasks), tasks, Request(draws=draws))

@@ -1,7 +1,7 @@
 """This module holds day plans as arrays, and as the trips table that users see."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +21,12 @@ from logsum.dayplan.kernels.arguments import (
     ORIGIN,
     PLAN,
     PREVIOUS,
+    TRIP_COLUMNS,
     Trellis,
 )
+from logsum.io.coded import Coded, CodedTable, narrowed
+
+_TRIPS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,35 +49,71 @@ class Plans:
         return Plans(self.persons[first:end], trips)
 
     def to_frame(self, region: Region) -> pd.DataFrame:
-        """Make the trips table. An interpolated trip arrives after its own time, or as the next one leaves."""
-        spec, trips = region.spec, self.trips
-        activities = [activity.name for activity in spec.activities]
-        depart, arrive = spec.day.time_at(trips[:, DEPART]), spec.day.time_at(trips[:, ARRIVE])
-        first = np.diff(trips[:, PLAN], prepend=-1) != 0
-        if spec.day.interpolated:
-            latest = np.where(np.roll(first, -1), spec.day.end, np.roll(depart, -1))
-            arrive = np.minimum(depart + travel_times(region, self.persons, trips), latest)
+        """Make the trips table."""
+        return trips_table(region, self.persons, [self.trips]).to_frame()
 
-        def named(names: Sequence[str | None], codes: Ints) -> pd.api.extensions.ExtensionArray:
-            return pd.Series(names).array.take(codes)
 
-        def clock(minutes: Floats) -> pd.api.extensions.ExtensionArray:
-            codes, seconds = pd.factorize(np.round(60 * minutes))
-            return named([format_clock(second / 60) for second in seconds.tolist()] or [""], codes)
+def trips_table(region: Region, persons: Ints, parts: Iterable[Ints]) -> CodedTable:
+    """Make the trips table, in the order of `persons`. Each part has whole plans, and its PLAN indexes `persons`."""
+    spec, found = region.spec, dict[str, list[Ints]]()
+    for trips in _joined(parts):
+        for name, own in _codes(region, persons, trips).items():
+            found.setdefault(name, []).append(narrowed(own))
+    order = np.argsort(np.concatenate(found["person"]), kind="stable")
+    activities = [activity.name for activity in spec.activities]
+    labels = {
+        "person": region.person_ids[persons],
+        **dict.fromkeys(["origin", "destination"], region.zone_ids.copy()),
+        "mode": pd.Series([mode.name for mode in spec.modes]).array,
+        "activity": pd.Series(activities).array,
+        "from_activity": pd.Series([*activities, None]).array,
+    }
 
-        columns = {
-            "person": region.person_ids[self.persons[trips[:, PLAN]]],
-            "depart": clock(depart),
-            "origin": region.zone_ids[trips[:, ORIGIN]],
-            "destination": region.zone_ids[trips[:, DESTINATION]],
-            "mode": named([mode.name for mode in spec.modes], trips[:, BY_MODE]),
-            "activity": named(activities, trips[:, ACTIVITY]),
-            "arrive": clock(arrive),
-        }
-        if len(spec.stay_activities) > len(activities):
-            left = np.where(first, spec.stay_activities[trips[:, PREVIOUS]], len(activities))
-            columns["from_activity"] = named([*activities, None], left)
-        return pd.DataFrame(columns)
+    def column(name: str) -> Coded:
+        codes = np.concatenate(found.pop(name))[order]
+        if name in labels:
+            return Coded(codes, labels[name])
+        codes, seconds = pd.factorize(codes)
+        return Coded(narrowed(codes), pd.Series([format_clock(own / 60) for own in seconds.tolist()] or [""]).array)
+
+    return CodedTable({name: column(name) for name in list(found)})
+
+
+def _joined(parts: Iterable[Ints]) -> Iterator[Ints]:
+    """Join short parts, since evaluating formulas has a cost for each call."""
+    waiting, rows = [np.zeros((0, TRIP_COLUMNS), np.int32)], 0
+    for part in parts:
+        if rows >= _TRIPS_AT_ONCE:
+            yield np.concatenate(waiting)
+            waiting, rows = [], 0
+        waiting.append(part)
+        rows += len(part)
+    yield np.concatenate(waiting)
+
+
+def _codes(region: Region, persons: Ints, trips: Ints) -> dict[str, Ints]:
+    """Return each column's codes, with times in seconds.
+
+    An interpolated trip arrives after its own time, or as the next one leaves.
+    """
+    spec = region.spec
+    depart, arrive = spec.day.time_at(trips[:, DEPART]), spec.day.time_at(trips[:, ARRIVE])
+    first = np.diff(trips[:, PLAN], prepend=-1) != 0
+    if spec.day.interpolated:
+        latest = np.where(np.roll(first, -1), spec.day.end, np.roll(depart, -1))
+        arrive = np.minimum(depart + travel_times(region, persons, trips), latest)
+    codes = {
+        "person": trips[:, PLAN],
+        "depart": np.round(60 * depart),
+        "origin": trips[:, ORIGIN],
+        "destination": trips[:, DESTINATION],
+        "mode": trips[:, BY_MODE],
+        "activity": trips[:, ACTIVITY],
+        "arrive": np.round(60 * arrive),
+    }
+    if len(spec.stay_activities) > len(spec.activities):
+        codes["from_activity"] = np.where(first, spec.stay_activities[trips[:, PREVIOUS]], len(spec.activities))
+    return codes
 
 
 def most_trips(day: Trellis) -> int:

@@ -6,10 +6,10 @@ Once work is over, workers who differ only in their work have the same rest of t
 task sweeps those *tail* layers once, with one lane for each kind of tail, and its batches sweep only the layers before.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,9 @@ _HEAD_SHARE = 0.6  # roughly what a batch before the tail costs, beside the tail
 _BATCHES_A_TAIL = 64
 _LANDMARK_TASK_SECONDS = 4.0  # a task at landmarks first has to make its links
 _NARROW_SHARE = 0.2  # the cost of one lane, beside that of a wide batch
+_BATCH_LANES, _LANE_SHARE = 5.5, 0.83  # a batch costs the first, and the second for each lane
+_MIDDLE_WIDTH, _MIDDLE_ZONES = 8, 300  # in a smaller region, one more width does not pay for its compiling
+_MOST_GROUPS_HELD = 50_000  # with more, the batches at landmarks are made as each task needs them
 _ROWS_A_PAIR = 0.7
 _ANCHOR_ROWS, _NEST_ROWS = 10, 25  # for each origin, the rows of links that cost as much as these
 
@@ -35,7 +38,43 @@ class Job(NamedTuple):
     user_class: int
 
 
-def running_in(jobs: list[Job]) -> Bools:
+class _JobsToMake(Sequence[Job]):
+    """These jobs are made anew on each pass, since a batch takes far more memory than the numbers of its groups."""
+
+    __slots__ = ("_make", "width")
+
+    def __init__(self, make: Callable[[], list[Job]], width: int) -> None:
+        self._make, self.width = make, width
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._make())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._make()[index]
+
+    def __len__(self) -> int:
+        return len(self._make())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._make(),)
+
+
+def batch_lanes(width: int) -> float:
+    """Return the cost of a batch. The unit is a lane's share in a batch of 32."""
+    return _BATCH_LANES + _LANE_SHARE * width
+
+
+def widths_at(engine: Engine, widest: int) -> list[int]:
+    """List the widths that a batch at landmarks may have, the widest first."""
+    return sorted({widest, 1, min(widest, _MIDDLE_WIDTH if engine.day.zones >= _MIDDLE_ZONES else 1)}, reverse=True)
+
+
+def cheapest_width(counts: Sequence[int], widths: Sequence[int]) -> tuple[float, int]:
+    """Return the least cost in lanes of user classes with these counts of groups, and the width that gives it."""
+    return min((batch_lanes(width) * sum(-(-count // width) for count in counts), width) for width in widths)
+
+
+def running_in(jobs: Iterable[Job]) -> Bools:
     """Flag the trip types that any of these jobs uses."""
     return reduce(np.logical_or, (job.batch.running for job in jobs))
 
@@ -45,7 +84,7 @@ class Task(NamedTuple):
 
     chunk: int
     structure: int
-    jobs: list[Job]
+    jobs: Sequence[Job]
     groups: Ints  # of the filled lanes, in order, numbered over all chunks
     seconds: float  # a nominal time for its gradient on one core, from its size alone
     tail: Batch | None = None
@@ -58,7 +97,7 @@ class Task(NamedTuple):
 
     @property
     def width(self) -> int:
-        return len(self.jobs[0].batch.groups)
+        return self.jobs.width if isinstance(self.jobs, _JobsToMake) else len(self.jobs[0].batch.groups)
 
     def unshared(self) -> "Task":
         if self.tail is None:
@@ -88,7 +127,7 @@ def schedule_at(engine: Engine, groups: Ints, landmarks: list[Landmarks], neighb
         chunk, rows = _Chunk(engine, index), chunks == index
         own, parts = groups[rows] - chunk.own.start, rows_by(neighbourhood[rows], len(landmarks))
         for members, zones in zip(parts, landmarks, strict=True):
-            tasks += chunk.tasks_at(own[members], zones) if len(members) else []
+            tasks += chunk.tasks_at(own[members], zones, len(groups) <= _MOST_GROUPS_HELD) if len(members) else []
     return tasks
 
 
@@ -106,6 +145,7 @@ class _Chunk:
         self.own = slice(index * engine.chunk_size, (index + 1) * engine.chunk_size)
         self.user_class, self.structure = engine.user_class[self.own], engine.structure[self.own]
         self.likeness = self.reach.likeness()
+        self._rates: dict[tuple[int, ...], float] = {}  # nominal seconds for each lane and pair of zones
 
     def tasks(self, chosen: Bools, narrow: Bools) -> Iterator[Task]:
         reach, likeness = self.reach, self.likeness
@@ -132,11 +172,38 @@ class _Chunk:
             if wanted.any():
                 yield from self._plain(np.flatnonzero(wanted), width)
 
-    def tasks_at(self, groups: Ints, landmarks: Landmarks) -> Iterator[Task]:
-        """Make tasks of one width for these groups, since each width needs links of its own."""
-        counts, width = np.unique(self.user_class[groups], return_counts=True)[1], self.engine.frame(landmarks).width
-        wide = _NARROW_SHARE * len(groups) > (-(-counts // width)).sum()
-        yield from self._plain(groups, width if wide else 1, landmarks)
+    def tasks_at(self, groups: Ints, landmarks: Landmarks, held: bool) -> Iterator[Task]:
+        """Make tasks of one width for these groups, since each width needs links of its own.
+
+        Unless their batches are `held`, they take their nominal time from the first task that is like them.
+        """
+        zones, counts = len(landmarks.zones), np.unique(self.user_class[groups], return_counts=True)[1]
+        lanes, width = cheapest_width(counts.tolist(), widths_at(self.engine, self.engine.frame(landmarks).width))
+        if held or np.ptp(self.structure[groups]):
+            yield from self._plain(groups, width, landmarks)
+            return
+        groups, kind = self._in_order(groups), (zones.bit_length(), int(self.likeness[3][groups].max()))
+        if kind not in self._rates:
+            self._rates[kind] = _total(self._plain(groups, width, landmarks)) / (lanes * zones**2)
+        each = self._rates[kind] * batch_lanes(width) * zones**2
+        starts = self._lanes(groups, width)[0][:: int(_LANDMARK_TASK_SECONDS / each) + 1, 0]
+        for own in np.split(self.own.start + groups, starts[1:]):
+            jobs = _JobsToMake(partial(self._jobs_of, own, width, landmarks), width)
+            seconds = each * lanes / batch_lanes(width) * len(own) / len(groups)
+            yield Task(self.index, int(self.structure[groups[0]]), jobs, own, seconds, None, landmarks)
+
+    def _in_order(self, groups: Ints) -> Ints:
+        return groups[np.lexsort([key[groups] for key in (*self.likeness, self.user_class, self.structure)])]
+
+    def _jobs_of(self, groups: Ints, width: int, landmarks: Landmarks | None) -> list[Job]:
+        """Make the jobs of these groups, which are in order and numbered over all chunks."""
+        groups = groups - self.own.start
+        positions, filled = self._lanes(groups, width)
+        day = self.engine.frame(landmarks).day
+        batches = make_batches(self.reach, day, self.engine.tree, groups[positions], landmarks)
+        return [
+            Job(own, count, int(self.user_class[own.groups[0]])) for own, count in zip(batches, filled, strict=True)
+        ]
 
     def _sharing_tails(self, groups: Ints, kinds: Ints) -> Iterator[Task]:
         """Yield tasks that share tails. Each takes so many kinds that its batches are as full as can be."""
@@ -179,23 +246,21 @@ class _Chunk:
         return self._task(jobs, self._seconds([tail, *heads]).sum(), tail)
 
     def _plain(self, groups: Ints, width: int, landmarks: Landmarks | None = None) -> Iterator[Task]:
-        groups = groups[np.lexsort([key[groups] for key in (*self.likeness, self.user_class, self.structure)])]
-        positions, filled = self._lanes(groups, width)
-        batches = make_batches(
-            self.reach, self.engine.frame(landmarks).day, self.engine.tree, groups[positions], landmarks
-        )
-        seconds = self._seconds(batches, landmarks)
+        every = self._jobs_of(self.own.start + self._in_order(groups), width, landmarks)
+        seconds = self._seconds([job.batch for job in every], landmarks)
         budget = max(
             min(_TASK_SECONDS, seconds.sum() / 8), _TASK_SECONDS / 10, min(seconds.sum() / 256, 5 * _TASK_SECONDS)
         )
         budget = budget if landmarks is None else _LANDMARK_TASK_SECONDS
         jobs: list[Job] = []
         spent = 0.0
-        for batch, count, cost in zip(batches, filled, seconds.tolist(), strict=True):
-            if jobs and (spent >= budget or self.structure[batch.groups[0]] != self.structure[jobs[0].batch.groups[0]]):
+        for job, cost in zip(every, seconds.tolist(), strict=True):
+            if jobs and (
+                spent >= budget or self.structure[job.batch.groups[0]] != self.structure[jobs[0].batch.groups[0]]
+            ):
                 yield self._task(jobs, spent, None, landmarks)
                 jobs, spent = [], 0.0
-            jobs.append(Job(batch, count, int(self.user_class[batch.groups[0]])))
+            jobs.append(job)
             spent += cost
         yield self._task(jobs, spent, None, landmarks)
 
@@ -219,4 +284,8 @@ class _Chunk:
         link_rows = (hours[:, day.trip_types[:, TOUR]] * running) @ (rows + overhead)
         cells = np.where(day.anchored, 4, day.zones + 4) * np.where(day.timed, day.steps / 3, 1)
         stay_cells = (np.maximum(stays[..., UNTIL] - stays[..., OPENS], 0) * swept[..., None]).sum(axis=1) @ cells
-        return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * (1 if len(batches[0].groups) > 1 else _NARROW_SHARE)
+        width = len(batches[0].groups)
+        share = 1 if width > 1 else _NARROW_SHARE
+        if landmarks is not None:
+            share = batch_lanes(width) / batch_lanes(self.engine.frame(landmarks).width)
+        return 5e-5 + (9e-9 * link_rows + 3e-8 * stay_cells) * share

@@ -1,0 +1,31 @@
+"""A search sweeps the same neighbourhoods many times, and making one's links takes as long as a backward batch."""
+
+import threading
+
+from logsum.dayplan.inputs.region import Region
+from logsum.dayplan.sweep.engine import Engine
+from logsum.dayplan.sweep.landmarks import Landmarks
+from logsum.dayplan.sweep.network import Network
+
+_BYTES_A_LINK = 28
+
+
+class KeepingEngine(Engine):
+    """This engine can keep the links between landmarks from one sweep to the next."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self._keeping = threading.Lock()
+        self.keep_links(0)
+
+    def keep_links(self, room: float) -> None:
+        """Let go of the links that are kept, and keep the next ones until they take `room` bytes."""
+        self._room, self._kept = room, dict[tuple[int, int, Landmarks | None], Network]()
+
+    def network_on(self, structure: int, width: int, landmarks: Landmarks | None) -> Network:
+        key = structure, width, landmarks
+        network = self._kept.get(key) or super().network_on(*key)
+        with self._keeping:
+            if landmarks is not None and key not in self._kept and self._room > _BYTES_A_LINK * network.size:
+                self._kept[key], self._room = network, self._room - _BYTES_A_LINK * network.size
+        return network
