@@ -1,22 +1,29 @@
 """Fitted values against exact solves, on a region small enough to have both."""
 
 import json
+import pickle
+import threading
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import stdtrit
 
 import logsum
 from logsum.api.running import running
+from logsum.api.values import fitted_run
 from logsum.cli.main import main
 from logsum.core.approximation import Approximation
 from logsum.dayplan.demand.travel import by_pair, expect
-from logsum.dayplan.fitting.errors import relative_errors
+from logsum.dayplan.fitting.errors import ExactCheck, draw_clusters, relative_errors
 from logsum.dayplan.fitting.neighbourhoods import _capped
 from logsum.dayplan.inputs.tally import tallied
 from logsum.dayplan.kernels.lanes import WIDE
-from logsum.dayplan.sweep.expansion import _calibrated
+from logsum.dayplan.population import DayPlanPopulation
+from logsum.dayplan.sweep.expansion import Expansion, _calibrated
 from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of, solving_at
+from logsum.dayplan.sweep.schedule import cheapest_width
+from logsum.dayplan.sweep.solver import Solver
 
 pytestmark = pytest.mark.xdist_group("fitted values")
 
@@ -250,14 +257,161 @@ def test_a_cluster_gives_the_same_days(region):
         assert logsum.simulate(region, scheduler=client, **FITTED).trips.equals(logsum.simulate(region, **FITTED).trips)
 
 
+def judged(errors, spreads, clusters=8):
+    errors, half = pd.Series(errors), pd.Series(spreads) * stdtrit(clusters - 1, 0.975)
+    table = pd.DataFrame({"error": errors, "std_error": spreads, "low": errors - half, "high": errors + half})
+    return Approximation(32, 9, 60.0, 64, "share of the exact value", 0.01, table, clusters)
+
+
 @pytest.mark.parametrize(
-    ("error", "holds", "verdict"),
-    [(0.005, True, "The tolerance is"), (-0.015, True, "cannot tell whether"), (0.03, False, "That passes")],
+    ("error", "spread", "holds", "undecided", "verdict"),
+    [
+        (0.005, 0.001, True, False, "The tolerance is"),
+        (0.005, 0.01, True, True, "cannot tell whether that"),
+        (-0.015, 0.01, True, True, "cannot tell whether that"),
+        (0.03, 0.01, False, True, "That passes"),
+        (-0.03, 0.001, False, False, "That passes"),
+    ],
 )
-def test_an_error_is_judged_with_its_noise(error, holds, verdict):
-    errors = pd.DataFrame({"error": error, "std_error": 0.01, "low": np.nan, "high": np.nan}, ["trips"])
-    found = Approximation(32, 9, 60.0, 64, "share of the exact value", 0.01, errors)
+def test_an_error_is_judged_with_its_noise(error, spread, holds, undecided, verdict):
+    found = judged({"trips": error}, {"trips": spread})
     assert found.within_tolerance == holds and verdict in str(found)
+    assert found.to_dict()["undecided"] == ["trips"] * undecided
+
+
+def test_a_small_but_unsure_error_is_named():
+    assert "whether the error in bus" in str(judged({"car": 0.004, "bus": 0.001}, {"car": 0.001, "bus": 0.02}))
+
+
+@pytest.mark.parametrize("clusters", [3, 8])
+def test_noise_fails_a_figure_as_seldom_with_few_clusters(clusters):
+    """The true error is the tolerance itself, and Student's t with 7 degrees of freedom passes 1 in 17.5% of cases."""
+    parts = np.random.default_rng(0).normal(0.01, 0.002, (20_000, clusters))
+    errors, spreads = parts.mean(axis=1), parts.std(axis=1, ddof=1) / np.sqrt(clusters)
+    assert abs((judged(errors, spreads, clusters)._excess > 0.01).mean() - 0.175) < 0.01
+
+
+def test_a_figure_that_one_cluster_has_claims_no_precision():
+    exact = pd.DataFrame({"bus": [0.0, 4, 0], "car": [0.0, 4, 5]})
+    found = relative_errors(exact.mul([1, 1.05, 1.03], axis=0), exact)
+    assert found.at["bus", "low"] < 0 and found.at["car", "low"] < 0 < found.at["car", "std_error"]
+
+
+def people_of(region, count, incomes):
+    """Persons whose income sets their user class."""
+    persons = pd.read_csv(region.parent / "persons.csv").sample(count, replace=True, random_state=0)
+    return persons.assign(person=np.arange(count), income=np.resize(incomes, count))
+
+
+def test_clusters_are_of_one_class_and_give_everyone_the_same_chance(region):
+    persons = people_of(region, 200, [1] * 11 + [2] * 6 + [3, 4, 5])
+    model = logsum.load(region, persons=persons, trips=pd.read_csv(region.parent / "trips.csv")[:0])
+    day_model, incomes, drawn = model._population(model._file.spec).model, persons["income"].to_numpy(), []
+    for seed in range(300):
+        clusters = draw_clusters(day_model, np.arange(200), 8, seed, 3)
+        assert len(np.unique(np.concatenate(clusters))) == 24 and list(map(len, clusters)) == [8] * 3
+        assert all(len(np.unique(np.minimum(incomes[own], 3))) == 1 for own in clusters)  # the rare ones are together
+        drawn += clusters
+    assert np.allclose(
+        np.bincount(incomes[np.concatenate(drawn)])[1:] / 7200, [0.55, 0.3, 0.05, 0.05, 0.05], atol=0.025
+    )
+
+
+def test_a_dear_check_has_fewer_clusters_and_threads_do_not_change_it(region, monkeypatch):
+    monkeypatch.setattr("logsum.dayplan.fitting.run._CHEAP_CHECK", 0)
+    threads, solve = set(), Solver.solve
+
+    def noting(solver, task):
+        threads.update([threading.get_ident()] * (task.landmarks is None))
+        return solve(solver, task)
+
+    monkeypatch.setattr(Solver, "solve", noting)
+    for command in (logsum.simulate, logsum.score):
+        one = command(region, threads=1, **FITTED).approximation
+        threads.clear()
+        two = command(region, threads=2, **FITTED).approximation
+        assert threads and threading.get_ident() not in threads
+        assert one.clusters == 3 and one.errors["error"].abs().max() > 1e-6 and one.errors.equals(two.errors)
+
+
+def test_an_undecided_figure_gets_more_draws(region, monkeypatch):
+    monkeypatch.setattr("logsum.dayplan.fitting.run._NEIGHBOURHOODS_A_DRAW", 2**-5)
+    monkeypatch.setattr("logsum.dayplan.fitting.run._DRAWS", (1, 2))
+    monkeypatch.setattr("logsum.dayplan.fitting.run._CHEAP_CHECK", 0)
+    draws, mean = [], ExactCheck.mean
+    monkeypatch.setattr(ExactCheck, "mean", lambda check, some: draws.append(len(some)) or mean(check, some))
+    sure = logsum.simulate(region, **FITTED).approximation
+    assert draws == [1] and not sure.undecided
+    logsum.simulate(region, **FITTED | {"tolerance": abs(sure.errors.at["trips", "error"])})
+    assert draws == [1, 1, 2]
+
+
+@pytest.mark.parametrize("nests", [{}, {"mode": 1, "destination": 1}], ids=["nested", "plain"])
+def test_trips_are_counted_without_the_flows_on_links(region, nests):
+    model = logsum.load(variant(region, nests=nests))
+    people = model._population(spec := tallied(model._file.spec))
+    full, quick = (people.outlook(spec.parameters.theta, np.arange(8), np.ones(8), slopes) for slopes in (True, False))
+    assert full.slopes.any() and not quick.slopes.any() and quick.counts.sum() > 8
+    assert np.allclose(quick.counts, full.counts, rtol=1e-12) and np.array_equal(quick.logsums, full.logsums)
+
+
+def test_welfare_sweeps_each_price_once_where_prices_follow_the_classes(region, monkeypatch):
+    tables = {"persons": people_of(region, 24, [1, 2])}
+    model, swept, outlook = logsum.load(region), [], DayPlanPopulation.outlook
+    names = model._file.spec.parameters.names
+    covariance = pd.DataFrame(np.diag((0.1 * model._file.spec.parameters.theta) ** 2), names, names)
+    monkeypatch.setattr("logsum.api.welfare._covariance", lambda *_: covariance)
+    monkeypatch.setattr(DayPlanPopulation, "outlook", lambda *own: swept.append(len(own[2])) or outlook(*own))
+    once = logsum.welfare(region, SLOWER, money="cost / person.income", **tables)
+    assert swept == [12] * 4
+    monkeypatch.setattr("logsum.policy.welfare._FEW_PRICES", 0)
+    twice = logsum.welfare(region, SLOWER, money="cost / person.income", **tables)
+    assert swept[4:] == [24] * 4 and once.interval[0] < once.total
+    for name, table in twice.tables().items():
+        pd.testing.assert_frame_equal(once.tables()[name], table, rtol=1e-9)
+
+
+@pytest.mark.parametrize("parquet", [False, True])
+def test_days_written_in_blocks_are_the_file_of_the_whole_table(region, tmp_path, monkeypatch, parquet):
+    persons = people_of(region, 40, [1]).assign(person=lambda own: own["person"].map("={}".format))
+    whole = logsum.simulate(region, persons=persons, parquet=parquet)
+    assert len(whole.trips) > 50
+    whole.save(tmp_path / "whole")
+    monkeypatch.setattr("logsum.dayplan.sweep.plans._TRIPS_AT_ONCE", 5)
+    monkeypatch.setattr("logsum.io.coded._CSV_ROWS", 7)
+    days = logsum.simulate(region, persons=persons, parquet=parquet, out=tmp_path / "blocks")
+    (path,) = (tmp_path / "blocks").iterdir()
+    assert path.read_bytes() == (tmp_path / "whole" / path.name).read_bytes()
+    assert repr(days) == repr(whole) and "table" not in vars(days)
+    assert pickle.loads(pickle.dumps(days)).trips.equals(whole.trips)
+
+
+def test_batches_made_when_needed_draw_the_same_days(region, monkeypatch):
+    persons = people_of(region, 120, [1, 1, 1, 2, 3])
+    held = logsum.simulate(region, persons=persons, **FITTED).trips
+    monkeypatch.setattr("logsum.dayplan.sweep.schedule._MOST_GROUPS_HELD", 0)
+    monkeypatch.setattr("logsum.dayplan.sweep.schedule._LANDMARK_TASK_SECONDS", 0)  # a task for each batch
+    assert logsum.simulate(region, persons=persons, **FITTED).trips.equals(held)
+    with running("simulate", region, None, None, [], FITTED | {"persons": persons}) as command:
+        task = command.population().model.tasks_for(np.arange(120))[0]
+    sent = pickle.loads(pickle.dumps(task))
+    assert not isinstance(task.jobs, list) and isinstance(sent.jobs, list) and sent.width == task.width
+
+
+@pytest.mark.parametrize(("counts", "width"), [([1], 1), ([2], 8), ([16], 8), ([17], 32), ([8, 8], 8), ([1] * 9, 1)])
+def test_the_cheapest_width_is_chosen(counts, width):
+    assert cheapest_width(counts, [32, 8, 1])[1] == width
+
+
+def test_a_search_makes_each_neighbourhoods_links_once(region, monkeypatch):
+    made, make = [], Expansion.log_factors
+    monkeypatch.setattr(Expansion, "log_factors", lambda *own: made.append(own[1]) or make(*own))
+    with running("estimate", region, None, None, [], FITTED | {"threads": 1}) as command:
+        likelihood, theta = command.observed().likelihood(), command.spec.parameters.theta
+        kept = [likelihood.value(theta * factor) for factor in (1, 1.1)]
+        assert len(made) == len(set(made)) > 2
+        fitted_run().end_search()
+        assert likelihood.value(theta * 1.1) == kept[1] and len(made) > len(set(made))
 
 
 @pytest.mark.parametrize("classes", [{}, {"classes": {"keen": 0, "loath": -0.5}}], ids=["plain", "classes"])

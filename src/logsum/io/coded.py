@@ -37,8 +37,9 @@ class CodedTable:
     def to_frame(self, rows: slice = slice(None)) -> pd.DataFrame:
         return pd.DataFrame({name: labels.take(codes[rows]) for name, (codes, labels) in self.columns.items()})
 
-    def blocks(self, size: int = _CSV_ROWS) -> Iterator[pd.DataFrame]:
+    def blocks(self, size: int | None = None) -> Iterator[pd.DataFrame]:
         """Yield the table in parts of `size` rows. Without rows, it is one empty part."""
+        size = size or _CSV_ROWS
         return (self.to_frame(slice(first, first + size)) for first in range(0, len(self) or 1, size))
 
     def to_parquet(self, file: IO[bytes]) -> None:

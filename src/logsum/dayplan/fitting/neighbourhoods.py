@@ -57,7 +57,7 @@ class Surveyor:
         if visited is not None:
             members = csr_array((np.ones(len(persons)), (combination, persons)), (len(first), len(engine.group_of)))
             self.visited = members @ visited
-        self.rare_classes = np.count_nonzero(~is_own)
+        self.rare_classes = int(np.count_nonzero(~is_own))
         self.link_share = 1.0  # how often links are made, for each backward sweep or work that takes as long
         self._widths = widths_at(engine, WIDE)
         self.cost = 0.0  # of a sweep at the latest neighbourhoods
@@ -106,7 +106,7 @@ class Surveyor:
 
     def _cost(self, rows: Ints, count: int) -> float:
         classes = self.rare_classes if self.keys[0, rows[0]] < 0 else 1
-        return self._price(np.count_nonzero(self._certain(rows)), count, int(self.groups[rows].sum()), classes)
+        return self._price(int(np.count_nonzero(self._certain(rows))), count, int(self.groups[rows].sum()), classes)
 
     def _divided(self, rows: Ints, cost: float, count: int) -> tuple[list[Ints], float]:
         """Return the cheapest division that halving finds, and its cost."""

@@ -121,7 +121,9 @@ class FittedRun:
         first, *others = self.neighbourhoods
         some = np.unique(first.of(self._base.region, np.concatenate(self._clusters)))
         self._redrawn = self._redrawn or [first]
-        for seed in range(len(self._redrawn), min(len(first.landmarks) // (_NEIGHBOURHOODS_A_DRAW * len(some)), most)):
+        for seed in range(
+            len(self._redrawn), min(int(len(first.landmarks) / _NEIGHBOURHOODS_A_DRAW) // len(some), most)
+        ):
             self._redrawn.append(self._surveyors[0].redrawn(first, some, self.count, self.seed ^ (seed << 32)))
         return [[own, *others] for own in self._redrawn]
 
