@@ -9,6 +9,7 @@ from logsum.core.arrays import Floats, Ints
 from logsum.core.formula.tree import substitute
 from logsum.dayplan.inputs.periods import period_at
 from logsum.dayplan.kernels.arguments import COMPONENTS_PER_STAY, RATE, START
+from logsum.dayplan.sweep.link_tables import LinkTable, made_finite
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.solver import Request, Solved
@@ -18,7 +19,7 @@ class Travel(NamedTuple):
     """These are sums over some persons, each times a mass."""
 
     logsums: Floats  # [person] not summed
-    features: Floats  # [column]
+    features: Floats  # [column] or empty, if they were not asked for
     trips: Floats  # [mode, step of departure]
     starts: Floats  # [activity]
     present: Floats  # [activity, step]
@@ -43,10 +44,12 @@ def expect(
     persons: Ints,
     masses: Floats,
     of_links: Callable[[Network, Floats], Floats] | None = None,
+    features: bool = True,
 ) -> Travel:
     """Compute expected travel. `of_links` gets a network and each link's flow, and must be linear in the flows.
 
-    If its result has several axes, the last two are the network's origins and destinations.
+    If its result has several axes, the last two are the network's origins and destinations. Without it and without
+    `features`, the sweep skips the links' flows, which is quicker.
     """
     spec = model.region.spec
     activities, groups = len(spec.activities), model.engine.group_of[persons]
@@ -69,12 +72,19 @@ def expect(
             starts[activity] += by_step(COMPONENTS_PER_STAY * stay + START) * (stay == activity)
             present[activity] += by_step(COMPONENTS_PER_STAY * stay + RATE)
         on_links = of_links(solved.network, flows.links) if of_links else np.zeros(0)
-        return solved.logsums, on_links, solved.features, trips, starts.sum(axis=1), present
+        return (
+            solved.logsums,
+            on_links,
+            solved.features if features else np.zeros(0),
+            trips,
+            starts.sum(axis=1),
+            present,
+        )
 
     tasks, logsums = model.tasks_for(persons), np.empty(model.group_count)
     sums: list[Floats] = []
     summed: Floats | None = None
-    request = Request(np.bincount(groups, masses, model.group_count), every_flow=True)
+    request = Request(np.bincount(groups, masses, model.group_count), every_flow=True, links=features or bool(of_links))
     swept = model.sweep(finish, model.at(theta, tasks), tasks, request)
     for task, (own, on_links, *parts) in zip(tasks, swept, strict=True):
         logsums[task.groups] = own
@@ -85,8 +95,8 @@ def expect(
                 on_links.shape if zones is None else (*on_links.shape[:-2], *[model.engine.day.zones] * 2)
             )
         summed[... if zones is None else (..., zones[:, None], zones)] += on_links
-    features, trips, starts, present = sums
-    return Travel(logsums[groups], features, trips, starts, present, np.asarray(summed))
+    expected, trips, starts, present = sums
+    return Travel(logsums[groups], expected, trips, starts, present, np.asarray(summed))
 
 
 def by_pair(network: Network, flows: Floats) -> Floats:
@@ -108,7 +118,17 @@ def link_lengths(network: Network) -> Floats:
     """Return the tally's length of each link."""
     lengths = np.empty(network.size)
     for table, span in zip(network.tables, network.spans, strict=True):
-        tally = table.region.spec.tally
-        assert tally is not None and tally.length is not None
-        lengths[span] = table.scope(table.person).value(substitute(tally.length, {"time": table.links.time}))
+        lengths[span] = _lengths(table)
     return lengths
+
+
+def total_length(network: Network, flows: Floats) -> Floats:
+    """Sum the flows times the lengths, a table at a time, since a large region has many links."""
+    tables = zip(network.tables, network.spans, strict=True)
+    return np.array([sum(np.sum(flows[span] * made_finite(_lengths(table))[0]) for table, span in tables)])
+
+
+def _lengths(table: LinkTable) -> Floats:
+    tally = table.region.spec.tally
+    assert tally is not None and tally.length is not None
+    return table.scope(table.person).value(substitute(tally.length, {"time": table.links.time}))
