@@ -20,7 +20,7 @@ from logsum.api.loading import read_model
 from logsum.dayplan.inputs import region
 from logsum.dayplan.observed import ObservedDays
 from logsum.dayplan.scoring import information
-from logsum.dayplan.sweep import engine, link_tables, network, schedule, solver
+from logsum.dayplan.sweep import engine, link_tables, network, schedule, solver, weights
 from logsum.estimation.covariance import covariances
 
 BOTH = pytest.mark.parametrize("nested", [False, True])
@@ -90,6 +90,23 @@ def test_every_way_of_sweeping_gives_the_same(seed, setting, nested, monkeypatch
     pd.testing.assert_frame_equal(score.persons, usual.persons, rtol=1e-10)
     assert score.gradient.tolist() == pytest.approx(usual.gradient.tolist(), rel=1e-8, abs=1e-8)
     pd.testing.assert_frame_equal(logsum.simulate(case.model, **case.tables).trips, tables["trips"])
+
+
+@BOTH
+@pytest.mark.parametrize("faintest", [-680, -90], ids=["usual floor", "high floor"])
+def test_rescaled_products_equal_those_in_logs(faintest, nested, monkeypatch):
+    """Steep rates spread one product's values so far that some meet the floor, and some products are refused."""
+    case = richer_case(100, nested, steps=12, persons=40)
+    tables = case.tables | {"trips": logsum.simulate(case.model, **case.tables).trips}
+    home = case.model["activities"]["home"]
+    home["per_minute"] = f"{home.get('per_minute', 0)} + 4"
+    scores = []
+    for least in (0, faintest):
+        monkeypatch.setattr(weights, "_FAINTEST_PRODUCT", least)
+        scores.append(logsum.score(case.model, **tables))
+    assert scores[0].persons["logsum"].max() > 709
+    pd.testing.assert_frame_equal(scores[1].persons, scores[0].persons, rtol=1e-12)
+    assert scores[1].gradient.tolist() == pytest.approx(scores[0].gradient.tolist(), rel=1e-9, abs=1e-8)
 
 
 @BOTH
