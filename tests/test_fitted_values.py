@@ -3,6 +3,7 @@
 import json
 import pickle
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -184,7 +185,7 @@ def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog)
 
 
 @pytest.mark.slow
-def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region, monkeypatch):
+def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region, monkeypatch, caplog):
     free = ["asc_car", "time_car", "size"]
     fixed = {
         name.partition("[")[0]: {"fixed": True} for name in logsum.load(region).parameters.index if name not in free
@@ -204,6 +205,14 @@ def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region,
     assert corrected.approximation.landmarks > 12
     assert np.allclose(corrected.parameters["value"], exact.parameters["value"], rtol=1e-3)
     assert np.isclose(corrected.log_likelihood, exact.log_likelihood, atol=1e-3)
+
+    monkeypatch.setattr("logsum.dayplan.fitting.run._TOLERANCES", {"share": 0.01, "standard errors": 0.002})
+    for name in ("_DEAR_SWEEP", "_DEAR_GROWTH"):
+        monkeypatch.setattr(f"logsum.dayplan.fitting.run.{name}", 0)
+    stopped = logsum.estimate(model, trips=trips, persons=persons, values="fitted")
+    assert stopped.approximation.landmarks == 12 and not stopped.approximation.within_tolerance
+    assert "The last correction moved" in str(stopped) and "give --tolerance" in caplog.text
+    assert np.isclose(stopped.log_likelihood, exact.log_likelihood, rtol=1e-3)
 
 
 def test_classes_are_fitted_too(region):
@@ -277,6 +286,11 @@ def test_an_error_is_judged_with_its_noise(error, spread, holds, undecided, verd
     found = judged({"trips": error}, {"trips": spread})
     assert found.within_tolerance == holds and verdict in str(found)
     assert found.to_dict()["undecided"] == ["trips"] * undecided
+
+
+def test_an_estimate_that_still_moves_is_not_within_the_tolerance():
+    found = judged({"cost": 0.0}, {"cost": 0.001})
+    assert replace(found, last_step=0.02).within_tolerance and not replace(found, last_step=0.03).within_tolerance
 
 
 def test_a_small_but_unsure_error_is_named():

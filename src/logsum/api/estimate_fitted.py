@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logsum.core.approximation import is_settled
 from logsum.core.errors import Faults, NoEstimateError
 from logsum.core.likelihood import Likelihood
 from logsum.core.parameters import Parameters
 from logsum.core.problem import Observed
-from logsum.dayplan.fitting.run import FittedRun
+from logsum.dayplan.fitting.run import GROWTH, FittedRun
 from logsum.estimation.fit import Fit, rough_maximum
 from logsum.estimation.newton import value_at
 from logsum.run.progress import describe
 
 type Found = tuple[Fit, Likelihood, dict[str, Any]]  # the last holds what a model with classes adds
-_GROWTH = 4  # of the landmarks, which at least halves the error: so what is left is under half of the last step
 _MOST_STEPS = 12
 
 
@@ -57,17 +57,18 @@ def fit_at_landmarks(
     while not (settled and run.accepts_estimate(theta, inverse, std_errors)):
         if (steps := steps + 1) > _MOST_STEPS:
             raise NoEstimateError("not converged", [], "More landmarks keep moving the estimates. Use --values exact.")
-        run.add_landmarks(_GROWTH)
+        run.add_landmarks(GROWTH)
         describe(f"correcting the estimates at {run.count} landmarks")
         likelihood = observed.likelihood(everyone)
         found, before = likelihood.evaluate(theta), theta
         step = inverse @ found.gradient
         theta = np.clip(theta + step, *parameters.bounds)
-        settled = not (np.abs(step) > 2 * run.tolerance * std_errors).any()
+        run.last_step = float((np.abs(step) / std_errors).fillna(0).max())
+        settled = is_settled(run.last_step, run.tolerance) or not run.can_correct
     if steps and has_classes:  # their shares and posteriors must follow
         fit, likelihood, mixed = search(likelihood, starting_at(theta), None)
     elif steps:
-        # The last step is so short that the likelihood is quadratic along it, to far within the landmarks' error.
+        # Along the last step the likelihood is quadratic, to far within the landmarks' error.
         moved = theta - before
         value = found.log_likelihood + moved @ (found.gradient - fit.information.hessian @ moved / 2)
         information = replace(

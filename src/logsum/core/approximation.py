@@ -9,6 +9,11 @@ _COLUMNS = ["error", "std_error", "low", "high"]
 MOST_CLUSTERS = 8
 
 
+def is_settled(last_step: float | None, tolerance: float) -> bool:
+    """Tell whether a correction at four times the landmarks, which at least halves the error, leaves little enough."""
+    return last_step is None or last_step <= 2 * tolerance
+
+
 @dataclass(frozen=True, eq=False)
 class Approximation:
     """This holds the measured error of a run with `values="fitted"`.
@@ -32,6 +37,9 @@ class Approximation:
         `high`. It is empty where all zones were solved.
     clusters : int
         The independent parts of the sample. The fewer they are, the wider the intervals.
+    last_step : float or None
+        For an estimate that was corrected at more landmarks, the largest move in the last correction, in standard
+        errors. The error that is left is taken to be half of it.
     """
 
     landmarks: int
@@ -42,6 +50,7 @@ class Approximation:
     tolerance: float
     errors: pd.DataFrame
     clusters: int = MOST_CLUSTERS
+    last_step: float | None = None
 
     @classmethod
     def none(cls, zones: int, persons: int, unit: str, tolerance: float) -> "Approximation":
@@ -65,9 +74,9 @@ class Approximation:
     def within_tolerance(self) -> bool:
         """Tell whether no error passes the tolerance by more than its noise.
 
-        With eight clusters that is one standard error, or four in an estimate.
+        With eight clusters that is one standard error, or four in an estimate. Its corrections must have settled too.
         """
-        return not (self._excess > self.tolerance).any()
+        return is_settled(self.last_step, self.tolerance) and not (self._excess > self.tolerance).any()
 
     @property
     def undecided(self) -> list[str]:
@@ -79,6 +88,11 @@ class Approximation:
 
     def worst(self) -> str:
         """Return a sentence on the largest error, or on the one that most surely passes the tolerance."""
+        if self.last_step and not is_settled(self.last_step, self.tolerance):
+            return (
+                f"The last correction moved an estimate by {self.last_step:.2f} standard errors, and half of that may "
+                f"be left. That passes the tolerance of {self.tolerance:.2f}."
+            )
         name = (self.errors["error"].abs() if self.within_tolerance else self._excess).idxmax()
         form = "{:.2f} standard errors" if self.unit == "standard errors" else "{:.2%}"
         error, spread, tolerance = (form.format(v) for v in (*self.errors.loc[name, _COLUMNS[:2]], self.tolerance))

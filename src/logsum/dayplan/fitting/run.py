@@ -33,6 +33,8 @@ _NEIGHBOURHOODS_A_DRAW, _DRAWS = 8, (6, 12, 24)  # see `_draws`
 _GRADIENT_COST = 3  # in backward sweeps
 _SEARCH_SHARE, _KEPT_SHARE = 0.5, 0.08  # a `link_share`: half of a search's sweeps go forward too; if links are kept
 _KEPT_BYTES, _KEPT_BYTES_A_GROUP = 2e9, 3e5  # at `_LANDMARKS`
+GROWTH = 4  # of an estimate's landmarks, at each correction
+_DEAR_SWEEP, _DEAR_GROWTH = 5e9, 100  # see `can_correct`
 _TOLERANCES = {"share of the exact value": 0.01, "standard errors": 0.2}
 
 
@@ -49,7 +51,8 @@ class FittedRun:
         self._surveyors: list[Surveyor] = []
         self._redrawn: list[Neighbourhoods] = []
         self._travel: ExactCheck | None = None
-        self._searching = True
+        self._searching, self._insists = True, tolerance is not None
+        self.last_step: float | None = None  # of an estimate's corrections, in standard errors
 
     def prepare(self, people: Any, values: Mapping[str, float]) -> None:
         """Give these persons landmarks if they have none. Those of the run's first model are checked."""
@@ -152,6 +155,17 @@ class FittedRun:
         self._searching = False
         self._base.model.engine.keep_links(0)
 
+    @property
+    def can_correct(self) -> bool:
+        """Tell whether an estimate may take more landmarks.
+
+        Unless the user gave a tolerance, it may not where one sweep could take hours and dwarf the whole search.
+        """
+        first = self._surveyors[0]
+        each = sweep_cost(min(GROWTH * self.count, first.zone_count), 1)
+        dear = each * first.groups.sum() > _DEAR_SWEEP and each > _DEAR_GROWTH * sweep_cost(2 * _LANDMARKS, 1)
+        return not self.fixed and (self.exact or self._insists or not dear)
+
     def accepts_estimate(self, theta: Floats, inverse: Floats, std_errors: pd.Series) -> bool:
         """Measure an estimate's error, and return whether the run is to keep its landmarks."""
         comparison = compare_likelihoods(self._first, theta, self._clusters)
@@ -169,10 +183,8 @@ class FittedRun:
 
     def _judged(self, errors: pd.DataFrame) -> Approximation:
         sizes, sample = [len(own.zones) for own in self.neighbourhoods[0].landmarks], sum(map(len, self._clusters))
-        zones = float(np.mean(sizes))
-        return Approximation(
-            self.count, len(sizes), zones, sample, self.unit, self.tolerance, errors, len(self._clusters)
-        )
+        facts = self.count, len(sizes), float(np.mean(sizes)), sample, self.unit, self.tolerance
+        return Approximation(*facts, errors, len(self._clusters), self.last_step)
 
     def _accepts(self, measure: Callable[[], pd.DataFrame]) -> bool:
         zones = self._base.model.engine.day.zones
@@ -182,6 +194,9 @@ class FittedRun:
         self.approximation = found = self._judged(measure())
         if not found.within_tolerance and self.fixed:
             log.warning("%s The number of landmarks is given, so none can be added.", found.worst())
+        elif not found.within_tolerance and self.command == "estimate" and not self.can_correct:
+            advice = "More than %d landmarks would take many times as long. To go on all the same, give --tolerance."
+            log.warning(f"%s {advice}", found.worst(), self.count)
         elif not found.within_tolerance:
             log.warning("%s Going on with more than %d landmarks.", found.worst(), self.count)
             return False
