@@ -31,7 +31,7 @@ _CHECK_SHARE, _MOST_BATCHES = 0.05, 4  # of the run's cost that the exact sample
 _CHEAP_CHECK, _FEWEST_CLUSTERS = 7.5e8, 3  # any run may spend that: about eight batches at 1,500 zones
 _NEIGHBOURHOODS_A_DRAW, _DRAWS = 8, (6, 12, 24)  # see `_draws`
 _GRADIENT_COST = 3  # in backward sweeps
-_SEARCH_SHARE, _KEPT_SHARE = 0.5, 0.08  # a `link_share`: half of a search's sweeps go forward too; if links are kept
+_SEARCH_SHARE, _KEPT_SHARE = 0.5, 0.08  # a search's `link_share` if its links are made each time, or kept
 _KEPT_BYTES, _KEPT_BYTES_A_GROUP = 2e9, 3e5  # at `_LANDMARKS`
 GROWTH = 4  # of an estimate's landmarks, at each correction
 _DEAR_SWEEP, _DEAR_GROWTH = 5e9, 100  # see `can_correct`
@@ -99,9 +99,8 @@ class FittedRun:
     def _saves_time(self) -> bool:
         """Tell whether landmarks, with their check, are quicker than solving all zones."""
         first, check = self._surveyors[0], self._check_size()[0] * self._batch_cost
-        return (
-            first.cost + check < first.groups.sum() / self._base.model.engine.width * self._batch_cost / _GRADIENT_COST
-        )
+        batches = first.groups.sum() / self._base.model.engine.width
+        return first.cost + check < batches * self._batch_cost / _GRADIENT_COST
 
     def _draw(self) -> None:
         first, room = self._surveyors[0], 0.0
@@ -124,9 +123,8 @@ class FittedRun:
         first, *others = self.neighbourhoods
         some = np.unique(first.of(self._base.region, np.concatenate(self._clusters)))
         self._redrawn = self._redrawn or [first]
-        for seed in range(
-            len(self._redrawn), min(int(len(first.landmarks) / _NEIGHBOURHOODS_A_DRAW) // len(some), most)
-        ):
+        allowed = int(len(first.landmarks) / _NEIGHBOURHOODS_A_DRAW) // len(some)
+        for seed in range(len(self._redrawn), min(allowed, most)):
             self._redrawn.append(self._surveyors[0].redrawn(first, some, self.count, self.seed ^ (seed << 32)))
         return [[own, *others] for own in self._redrawn]
 

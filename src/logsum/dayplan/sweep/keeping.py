@@ -1,6 +1,9 @@
 """A search sweeps the same neighbourhoods many times, and making one's links takes as long as a backward batch."""
 
+import ctypes
+import gc
 import threading
+from contextlib import suppress
 
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.sweep.engine import Engine
@@ -16,11 +19,14 @@ class KeepingEngine(Engine):
     def __init__(self, region: Region) -> None:
         super().__init__(region)
         self._keeping = threading.Lock()
-        self.keep_links(0)
+        self._room, self._kept = 0.0, dict[tuple[int, int, Landmarks | None], Network]()
 
     def keep_links(self, room: float) -> None:
         """Let go of the links that are kept, and keep the next ones until they take `room` bytes."""
-        self._room, self._kept = room, dict[tuple[int, int, Landmarks | None], Network]()
+        self._room = room
+        if self._kept:
+            self._kept.clear()
+            _return_freed_memory()
 
     def network_on(self, structure: int, width: int, landmarks: Landmarks | None) -> Network:
         key = structure, width, landmarks
@@ -29,3 +35,10 @@ class KeepingEngine(Engine):
             if landmarks is not None and key not in self._kept and self._room > _BYTES_A_LINK * network.size:
                 self._kept[key], self._room = network, self._room - _BYTES_A_LINK * network.size
         return network
+
+
+def _return_freed_memory() -> None:
+    """Hand small freed arrays back to the system. Glibc would hold them, beside the large ones of an exact solve."""
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack it
+        ctypes.CDLL(None).malloc_trim(0)
