@@ -392,7 +392,7 @@ def test_days_written_in_blocks_are_the_file_of_the_whole_table(region, tmp_path
     assert len(whole.trips) > 50
     whole.save(tmp_path / "whole")
     monkeypatch.setattr("logsum.dayplan.sweep.plans._TRIPS_AT_ONCE", 5)
-    monkeypatch.setattr("logsum.io.coded._CSV_ROWS", 7)
+    monkeypatch.setattr("logsum.core.coded._CSV_ROWS", 7)
     days = logsum.simulate(region, persons=persons, parquet=parquet, out=tmp_path / "blocks")
     (path,) = (tmp_path / "blocks").iterdir()
     assert path.read_bytes() == (tmp_path / "whole" / path.name).read_bytes()

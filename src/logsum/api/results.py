@@ -11,8 +11,8 @@ import pandas as pd
 
 from logsum.api.loading import FORMAT
 from logsum.core.approximation import Approximation
+from logsum.core.coded import CodedTable
 from logsum.core.errors import InputError, suggestion
-from logsum.io.coded import CodedTable
 from logsum.io.output import write_files
 from logsum.policy.summaries import integration_notes
 from logsum.report.tables import fixed, headed, render

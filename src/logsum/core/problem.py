@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from logsum.core.causes import Causes
-    from logsum.io.coded import CodedTable
+    from logsum.core.coded import CodedTable
 
 SOURCES = ["diaries", "plans", "model"]  # of a validation
 MEANS = "means"

@@ -13,6 +13,7 @@ import pandas as pd
 from logsum.core.arrays import Bools, Floats, Ints, evenly
 from logsum.core.causes import Causes
 from logsum.core.clock import format_clock
+from logsum.core.coded import CodedTable
 from logsum.core.errors import Faults, InputError
 from logsum.core.likelihood import Likelihood
 from logsum.core.problem import Outlook
@@ -31,7 +32,6 @@ from logsum.dayplan.scoring.sample import Sample
 from logsum.dayplan.sweep.link_tables import linked_pairs
 from logsum.dayplan.sweep.model import DayPlanModel
 from logsum.dayplan.sweep.plans import trips_table
-from logsum.io.coded import CodedTable
 
 
 class DayPlanPopulation:

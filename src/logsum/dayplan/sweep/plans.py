@@ -9,6 +9,7 @@ import pandas as pd
 
 from logsum.core.arrays import Floats, Ints, Members
 from logsum.core.clock import format_clock
+from logsum.core.coded import Coded, CodedTable, narrowed
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import Scope
 from logsum.dayplan.kernels.arguments import (
@@ -24,7 +25,6 @@ from logsum.dayplan.kernels.arguments import (
     TRIP_COLUMNS,
     Trellis,
 )
-from logsum.io.coded import Coded, CodedTable, narrowed
 
 _TRIPS_AT_ONCE = 100_000
 
