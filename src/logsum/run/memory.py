@@ -1,5 +1,7 @@
 """This module measures how much memory this process may use."""
 
+import ctypes
+import gc
 import mmap
 import os
 import shutil
@@ -62,6 +64,13 @@ def require_disk(size: float, what: str, cause: str) -> None:
             f"{what} about {size / 1e9:,.1f} GB of memory, more than half of the {memory_size() / 1e9:,.1f} there are, "
             f"and {tempfile.gettempdir()} has only {free / 1e9:,.1f} GB free. {cause} Set TMPDIR to a larger disk."
         )
+
+
+def return_freed_memory() -> None:
+    """Hand small freed arrays back to the system. Glibc would hold them, beside any large ones that follow."""
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def large_zeros(size: int, kind: DTypeLike, on_disk: bool = False) -> Array:

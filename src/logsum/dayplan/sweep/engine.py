@@ -6,6 +6,7 @@ a batch holds a single user class. Groups are cut into *chunks* only where their
 """
 
 import math
+import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,7 +30,7 @@ from logsum.dayplan.sweep.parts import LinkSet, split_model
 from logsum.dayplan.sweep.reach import find_reach
 from logsum.dayplan.sweep.subregion import region_on
 from logsum.run.devices import current_gpu
-from logsum.run.memory import memory_size, require_memory
+from logsum.run.memory import memory_size, require_memory, return_freed_memory
 from logsum.run.threads import kept, thread_count
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 64e6
 _CHUNKS_KEPT, _FRAMES_KEPT = 4, 1024
 _FEW_NETWORKS = 8
+_KEPT_LINK_BYTES = 28
 _MOST_GPU_THREADS = 8
 _GPU_LINK_BYTES = 18  # for what all threads share. Each also has a weight and a flow
 _WORKSPACE_BYTES = 2.5e9  # for a thread, beyond which it takes fewer lanes
@@ -72,6 +74,8 @@ class Engine:
         self.network = kept(self._network, room)
         self._tiled = kept(self._tile_links, room * len(self.parts.link_sets))
         self._small_network = kept(self._network_on, room)
+        self._kept: dict[tuple[int, int, Landmarks], Network] = {}
+        self._room, self._keeping = 0.0, threading.Lock()
         self.expansion = kept(lambda values: Expansion(self.tabulator, dict(values)), 1)
         self.reach = [find_reach(self.tables(c)) for c in range(math.ceil(len(self.persons) / self.chunk_size))]
 
@@ -147,7 +151,24 @@ class Engine:
 
     def network_on(self, structure: int, width: int, landmarks: Landmarks | None) -> Network:
         """Return the links between these landmarks, or with None between all zones."""
-        return self.network(structure, width) if landmarks is None else self._small_network(structure, width, landmarks)
+        if landmarks is None:
+            return self.network(structure, width)
+        key = structure, width, landmarks
+        network = self._kept.get(key) or self._small_network(*key)
+        with self._keeping:
+            if key not in self._kept and self._room > _KEPT_LINK_BYTES * network.size:
+                self._kept[key], self._room = network, self._room - _KEPT_LINK_BYTES * network.size
+        return network
+
+    def keep_links(self, room: float) -> None:
+        """Let go of the links between landmarks, and keep the next ones until they take `room` bytes.
+
+        A search sweeps the same neighbourhoods many times, and making one's links takes as long as a backward batch.
+        """
+        self._room = room
+        if self._kept:
+            self._kept.clear()
+            return_freed_memory()
 
     def _network_on(self, structure: int, width: int, landmarks: Landmarks) -> Network:
         region, person = region_on(self.region, landmarks.zones), self._structure_examples[structure]

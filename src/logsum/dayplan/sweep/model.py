@@ -14,7 +14,7 @@ from logsum.dayplan.inputs.rules import trip_utility
 from logsum.dayplan.kernels.arguments import ARRIVE, DEPART, PLAN
 from logsum.dayplan.kernels.features import STAY_COLUMNS, add_stay_features, list_stays
 from logsum.dayplan.sweep.audit import Audit
-from logsum.dayplan.sweep.keeping import KeepingEngine
+from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.landmarks import current_neighbourhoods, landmarks_of
 from logsum.dayplan.sweep.plans import Plans, trips_by_mode
 from logsum.dayplan.sweep.schedule import Task, schedule, schedule_at
@@ -29,7 +29,7 @@ class DayPlanModel:
     """This holds the persons of a region with their model, checked for undefined values."""
 
     def __init__(self, region: Region, audited: bool = False) -> None:
-        self.region, self.engine, spec = region, KeepingEngine(region), region.spec
+        self.region, self.engine, spec = region, Engine(region), region.spec
         self.workspaces = Workspaces()
         self.group_count = len(self.engine.persons)
         self.columns = len(spec.parameters.free) + EXTRA_COLUMNS
