@@ -117,7 +117,8 @@ def _drawn(
         return None
     sizes = np.sqrt(matrix.diagonal())
     variances, axes = np.linalg.eigh(matrix / np.outer(sizes + (sizes == 0), sizes + (sizes == 0)))
-    moves = ndtri(sobol_shares(len(names), _DRAWS)) @ (axes * np.sqrt(variances.clip(0))).T[::-1] * sizes
+    root = axes * np.sqrt(variances.clip(0)) @ axes.T  # the symmetric one, since rounding can flip an axis
+    moves = ndtri(sobol_shares(len(names), _DRAWS)) @ root * sizes
     centre = np.array([known[name].value for name in names])
     try:
         with np.errstate(all="ignore"):

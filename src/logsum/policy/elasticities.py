@@ -26,7 +26,7 @@ from logsum.policy.intervals import interval
 MEASURES = ("trips", "distance")
 ALL_MODES = "(all)"
 _SAMPLE = 512  # persons
-_STEP = 1e-6  # of a trip's utility
+_STEP = 1e-5  # of a trip's utility. With less, rounding shows in the difference of two such slopes
 
 
 class Totals(NamedTuple):
