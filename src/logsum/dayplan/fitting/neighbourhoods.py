@@ -19,7 +19,6 @@ from scipy.sparse import csr_array
 from logsum.core.arrays import Floats, Ints
 from logsum.core.streams import open_stream, uniform
 from logsum.dayplan.inputs.scope import number_alike
-from logsum.dayplan.kernels.lanes import WIDE
 from logsum.dayplan.sweep.engine import Engine
 from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of
 from logsum.dayplan.sweep.positions import zone_positions
@@ -45,7 +44,7 @@ class Surveyor:
     def __init__(self, engine: Engine, persons: Ints, values: Mapping[str, float], visited: csr_array | None) -> None:
         self.engine, self.values, self.zone_count = engine, dict(values), engine.day.zones
         # A batch holds one user class. Classes of a mixture may group persons otherwise, and must agree on diaries.
-        is_own = (np.bincount(engine.user_class) >= WIDE) & (visited is None or not engine.region.spec.mixture)
+        is_own = (np.bincount(engine.user_class) >= engine.widest) & (visited is None or not engine.region.spec.mixture)
         self.segments = np.where(is_own[engine.user_class], engine.user_class, -1)[engine.group_of]
         keys = np.vstack([self.segments[persons], anchors_of(engine.region, persons)])
         combination, first = number_alike(list(keys), len(persons))
@@ -59,7 +58,7 @@ class Surveyor:
             self.visited = members @ visited
         self.rare_classes = int(np.count_nonzero(~is_own))
         self.link_share = 1.0  # how often links are made, for each backward sweep or work that takes as long
-        self._widths = widths_at(engine, WIDE)
+        self._widths = widths_at(engine, engine.widest)
         self.cost = 0.0  # of a sweep at the latest neighbourhoods
         self._parts: list[Ints] = []  # the combinations in each of those
 
@@ -118,8 +117,10 @@ class Surveyor:
         halves = [rows[half] for half in _halves(points, self.groups[rows], unit)]
         costs = [self._cost(half, count) for half in halves]
         # It takes several halvings to gain anything while the anchors cover most zones, or by narrower batches.
-        crowded = 2 * own > self.zone_count - count and groups > WIDE
-        narrower = 1 < unit < WIDE and groups / unit * self._price(own * unit / groups, count, unit) < cost
+        crowded = 2 * own > self.zone_count - count and groups > self.engine.widest
+        narrower = (
+            1 < unit < self.engine.widest and groups / unit * self._price(own * unit / groups, count, unit) < cost
+        )
         if sum(costs) >= cost and not (crowded or narrower):
             return [rows], cost
         (first, one), (second, other) = (self._divided(*pair, count) for pair in zip(halves, costs, strict=True))

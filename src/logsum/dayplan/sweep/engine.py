@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 64e6
 _CHUNKS_KEPT, _FRAMES_KEPT = 4, 1024
 _FEW_NETWORKS = 8
+_FEWEST_LISTED_LANES = 16  # a list holds fewer vectors in registers than tiles do, and has more to do for each pair
 _KEPT_LINK_BYTES = 28
 _MOST_GPU_THREADS = 8
 _GPU_LINK_BYTES = 18  # for what all threads share. Each also has a weight and a flow
@@ -63,6 +64,7 @@ class Engine:
         self.parts = split_model(region, states)
         self.tabulator = Tabulator(region, states, self.parts)
         self.tree = make_tree(self.parts.rules)
+        self.widest = max(WIDE, _FEWEST_LISTED_LANES) if self.parts.rules.marks > 1 else WIDE
         self._frames = kept(self._frame, _FRAMES_KEPT)
         self.day, self.layout, self.vectors, self.width = self.frame(None)
         self._refuse_if_too_large()
@@ -92,7 +94,7 @@ class Engine:
     def _frame(self, zones: int, gpu: "Gpu | None") -> Frame:
         day = make_trellis(self.tabulator, zones)
         layout, vectors = make_layout(day, self.tree, self.tabulator)
-        width = next((lanes for lanes in (WIDE, 8, 4) if 8 * lanes * vectors <= _WORKSPACE_BYTES), 1)
+        width = next((lanes for lanes in (self.widest, 8, 4) if 8 * lanes * vectors <= _WORKSPACE_BYTES), 1)
         if gpu and not (width := next((lanes for lanes in gpu.widths if 8 * lanes * vectors <= gpu.memory / 2), 0)):
             raise InputError(
                 f"device: the sweep needs about {8 * gpu.widths[-1] * vectors / 1e9:,.1f} GB on the GPU, more than "
