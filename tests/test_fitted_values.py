@@ -19,7 +19,6 @@ from logsum.dayplan.demand.travel import by_pair, expect
 from logsum.dayplan.fitting.errors import ExactCheck, draw_clusters, relative_errors
 from logsum.dayplan.fitting.neighbourhoods import _capped
 from logsum.dayplan.inputs.tally import tallied
-from logsum.dayplan.kernels.lanes import WIDE
 from logsum.dayplan.population import DayPlanPopulation
 from logsum.dayplan.sweep.expansion import Expansion, _calibrated
 from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of, solving_at
@@ -154,7 +153,7 @@ def test_welfare_shares_its_landmarks_and_measures_its_own_error(region):
     exact, fitted = (logsum.welfare(region, SLOWER, money="cost", **how) for how in ({}, FITTED))
     assert np.allclose(fitted.persons["change"], exact.persons["change"], rtol=0.1)
     assert abs(fitted.approximation.errors.at["welfare change", "error"] - (fitted.total / exact.total - 1)) < 0.01
-    assert fitted.to_dict()["approximation"]["sample_size"] == min(120, 8 * WIDE)
+    assert fitted.to_dict()["approximation"]["sample_size"] == 120
 
 
 @pytest.mark.slow
