@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -78,3 +79,21 @@ def test_the_digest_reaches_the_random_streams_from_the_kernels_that_draw(monkey
     before = [code_digest(item) for item in kernels]
     monkeypatch.setattr("logsum.core.streams._GOLDEN", 1)
     assert 0 < sum(code_digest(item) != old for item, old in zip(kernels, before, strict=True)) < len(kernels)
+
+
+def test_kernels_that_other_processes_cached_keep_their_own_helpers(tmp_path):
+    """Numba numbers functions and record types afresh in each process, and names their code by those numbers."""
+    (tmp_path / "sizes.py").write_text(
+        "import sys, numpy as np\nfrom logsum.run.compile import kernel, routine\n"
+        "@routine\ndef last(rows, depth):\n    return last(rows, depth - 1) + last(rows, depth - 2) if depth > 0 "
+        "else rows[0].numbers[-1]\n"
+        "@kernel\ndef entry(rows, depth):\n    return last(rows, depth)\n"
+        "for width in map(int, sys.argv[1:]):\n"
+        "    print(entry(np.arange(8.0).view([('numbers', float, (width,))]), 2))\n"
+    )
+
+    def run(*widths):
+        command = [sys.executable, "-c", "import sizes", *widths]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.split()
+
+    assert [run("2"), run("8"), run("2", "8")] == [["3.0"], ["21.0"], ["3.0", "21.0"]]

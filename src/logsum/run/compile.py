@@ -9,6 +9,7 @@ import gc
 import hashlib
 import pickle
 import sys
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -22,13 +23,40 @@ from numba.core.serialize import dumps
 
 from logsum.run.digest import code_digest
 
+
+class _Compiler(Compiler):
+    def define_pipelines(self) -> Any:
+        """Give the function's code a name that no other process gives.
+
+        Numba's names hold numbers that each process counts from 1. Code from two caches could then share a name, and
+        one kernel would call another's helper.
+        """
+        self.state.func_id.unique_id = uuid.uuid4().hex
+        return super().define_pipelines()
+
+    def compile_extra(self, function: Any) -> Any:
+        """Pause the garbage collector, which would go through the compiler's many objects again and again."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
 # Kernels allocate nothing, so reference counting would only slow their calls.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _Compiler,
+}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, which Python threads call."""
-    dispatcher = njit(function, nogil=True, pipeline_class=_Compiler, **_OPTIONS)
+    dispatcher = njit(function, nogil=True, **_OPTIONS)
     # The digest waits for the first call, when the helpers further down the module exist.
     cache_on_disk(dispatcher, lambda: code_digest(dispatcher, function.__module__.partition(".")[0]))
     return dispatcher
@@ -42,18 +70,6 @@ def routine(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a small function into each kernel that calls it."""
     return njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-
-
-class _Compiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        """Pause the garbage collector, which would go through the compiler's many objects again and again."""
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
 
 
 def cache_on_disk(dispatcher: Any, version: Callable[[], str]) -> None:
