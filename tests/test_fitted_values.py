@@ -17,7 +17,7 @@ from logsum.cli.main import main
 from logsum.core.approximation import Approximation
 from logsum.dayplan.demand.travel import by_pair, expect
 from logsum.dayplan.fitting.errors import ExactCheck, draw_clusters, relative_errors
-from logsum.dayplan.fitting.neighbourhoods import _capped
+from logsum.dayplan.fitting.neighbourhoods import Surveyor, _capped
 from logsum.dayplan.inputs.tally import tallied
 from logsum.dayplan.population import DayPlanPopulation
 from logsum.dayplan.sweep.expansion import Expansion, _calibrated
@@ -419,6 +419,7 @@ def test_the_cheapest_width_is_chosen(counts, width):
 def test_a_search_makes_each_neighbourhoods_links_once(region, monkeypatch):
     made, make = [], Expansion.log_factors
     monkeypatch.setattr(Expansion, "log_factors", lambda *own: made.append(own[1]) or make(*own))
+    monkeypatch.setattr(Surveyor, "_divided", lambda _, rows, cost, count: (np.array_split(rows, 2), cost))
     with running("estimate", region, None, None, [], FITTED | {"threads": 1}) as command:
         likelihood, theta = command.observed().likelihood(), command.spec.parameters.theta
         kept = [likelihood.value(theta * factor) for factor in (1, 1.1)]

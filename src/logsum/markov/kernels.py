@@ -176,3 +176,30 @@ def bicgstab(
             p[i] = r[i] + beta * (p[i] - omega * v[i])
     _substitute(bounds[1], targets[1], parts[1], True, x, side)
     return steps
+
+
+@kernel
+def finishing_order(first: Ints, targets: Ints, order: Ints, path: Ints, unread: Ints) -> bool:
+    """Number the states of a graph as a depth-first search finishes them, or return False at a cycle.
+
+    `order` starts at -1. The search takes each state's last move first. Checkpoints depend on the numbers, and those of
+    SciPy's strong components change between its releases.
+    """
+    finished, on_path = 0, -2
+    for root in range(len(order)):
+        if order[root] >= 0:
+            continue
+        depth, path[0], unread[0], order[root] = 0, root, first[root + 1], on_path
+        while depth >= 0:
+            if unread[depth] == first[path[depth]]:
+                order[path[depth]] = finished
+                finished, depth = finished + 1, depth - 1
+                continue
+            unread[depth] -= 1
+            state = targets[unread[depth]]
+            if order[state] == on_path:
+                return False
+            if order[state] < 0:
+                depth += 1
+                path[depth], unread[depth], order[state] = state, first[state + 1], on_path
+    return True

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.core.errors import Faults, InputError, listing, suggestion
 from logsum.io.derive import compared_columns, open_extended
 from logsum.io.ids import Lookup, number_ids, spelling
 from logsum.io.tables import Table, open_source
+from logsum.markov.kernels import finishing_order
 from logsum.markov.process import NO_NEST, Process, flags
 from logsum.markov.spec import MarkovSpec
 
@@ -180,7 +180,7 @@ def _ranks(state: Ints, moves: sparse.csr_array) -> tuple[Ints, bool]:
     """Number the states anew: ends last, and if there is no cycle, each after all that it leads to."""
     size, origins = moves.shape[1], np.repeat(state, np.diff(moves.indptr))
     graph = sparse.csr_array((moves.data, (origins, moves.indices)), (size, size))
-    components = csgraph.connected_components(graph, connection="strong")[1]  # numbered as they are finished
-    acyclic = bool((components[moves.indices] < components[origins]).all())
+    order, arrays = np.full(size, -1, np.int64), (own.astype(np.int64) for own in (graph.indptr, graph.indices))
+    acyclic = finishing_order(*arrays, order, *np.empty((2, size), np.int64))
     is_end = np.bincount(state, minlength=size) == 0
-    return np.argsort(np.lexsort([components * acyclic, is_end])), acyclic
+    return np.argsort(np.lexsort([order * acyclic, is_end])), acyclic
