@@ -26,7 +26,7 @@ FOLLOWED = [
 FOLLOWED_SLOWLY = ["tutorial", "regions"]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models", "maps"]
 WITHOUT_CODE = ["index"]
-NEED_DATA = ["sao-paulo", "activitysim", "performance", "gpu"]
+NEED_DATA = ["sao-paulo", "activitysim", "performance"]
 WITH_THEIR_OWN_TESTS = [
     "equilibrium",
     "forecast",

@@ -30,8 +30,6 @@ tolerance : float, optional
     The error allowed: by default 0.01 of a total, or 0.2 standard errors of an estimate.
 threads : int, optional
     The number of threads, by default one a core. No result depends on it.
-device : {"cpu", "gpu"}, default "cpu"
-    Where day plans are swept. A GPU needs the extra `gpu`, and gives the same results apart from rounding.
 scheduler : str, Client or cluster, optional
     A Dask cluster to work on.
 progress : bool, optional

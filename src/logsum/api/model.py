@@ -18,7 +18,6 @@ from logsum.core.errors import Faults, suggestion
 from logsum.dayplan.inputs.spec import Spec
 from logsum.io.inputs import CachedInputs
 from logsum.markov.spec import MarkovSpec
-from logsum.run.devices import current_gpu
 from logsum.run.threads import using_threads
 
 if TYPE_CHECKING:
@@ -147,10 +146,7 @@ class Model:
         file, before = file or self._file, self._file.spec.sources
         sources = file.spec.sources
         for name in tables.keys() - sources.keys():
-            known = [
-                *sources,
-                *(() if caller in ("load", "replace") else ("threads", "device", "scheduler", "progress")),
-            ]
+            known = [*sources, *(() if caller in ("load", "replace") else ("threads", "scheduler", "progress"))]
             raise TypeError(f"{caller}() takes no argument '{name}' for this model.{suggestion(name, known)}")
         tables = {name: table for name, table in tables.items() if table is not None}
         if not tables and file is self._file:
@@ -215,7 +211,7 @@ class Model:
 
     def _build(self, observed: bool, make: Callable[..., Any], spec: Spec | MarkovSpec) -> Any:
         fixed = [parameter for parameter in spec.parameters.by_name.values() if parameter.fixed]
-        key = (fixed, spec.describe(), repr(spec.tally) if isinstance(spec, Spec) else spec.totals, current_gpu())
+        key = (fixed, spec.describe(), repr(spec.tally) if isinstance(spec, Spec) else spec.totals)
         if run := fitted_run():  # its landmarks hold for this call only
             run.prepare(people := make(spec, self._inputs), values_of(spec))
             return people

@@ -21,7 +21,6 @@ from logsum.io.output import prepare_folder
 from logsum.markov.spec import MarkovSpec
 from logsum.run.checkpoint import only_resuming
 from logsum.run.cluster import using_cluster
-from logsum.run.devices import using_device
 from logsum.run.progress import log, showing_progress
 from logsum.run.threads import using_threads
 
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 type Folder = str | PathLike[str]
 type TableInput = "pd.DataFrame | str | PathLike[str]"
-_HOW_TO_RUN = ("threads", "device", "scheduler", "progress", *OPTIONS)
+_HOW_TO_RUN = ("threads", "scheduler", "progress", *OPTIONS)
 
 
 class Options(TypedDict, total=False):
@@ -51,7 +50,6 @@ class Options(TypedDict, total=False):
     landmarks: int | None
     tolerance: float | None
     threads: int | None  # every core by default
-    device: Literal["cpu", "gpu"]
     scheduler: Any  # a Dask client, or the address of its scheduler
     progress: bool | None  # by default, on a terminal
 
@@ -143,18 +141,12 @@ def working(
     name: str, commands: Sequence[Command], out: Folder | None, writes: list[str], options: Options, seed: int = 0
 ) -> Iterator[None]:
     """Check the output folder, set up threads, cluster and progress bar, and wait for the models to be free."""
-    if (device := options.get("device", "cpu")) == "gpu":
-        if not all(isinstance(command.spec, Spec) for command in commands):
-            raise InputError("device: only day plans are swept on a GPU. A table model is solved on the CPU.")
-        if options.get("scheduler") is not None:
-            raise InputError("device: a cluster's workers sweep on their CPUs. Give either a scheduler or the GPU.")
     if out is not None:
         prepare_folder(Path(out), writes, [path for command in commands for path in command.files])
     with ExitStack() as stack:
         for lock in sorted((command.model._lock for command in commands), key=id):  # one order, so no deadlock
             stack.enter_context(lock)
         stack.enter_context(using_threads(options.get("threads")))
-        stack.enter_context(using_device(device))
         stack.enter_context(using_cluster(options.get("scheduler")))
         stack.enter_context(showing_progress(name, options.get("progress")))
         stack.enter_context(using_values(name, [command.spec for command in commands], options, seed))

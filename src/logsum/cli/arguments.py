@@ -88,7 +88,6 @@ def _add_params(command: argparse.ArgumentParser) -> None:
         "--params", metavar="FILE", help="a results.json for the free parameters, or a JSON object of name to value"
     )
     command.add_argument("--threads", type=int, metavar="N", help="default: every core")
-    command.add_argument("--device", default="cpu", metavar="NAME", help="cpu, or gpu to sweep day plans on a GPU")
     _add_scheduler(command)
     if command.prog.endswith(" solve"):  # only day plans have zones
         return

@@ -78,19 +78,6 @@ def cache_on_disk(dispatcher: Any, version: Callable[[], str]) -> None:
         dispatcher._cache = _Cache(dispatcher.py_func, version)
 
 
-def stored[Made](dispatcher: Any, key: tuple[Any, str], make: Callable[[], Made]) -> Made:
-    """Return something that is made from a kernel's code, and keep it on disk beside that code."""
-    entries = getattr(dispatcher._cache, "_cache_file", None)  # there is none where nothing can be written
-    with suppress(Exception):  # see `load_overload`
-        if entries and (found := entries.load(key)) is not None:
-            return found
-    made = make()
-    with suppress(OSError):
-        if entries:
-            entries.save(key, made)
-    return made
-
-
 class _Cache(FunctionCache):
     def __init__(self, function: Any, version: Callable[[], str]) -> None:
         super().__init__(function)

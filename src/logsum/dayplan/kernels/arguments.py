@@ -16,8 +16,6 @@ Stay types, trip types, exits and arrival sets are defined in `inputs.rules`.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from logsum.core.arrays import Array, Bools, Floats, Ints
 from logsum.run.records import by_address
 
@@ -27,7 +25,7 @@ COMPONENTS_PER_STAY = 5
 # A component's description: where its shared and personal tables begin, their strides, and whether flows are wanted.
 SHARED, PERSONAL = range(2)
 BASE, BY_TOUR, BY_STATE, BY_STEP, BY_AGE, BY_ZONE, WANTS_FLOW = range(7)
-# Single vectors at the head of the workspace. The personal weights follow them. The first four are `team.private`.
+# Single vectors at the head of the workspace. The personal weights follow them.
 FLOOR, LOWEST, HIGHEST, SPARE, TOTAL, DAY_MASS, PERSONAL_WEIGHTS = range(7)
 # Columns of Batch.stays and Links.tables.
 OPENS, CLOSES, UNTIL = range(3)
@@ -40,7 +38,6 @@ OPENS_TOUR = 1  # exits
 PLAN, DEPART, ARRIVE, ORIGIN, DESTINATION, BY_MODE, ACTIVITY, IN_TOUR, PREVIOUS = range(9)
 TRIP_COLUMNS = 9
 ROWS_AHEAD = 8  # how far past its last row a kernel may read a destination
-GRID_ORIGINS = 4  # a grid's rows are padded to a multiple of this
 
 LARGEST_UTILITY = 80.0  # of one factor; beyond it, products of a few could leave the range of float64 unnoticed
 
@@ -92,8 +89,7 @@ class Layout(NamedTuple):
     flow_row: int
     sums: int  # a row for each step of a stride
     ages: int  # a plane for the values of one timed stay at each age
-    anchored_ages: int  # the same for an anchored one
-    rescaled: int  # two planes over marks, for `products` and `grid`
+    rescaled: int  # two planes over marks, for `products`
     rescaled_masses: int
     leave: Ints  # [layer, exit] plane: exp(V) of leaving
     arrive: Ints  # [layer, arrival set] plane: exp(V) of arriving
@@ -129,8 +125,6 @@ class Links(NamedTuple):
     starts: Ints  # [pair] its origin
     late: Floats  # [pair] the weight of its upper mark
     longest: int  # in whole steps, as are those in `tables`
-    grid: Ints = np.zeros(0, np.int64)  # only on a GPU: see `kernels.grid`
-    grid_at: Ints = np.zeros((0, 2), np.int64)  # [table] its start and stride. That is 0 if no trip leaves its zone
 
 
 @by_address

@@ -46,7 +46,6 @@ from logsum.dayplan.kernels.arguments import (
     Trellis,
     Weights,
 )
-from logsum.dayplan.kernels.grid import pull_grid, pull_grid_to_anchor
 from logsum.dayplan.kernels.lanes import (
     fill,
     from_log,
@@ -55,9 +54,11 @@ from logsum.dayplan.kernels.lanes import (
     load,
     load_plain,
     no_flow,
+    nothing,
     peek,
     poke,
     store,
+    width_of,
 )
 from logsum.dayplan.kernels.lists import pull_to_anchor
 from logsum.dayplan.kernels.nests import node_row, value_marks, value_nest, value_trip_type
@@ -75,18 +76,9 @@ from logsum.dayplan.kernels.rows import (
     scatter_add,
     settle,
     side_of,
-    store_once,
     trip_component,
     weight,
     where_equal,
-)
-from logsum.dayplan.kernels.team import (
-    for_space,
-    own_lanes,
-    owns,
-    private,
-    share,
-    sync,
 )
 from logsum.run.compile import inline, kernel, routine
 
@@ -98,16 +90,16 @@ def sweep_backward(
 ) -> tuple[float, float]:  # fmt: skip
     """Leave each lane's Z at TOTAL. Returns the least value above 0, or 0 if a weight is faint, and the greatest."""
     faint = load_personal_weights(space, w.personal, personal, batch.groups)
-    store(space, private(space, FLOOR), fill(space, floor))
-    store(space, private(space, LOWEST), fill(space, 1.0))
-    store(space, private(space, HIGHEST), fill(space, 1.0))
+    for lane in range(width_of(space)):
+        poke(space, FLOOR, lane, floor)
+        poke(space, LOWEST, lane, 1.0)
+        poke(space, HIGHEST, lane, 1.0)
     clear(space, at.empty_row, at.row)
     clear(space, TOTAL, 1)
     for layer in range(batch.begin, batch.end):
         for arrival_set in range(len(day.arrivals)):
             if day.arrivals[arrival_set, ANCHOR] >= 0 and batch.arrivals[layer, arrival_set, 1] >= 0:
                 clear(space, at.marked[layer, arrival_set], 2 * day.marks * (day.steps + 1))
-    sync(space)
     for state in range(batch.end // day.tours - 1, batch.begin // day.tours - 1, -1):
         for k in range(day.steps - 1, -1, -1):
             for layer in range(state * day.tours, (state + 1) * day.tours):
@@ -125,29 +117,27 @@ def sweep_backward(
     elif batch.stays[0, 0, OPENS] == 0:
         add_row(space, TOTAL, at.stay[0, 0], 1)
     lowest, highest = 0.0 if faint else 1.0, 1.0
-    for lane in own_lanes(space):
-        lowest = min(lowest, peek(space, private(space, LOWEST), lane))
-        highest = max(highest, peek(space, private(space, HIGHEST), lane))
+    for lane in range(width_of(space)):
+        lowest, highest = min(lowest, peek(space, LOWEST, lane)), max(highest, peek(space, HIGHEST, lane))
     return lowest, highest
 
 
 @routine
 def load_personal_weights(space: Array, utilities: Floats, personal: Gather, groups: Ints) -> bool:
     """Put each lane's own factors in the workspace. Returns whether one is so small that products may underflow."""
-    for index in share(space, personal.size):
-        store(space, PERSONAL_WEIGHTS + index, no_flow(space))
+    for cell in range(PERSONAL_WEIGHTS, PERSONAL_WEIGHTS + personal.size):
+        store(space, cell, no_flow(space))
     for entry in range(len(personal.entries)):
         cell, source, block = personal.entries[entry, 0], personal.entries[entry, 1], personal.entries[entry, 2]
-        if owns(space, cell - PERSONAL_WEIGHTS):
-            for lane in own_lanes(space):
-                utility = utilities[source + personal.bases[block, groups[lane]]]
-                poke(space, cell, lane, peek(space, cell, lane) + utility)
+        for lane in range(width_of(space)):
+            poke(space, cell, lane, peek(space, cell, lane) + utilities[source + personal.bases[block, groups[lane]]])
     faint = False
-    for index in share(space, 0 if in_logs(space) else personal.size):
-        for lane in own_lanes(space):
-            utility = peek(space, PERSONAL_WEIGHTS + index, lane)
-            faint |= -math.inf < utility < -LARGEST_UTILITY
-            poke(space, PERSONAL_WEIGHTS + index, lane, math.inf if utility > LARGEST_UTILITY else math.exp(utility))
+    if not in_logs(space):
+        for cell in range(PERSONAL_WEIGHTS, PERSONAL_WEIGHTS + personal.size):
+            for lane in range(width_of(space)):
+                utility = peek(space, cell, lane)
+                faint |= -math.inf < utility < -LARGEST_UTILITY
+                poke(space, cell, lane, math.inf if utility > LARGEST_UTILITY else math.exp(utility))
     return faint
 
 
@@ -220,16 +210,16 @@ def _leave(
                 continue
             if tree is not None:
                 row = node_row(day, at, tree, state, member, first)
-                for zone in share(space, count):
+                for zone in range(count):
                     store(space, at.sums + zone, from_log(space, load_plain(space, row + zone)))
             else:
+                clear(space, at.sums, 0 if used else (end - first) * stride)
                 for k in range(first, end):
-                    factor, row = outer_weight(space, day, w.shared, member, k), at.sums + (k - first) * at.row
-                    clear(space, row, 0 if used else stride)
+                    factor, row = outer_weight(space, day, w.shared, member, k), at.sums + (k - first) * stride
                     _sum_links(space, day, at, links, w, batch, state, member, k, factor, row)
             used = True
         for k in range(first, end if used else first):
-            _feed_exits(space, day, at, batch, state, bundle, k, at.sums + (k - first) * at.row)
+            _feed_exits(space, day, at, batch, state, bundle, k, at.sums + (k - first) * stride)
     _on_exits(space, day, at, batch, state, first, end, True)
 
 
@@ -258,13 +248,12 @@ def _sum_links(
     layer = state * day.tours + fields[TOUR]
     marked = at.marked[layer, fields[PURPOSES]]
     if fields[ANCHOR] >= 0:
-        pull, zones = for_space(space, pull_to_anchor, pull_grid_to_anchor), batch.zones[fields[ANCHOR]]
-        pull(space, day, links, w.links, index, zones, fields[SPAN], factor, row, marked + day.marks * k)
+        zones, table = batch.zones[fields[ANCHOR]], links.tables[index]
+        pull_to_anchor(space, day, links, w.links, table, zones, fields[SPAN], factor, row, marked + day.marks * k)
         return
     (least, most), marked = reachable(day, batch, layer, fields[PURPOSES], k), marked + k * day.marks * at.row
     among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
-    product = for_space(space, pull_links, pull_grid)
-    product(space, day, at, links, w.links, w.rescaled, index, among, factor, row, marked, least, most)
+    pull_links(space, day, at, links, w.links, w.rescaled, index, among, factor, row, marked, least, most)
 
 
 @routine
@@ -280,8 +269,7 @@ def _feed_exits(
         )
         count, stride = extent(day, at, anchor >= 0)
         if anchor >= 0 and day.bundles[bundle, ANCHOR] < 0:
-            own = gather(space, row, batch.zones[anchor], batch.lanes[0])
-            store_once(space, leave + k, load(space, leave + k) + own)
+            store(space, leave + k, load(space, leave + k) + gather(space, row, batch.zones[anchor], batch.lanes[0]))
         else:
             add_row(space, leave + k * stride, row, count)
 
@@ -311,28 +299,28 @@ def _stay(space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch, 
     leave = exit_row(day, at, batch.window, layer, stay, k + 1)
     if k + 1 == day.steps and day.ends_day[stay]:
         close = locate(day.components, component + CLOSE, tour, state, 0, 0)
-        for zone in share(space, count):
+        for zone in range(count):
             store(space, leave + zone, weight(space, shared, close, zone))
     elif day.anchored[stay]:
         target, exit_ = day.target[layer, stay], day.exit_of[stay]
         if not is_open(day, batch.window, target, k + 1):
-            clear(space, leave, count)
+            store(space, leave, nothing(space))
         elif day.exits[exit_, ANCHOR] >= 0:
-            store_once(space, leave, load(space, at.leave[target, exit_] + k + 1))
+            store(space, leave, load(space, at.leave[target, exit_] + k + 1))
         else:
             zones = at.leave[target, exit_] + (k + 1) * at.row
-            store_once(space, leave, gather(space, zones, batch.zones[stay], batch.lanes[side_of(batch, target)]))
+            store(space, leave, gather(space, zones, batch.zones[stay], batch.lanes[side_of(batch, target)]))
     if not day.timed[stay]:
         rate = locate(day.components, component + RATE, tour, state, k, 0)
         after = row + stride if k < batch.stays[layer, stay, UNTIL] else at.empty_row
-        for zone in share(space, count):
+        for zone in range(count):
             onward = load(space, after + zone) + load(space, leave + zone)
             store(space, row + zone, weight(space, shared, rate, zone) * onward)
         settle(space, row, count)
     elif k <= batch.stays[layer, stay, CLOSES]:
         value_by_age(space, day, at, shared, batch, layer, stay, k)
-        for zone in share(space, count):
-            store(space, row + zone, load(space, ages_of(day, at, stay) + zone))
+        for zone in range(count):
+            store(space, row + zone, load(space, at.ages + zone))
 
 
 @routine
@@ -342,32 +330,24 @@ def _begin(space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch,
     count, stride = extent(day, at, day.anchored[stay])
     start = locate(day.components, COMPONENTS_PER_STAY * stay + START, tour, state, k, 0)
     row = at.stay[layer, stay] + k * stride
-    for zone in share(space, count):
+    for zone in range(count):
         store(space, at.spare_row + zone, weight(space, shared, start, zone) * load(space, row + zone))
-    if day.starts_day[stay]:
-        sync(space)
-        for zone in range(count):
-            add_row(space, TOTAL, at.spare_row + zone, 1)
-        sync(space)
+    for zone in range(count if day.starts_day[stay] else 0):
+        add_row(space, TOTAL, at.spare_row + zone, 1)
     for arrival_set in range(len(day.arrivals)):
         if not day.serves[arrival_set, stay] or not can_arrive(batch, layer, arrival_set, k):
             continue
         anchor, arrive = day.arrivals[arrival_set, ANCHOR], at.arrive[layer, arrival_set]
         if anchor >= 0 and day.anchored[stay]:
             begun = where_equal(space, load(space, at.spare_row), batch.zones[anchor], batch.zones[stay])
-            store_once(space, arrive + k, load(space, arrive + k) + begun)
+            store(space, arrive + k, load(space, arrive + k) + begun)
         elif anchor >= 0:
             begun = gather(space, at.spare_row, batch.zones[anchor], batch.lanes[0])
-            store_once(space, arrive + k, load(space, arrive + k) + begun)
+            store(space, arrive + k, load(space, arrive + k) + begun)
         elif day.anchored[stay]:
             scatter_add(space, arrive + k * at.row, batch.zones[stay], batch.lanes[0], load(space, at.spare_row))
         else:
             add_row(space, arrive + k * at.row, at.spare_row, count)
-
-
-@inline
-def ages_of(day: Trellis, at: Layout, stay: int) -> int:
-    return at.anchored_ages if day.anchored[stay] else at.ages
 
 
 @inline
@@ -382,18 +362,18 @@ def may_end(space: Array, day: Trellis, shared: Floats, stay: int, k: int, age: 
 def value_by_age(
     space: Array, day: Trellis, at: Layout, shared: Floats, batch: Batch, layer: int, stay: int, begun: int
 ) -> int:
-    """Fill `ages_of` with the value of a timed stay at each age. Returns the number of ages."""
+    """Fill `ages` with the value of a timed stay at each age. Returns the number of ages."""
     state, tour = divmod(layer, day.tours)
     count, stride = extent(day, at, day.anchored[stay])
     component = COMPONENTS_PER_STAY * stay
     ages = min(batch.longest[stay], batch.stays[layer, stay, UNTIL] + 1 - begun)
     after = at.empty_row
-    for age in range(ages - 1 if len(share(space, count)) else -1, -1, -1):
-        k, row = begun + age, ages_of(day, at, stay) + age * stride
+    for age in range(ages - 1, -1, -1):
+        k, row = begun + age, at.ages + age * stride
         rate = locate(day.components, component + RATE, tour, state, k, 0)
         ageing = locate(day.components, component + AGE, tour, state, k, age)
         can_end, leave = may_end(space, day, shared, stay, k, age), exit_row(day, at, batch.window, layer, stay, k + 1)
-        for zone in share(space, count):
+        for zone in range(count):
             onward = load(space, after + zone) + can_end * load(space, leave + zone)
             store(space, row + zone, weight(space, shared, rate, zone) * weight(space, shared, ageing, zone) * onward)
         settle(space, row, count)

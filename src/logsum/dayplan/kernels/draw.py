@@ -54,7 +54,6 @@ from logsum.dayplan.kernels.arguments import (
     Weights,
 )
 from logsum.dayplan.kernels.backward import exit_layer
-from logsum.dayplan.kernels.grid import grid_weight
 from logsum.dayplan.kernels.lanes import in_logs, peek
 from logsum.dayplan.kernels.lists import listed_weight
 from logsum.dayplan.kernels.nests import arrive_rows, node_row
@@ -69,11 +68,6 @@ from logsum.dayplan.kernels.rows import (
     tile_count,
     times,
     trip_component,
-)
-from logsum.dayplan.kernels.team import (
-    for_space,
-    in_team,
-    thread_share,
 )
 from logsum.dayplan.kernels.tiles import tile_of
 from logsum.dayplan.kernels.trips import segment
@@ -113,14 +107,9 @@ def draw_days(
     space: Array, day: Trellis, at: Layout, links: Links, w: Weights, batch: Batch, tree: Tree | None,
     lanes: Ints, keys: Array, seed: Any, first_plan: int, trips: Ints,
 ) -> int:  # fmt: skip
-    """Draw a day for each of `lanes`, from the stream of its key. Returns the rows filled in `trips`.
-
-    A team gives each plan an equal part of `trips`, and leaves the rows that it does not need as they were.
-    """
+    """Draw a day for each of `lanes`, from the stream of its key. Returns the rows filled in `trips`."""
     filled = 0
-    for plan in thread_share(space, len(lanes)):
-        if in_team(space):
-            filled = plan * (len(trips) // len(lanes))
+    for plan in range(len(lanes)):
         lane, stream, layer, k = lanes[plan], open_stream(keys[plan], seed), np.intp(0), np.intp(0)
         stay, zone = draw_first_stay(space, day, at, w.shared, batch, lane, uniform(stream, 3 * day.steps))
         while True:
@@ -234,18 +223,17 @@ def _draw_end(
 
 @routine
 def _draw_listed(
-    space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, table: int,
+    space: Array, day: Trellis, at: Layout, links: Links, weights: Floats, table: Ints,
     marked: int, lane: int, k: int, steps: int, origin: int, anchor: int, scale: float, left: float,
 ) -> tuple[int, float]:  # fmt: skip
     """Do as `_draw_link` does, for a list of trips to the zone `anchor`, or with -1 to any."""
     count, stride = extent(day, at, anchor >= 0)
     found, none = -1, -math.inf if in_logs(space) else 0.0
-    weight_of = for_space(space, listed_weight, grid_weight)
     for beyond in range(day.marks):
         row = marked + (day.marks * (k + steps) + beyond) * stride
         for place in range(count):
             zone = max(anchor, place)
-            link = weight_of(space, day, links, weights, table, origin, zone, day.marks * steps + beyond)
+            link = listed_weight(space, day, links, weights, table, origin, zone, day.marks * steps + beyond)
             share = _share(space, times(space, link, peek(space, row + place, lane)), scale) if link > none else 0.0
             found, left = beyond * at.row + zone if share > 0 else found, left - share
             if left < 0:
@@ -267,9 +255,8 @@ def _draw_link(
     marked, source = at.marked[layer, fields[PURPOSES]], batch.lanes[side_of(batch, layer), lane]
     if links.tables[table, PAIRS] >= 0:
         anchor = batch.zones[fields[ANCHOR], lane] if fields[ANCHOR] >= 0 else -1
-        return _draw_listed(
-            space, day, at, links, weights, table, marked, source, k, steps, origin, anchor, scale, left
-        )
+        own = links.tables[table]
+        return _draw_listed(space, day, at, links, weights, own, marked, source, k, steps, origin, anchor, scale, left)
     tile, place = divmod(links.places[table, origin], tile_of(space))
     first, last = segment(links, links.tables[table], tile_count(space, day), steps, tile)
     marked += (k + steps) * at.row

@@ -42,7 +42,6 @@ from logsum.dayplan.kernels.arguments import (
     Weights,
 )
 from logsum.dayplan.kernels.backward import (
-    ages_of,
     can_arrive,
     clear_leaving,
     exit_layer,
@@ -54,7 +53,6 @@ from logsum.dayplan.kernels.backward import (
     outer_weight,
     value_by_age,
 )
-from logsum.dayplan.kernels.grid import push_grid, push_grid_to_anchor
 from logsum.dayplan.kernels.lanes import (
     fill,
     from_log,
@@ -69,20 +67,21 @@ from logsum.dayplan.kernels.lanes import (
     poke,
     store,
     total,
+    width_of,
 )
 from logsum.dayplan.kernels.lists import push_to_anchor
 from logsum.dayplan.kernels.nests import (
     add_node_flows,
-    add_seeds,
     flow_from_marks,
     flow_through_nest,
     mass_of_trip_type,
     node_row,
+    seed_marks,
+    seed_nodes,
 )
 from logsum.dayplan.kernels.products import push_links
 from logsum.dayplan.kernels.rows import (
     Cursor,
-    add_flows,
     add_row,
     clear,
     extent,
@@ -94,18 +93,9 @@ from logsum.dayplan.kernels.rows import (
     ring_of,
     scatter_add,
     side_of,
-    store_once,
     trip_component,
     weight,
     where_equal,
-)
-from logsum.dayplan.kernels.team import (
-    add_number,
-    for_space,
-    leads,
-    own_lanes,
-    share,
-    sync,
 )
 from logsum.run.compile import inline, kernel, routine
 
@@ -117,28 +107,26 @@ def sweep_forward(
 ) -> None:  # fmt: skip
     """After `sweep_backward`, add the flows of each lane's mass, and of the seeds, to `flows`."""
     _reset(space, day, at, links, personal, batch)
-    sync(space)
     if batch.begin > 0:
         load_personal_weights(space, w.personal, personal, batch.groups)
-    elif leads(space):
-        for lane in own_lanes(space):
+    else:
+        for lane in range(width_of(space)):
             whole = peek(space, TOTAL, lane)
             if in_logs(space):
                 poke(space, DAY_MASS, lane, math.log(masses[lane]) - whole if whole > -math.inf else whole)
             else:
                 poke(space, DAY_MASS, lane, masses[lane] / whole if whole > 0 else 0.0)
         store(space, at.staying[0, 0], load(space, DAY_MASS))
-    sync(space)
     states = len(day.target) // day.tours
     for k in range(day.steps):
         for layer in range(batch.begin, batch.end):
             if tree is not None:
                 if layer % day.tours == 0:
-                    add_seeds(space, seeds, 2 * (k * states + layer // day.tours))
+                    seed_marks(space, seeds, 2 * (k * states + layer // day.tours))
                 for arrival_set in range(len(day.arrivals)):
                     if has_marks(day, batch, layer, arrival_set, k):
                         slope = flow_from_marks(space, day, at, links, tree, batch, layer, arrival_set, k)
-                        add_number(space, flows.scales, day.arrivals[arrival_set, SCALE], slope)
+                        flows.scales[day.arrivals[arrival_set, SCALE]] += slope
             _arrive(space, day, at, links, w.shared, flows.shared, batch, layer, k)
         for state in range(batch.begin // day.tours, batch.end // day.tours):
             first, end = open_steps(day, batch.window, state, k + 2 - day.stride)
@@ -149,17 +137,16 @@ def sweep_forward(
             else:
                 _leave(space, day, at, links, w, batch, flows, state, first, end)
             _clear_exits(space, day, at, batch, state, first, end)
-    sync(space)
-    for entry in share(space, personal.credited):
+    for entry in range(personal.credited):
         cell, source, block = personal.entries[entry, 0], personal.entries[entry, 1], personal.entries[entry, 2]
-        for lane in own_lanes(space):
+        for lane in range(width_of(space)):
             flow = peek(space, cell + at.personal_flows, lane)
-            add_number(space, flows.personal, source + personal.bases[block, batch.groups[lane]], flow)
+            flows.personal[source + personal.bases[block, batch.groups[lane]]] += flow
 
 
 @routine
 def _reset(space: Array, day: Trellis, at: Layout, links: Links, personal: Gather, batch: Batch) -> None:
-    for cell in share(space, personal.size):
+    for cell in range(personal.size):
         store(space, PERSONAL_WEIGHTS + at.personal_flows + cell, no_flow(space))
     for layer in range(batch.begin, batch.end):
         if batch.window[layer, 0] > batch.window[layer, 1]:
@@ -185,36 +172,25 @@ def _credit(
     space: Array, at: Layout, components: Ints, flows: Floats, component: int, cursor: Cursor, count: int
 ) -> None:
     """Add the row at `flow_row` to the flows of a component."""
-    shared, personal = components[component, SHARED, WANTS_FLOW], components[component, PERSONAL, WANTS_FLOW]
-    if not (shared or personal) or not len(share(space, count)):
-        return
-    whole = no_flow(space)
-    for zone in share(space, count):
-        flow = load_plain(space, at.flow_row + zone)
-        whole += flow
-        if shared and cursor[1]:
-            add_number(space, flows, cursor[0] + zone, total(flow))
-        if personal and cursor[3]:
+    if components[component, SHARED, WANTS_FLOW] and cursor[1]:
+        for zone in range(count):
+            flows[cursor[0] + zone] += total(load_plain(space, at.flow_row + zone))
+    elif components[component, SHARED, WANTS_FLOW]:
+        whole = no_flow(space)
+        for zone in range(count):
+            whole += load_plain(space, at.flow_row + zone)
+        flows[cursor[0]] += total(whole)
+    if components[component, PERSONAL, WANTS_FLOW]:
+        for zone in range(count):
             cell = cursor[2] + zone * cursor[3] + at.personal_flows
-            store(space, cell, load_plain(space, cell) + flow)
-    _credit_whole(space, at, components, flows, component, cursor, whole)
+            store(space, cell, load_plain(space, cell) + load_plain(space, at.flow_row + zone))
 
 
 @routine
-def _credit_whole(
-    space: Array, at: Layout, components: Ints, flows: Floats, component: int, cursor: Cursor, whole: Any
-) -> None:
-    """Add the flow in all of a warp's zones to those of a component's tables that read no zone."""
-    if components[component, SHARED, WANTS_FLOW] and not cursor[1]:
-        add_number(space, flows, cursor[0], total(whole))
-    if components[component, PERSONAL, WANTS_FLOW] and not cursor[3]:
-        add_flows(space, cursor[2] + at.personal_flows, whole)
-
-
-@inline
 def _credit_trips(space: Array, day: Trellis, at: Layout, flows: Floats, trip_type: int, k: int, carried: Any) -> None:
     component = trip_component(day, trip_type)
-    _credit_whole(space, at, day.components, flows, component, locate(day.components, component, 0, 0, k, 0), carried)
+    store(space, at.flow_row, carried)
+    _credit(space, at, day.components, flows, component, locate(day.components, component, 0, 0, k, 0), 1)
 
 
 @routine
@@ -270,18 +246,16 @@ def _leave_by_nests(
     flows: Flows, state: int, k: int,
 ) -> None:  # fmt: skip
     for node in range(len(tree.nodes)):
-        for zone in share(
-            space, extent(day, at, tree.nodes[node, ANCHOR] >= 0)[0] if k <= batch.live[state, node] else 0
-        ):
+        for zone in range(extent(day, at, tree.nodes[node, ANCHOR] >= 0)[0] if k <= batch.live[state, node] else 0):
             store(space, at.node_flows[node] + zone, no_flow(space))
-    add_seeds(space, seeds, 2 * (k * (len(day.target) // day.tours) + state) + 1)
+    seed_nodes(space, seeds, 2 * (k * (len(day.target) // day.tours) + state) + 1)
     for bundle in range(len(day.bundles)):
         node, anchor = day.bundles[bundle, FIRST], day.bundles[bundle, ANCHOR]
         if k > batch.live[state, node]:
             continue
         _drain_exits(space, day, at, batch, state, bundle, k, at.sums)
         row = node_row(day, at, tree, state, node, k)
-        for zone in share(space, extent(day, at, anchor >= 0)[0]):
+        for zone in range(extent(day, at, anchor >= 0)[0]):
             value = from_log(space, load_plain(space, row + zone))
             store(space, at.flow_row + zone, plain(load(space, at.sums + zone) * value))
         add_node_flows(space, day, at, tree, batch, node, anchor)
@@ -290,12 +264,12 @@ def _leave_by_nests(
         if k > batch.live[state, node]:
             continue
         if node >= len(day.trip_types):
-            add_number(space, flows.scales, scale, flow_through_nest(space, day, at, tree, batch, state, node, k))
+            flows.scales[scale] += flow_through_nest(space, day, at, tree, batch, state, node, k)
             continue
         masses, row, span = at.node_flows[node], node_row(day, at, tree, state, node, k), day.trip_types[node, SPAN]
         factor, one = outer_weight(space, day, w.shared, node, k), lift(space, fill(space, 1.0))
         carried, slope = mass_of_trip_type(space, masses, row, span, tree.scales[scale], factor)
-        add_number(space, flows.scales, scale, slope)
+        flows.scales[scale] += slope
         clear(space, masses + span, int(tree.nodes[node, ANCHOR] < 0))
         _send(space, day, at, links, w, flows.links, batch, state, node, k, one, masses, k < 0)
         _credit_trips(space, day, at, flows.shared, node, k, carried)
@@ -311,13 +285,13 @@ def _send(
     layer, mark = state * day.tours + fields[TOUR], day.marks * k
     marked, marking = at.marked[layer, fields[PURPOSES]], at.marking[layer, fields[PURPOSES]]
     if fields[ANCHOR] >= 0:
-        zones, span = batch.zones[fields[ANCHOR]], fields[SPAN]
-        return for_space(space, push_to_anchor, push_grid_to_anchor)(
-            space, day, links, w.links, flows, index, zones, span, factor, row, marking + mark, marked + mark
+        zones, span, table = batch.zones[fields[ANCHOR]], fields[SPAN], links.tables[index]
+        return push_to_anchor(
+            space, day, links, w.links, flows, table, zones, span, factor, row, marking + mark, marked + mark
         )
     least, most = reachable(day, batch, layer, fields[PURPOSES], k)
     among = batch.origins[origins_of(day, batch, trip_type, layer, k)]
-    return for_space(space, push_links, push_grid)(
+    return push_links(
         space, day, at, links, w.links, w.rescaled, flows, index, among, factor, row, marking, marked + mark * at.row,
         k, least, most, by_lane,
     )  # fmt: skip
@@ -359,7 +333,7 @@ def _begin(
     """Add those who begin a stay at k to those who are in it."""
     state, tour = divmod(layer, day.tours)
     count, stride = extent(day, at, day.anchored[stay])
-    for zone in share(space, count):
+    for zone in range(count):
         store(space, at.spare_row + zone, load(space, DAY_MASS) if day.starts_day[stay] else nothing(space))
     for arrival_set in range(len(day.arrivals)):
         if not day.serves[arrival_set, stay] or not can_arrive(batch, layer, arrival_set, k):
@@ -367,12 +341,12 @@ def _begin(
         anchor, arriving = day.arrivals[arrival_set, ANCHOR], _arriving_row(day, at, links, layer, arrival_set, k)
         if anchor >= 0 and day.anchored[stay]:
             mass = where_equal(space, load(space, arriving), batch.zones[anchor], batch.zones[stay])
-            store_once(space, at.spare_row, load(space, at.spare_row) + mass)
+            store(space, at.spare_row, load(space, at.spare_row) + mass)
         elif anchor >= 0:
             scatter_add(space, at.spare_row, batch.zones[anchor], batch.lanes[0], load(space, arriving))
         elif day.anchored[stay]:
             mass = gather(space, arriving, batch.zones[stay], batch.lanes[0])
-            store_once(space, at.spare_row, load(space, at.spare_row) + mass)
+            store(space, at.spare_row, load(space, at.spare_row) + mass)
         else:
             add_row(space, at.spare_row, arriving, count)
     component, staying, values = (
@@ -381,7 +355,7 @@ def _begin(
         at.stay[layer, stay] + k * stride,
     )
     start = locate(day.components, component, tour, state, k, 0)
-    for zone in share(space, count):
+    for zone in range(count):
         begun = weight(space, shared, start, zone) * load(space, at.spare_row + zone)
         store(space, staying + zone, load(space, staying + zone) + begun)
         store(space, at.flow_row + zone, plain(begun * load(space, values + zone)))
@@ -408,13 +382,13 @@ def _stay(
     component, timed = COMPONENTS_PER_STAY * stay, day.timed[stay]
     staying, values, ages = at.staying[layer, stay], at.stay[layer, stay] + k * stride, 0 if timed else 1
     if timed and k <= batch.stays[layer, stay, CLOSES]:
-        ages, values = value_by_age(space, day, at, shared, batch, layer, stay, k), ages_of(day, at, stay)
-    for age in range(ages if len(share(space, count)) else 0):
+        ages, values = value_by_age(space, day, at, shared, batch, layer, stay, k), at.ages
+    for age in range(ages):
         rate = locate(day.components, component + RATE, tour, state, k + age, 0)
         ageing = locate(day.components, component + AGE, tour, state, k + age, age)
         can_end = may_end(space, day, shared, stay, k + age, age)
         leaving = _exit_row(day, at, batch.window, layer, stay, k + age + 1)
-        for zone in share(space, count):
+        for zone in range(count):
             mass = load(space, staying + zone)
             store(space, at.flow_row + zone, plain(mass * load(space, values + age * stride + zone)))
             factor = weight(space, shared, rate, zone)
@@ -435,7 +409,7 @@ def _stay(
     )
     if k + 1 == day.steps and day.ends_day[stay]:
         close = locate(day.components, component + CLOSE, tour, state, 0, 0)
-        for zone in share(space, count):
+        for zone in range(count):
             store(space, at.flow_row + zone, plain(load(space, ended + zone) * weight(space, shared, close, zone)))
         _credit(space, at, day.components, flows, component + CLOSE, close, count)
     elif day.anchored[stay] and is_open(day, batch.window, target, k + 1):

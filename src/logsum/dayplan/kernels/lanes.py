@@ -3,7 +3,6 @@
 A workspace is an array whose dtype says how many lanes an element has, and whether it holds exp(V) or V. On
 its vectors `+` and `*` mean the sum and product of exp(V) either way, so one kernel serves both forms.
 Flows are ordinary numbers in both: `plain` makes them, and `load_plain` reads them.
-On a GPU each thread of a warp holds every 32nd lane of a vector: see `team`.
 """
 
 import math
@@ -15,12 +14,11 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
-from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from logsum.core.arrays import Array, Floats
-from logsum.run import vector_math as vm
+from logsum.dayplan.kernels import vector_math as vm
 from logsum.run.memory import large_zeros
 
 
@@ -39,25 +37,18 @@ def workspace(size: int, width: int) -> Floats:
 
 def lane_view(floats: Floats, logs: bool) -> Array:
     """View a workspace as the kernels take it."""
-    return floats.reshape(-1).view(lane_dtype(floats.shape[1], logs))
+    return floats.reshape(-1).view(_dtype(floats.shape[1], logs))
 
 
 @cache
-def lane_dtype(width: int, logs: bool, threads: int = 0) -> np.dtype:
-    """Return the type of a workspace's vectors. For a team, each is spread over so many `threads`."""
-    return np.dtype([(f"{'logs' if logs else 'exps'}{threads}", float, (width,))])
+def _dtype(width: int, logs: bool) -> np.dtype:
+    return np.dtype([("logs" if logs else "exps", float, (width,))])
 
 
 class Lanes(types.Type):
-    """This is what one thread holds of a vector: `width` lanes, `step` apart. Outside a team, `threads` is 0."""
-
-    def __init__(self, width: int, logs: bool, threads: int = 0) -> None:
-        self.width, self.logs, self.threads = width, logs, threads
-        self.step, self.whole = max(threads, 1), width * max(threads, 1)
-        super().__init__(f"Lanes({width}, {logs}, {threads})")
-
-    def plain(self) -> "Lanes":
-        return Lanes(self.width, False, self.threads)
+    def __init__(self, width: int, logs: bool) -> None:
+        self.width, self.logs = width, logs
+        super().__init__(f"Lanes({width}, {logs})")
 
 
 @register_model(Lanes)
@@ -93,20 +84,7 @@ def _subtract(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def lanes_of(space: Any) -> Lanes:
-    (name,) = space.dtype.fields
-    return Lanes(space.dtype.size // 8 // max(int(name[4:]), 1), name.startswith("logs"), int(name[4:]))
-
-
-def team_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    """Call one of the few functions that a team needs of its machine. `logsum.run.ptx` defines them."""
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"logsum_team_{name}")
-    function.attributes.add("readnone" if result == vm.INT64 else "convergent")  # a number stays the same
-    return builder.call(function, args)
-
-
-def thread_in_warp(builder: Any, lanes: Lanes) -> Any:
-    return team_call(builder, "thread", vm.INT64) if lanes.step > 1 else vm.INT64(0)
+    return Lanes(space.dtype.size // 8, next(iter(space.dtype.fields)).startswith("logs"))
 
 
 def emit(result: Any, argument_types: tuple[Any, ...], body: Callable[..., Any]) -> Any:
@@ -130,26 +108,12 @@ def vector_at(builder: Any, floats: Any, index: Any, width: int) -> Any:
     return builder.bitcast(first, ir.VectorType(vm.DOUBLE, width).as_pointer())
 
 
-def lane_at(builder: Any, floats: Any, index: Any, lane: Any, lanes: Lanes) -> Any:
-    return builder.gep(floats, [builder.add(builder.mul(index, vm.INT64(lanes.whole)), lane)], inbounds=True)
-
-
-def _places(builder: Any, floats: Any, index: Any, lanes: Lanes) -> list[Any]:
-    first = lane_at(builder, floats, index, thread_in_warp(builder, lanes), lanes)
-    first = builder.addrspacecast(first, vm.DOUBLE.as_pointer(1))  # a GPU's global memory
-    return [builder.gep(first, [vm.INT64(lane)], inbounds=True) for lane in range(0, lanes.whole, lanes.step)]
+def _lane_at(builder: Any, floats: Any, index: Any, lane: Any, width: int) -> Any:
+    return builder.gep(floats, [builder.add(builder.mul(index, vm.INT64(width)), lane)], inbounds=True)
 
 
 def _loading(space: Any, lanes: Lanes) -> Any:
-    def body(b: Any, floats: Any, index: Any) -> Any:
-        if lanes.step == 1:
-            return b.load(vector_at(b, floats, index, lanes.width), align=8)
-        vector = ir.VectorType(vm.DOUBLE, lanes.width)(None)
-        for lane, place in enumerate(_places(b, floats, index, lanes)):
-            vector = b.insert_element(vector, b.load(place), vm.INT32(lane))
-        return vector
-
-    return emit(lanes, (space, types.intp), body)
+    return emit(lanes, (space, types.intp), lambda b, p, i: b.load(vector_at(b, p, i, lanes.width), align=8))
 
 
 @intrinsic
@@ -159,17 +123,13 @@ def load(_: Any, space: Any, index: Any) -> Any:
 
 @intrinsic
 def load_plain(_: Any, space: Any, index: Any) -> Any:
-    return _loading(space, lanes_of(space).plain())
+    return _loading(space, Lanes(lanes_of(space).width, False))
 
 
 @intrinsic
 def store(_: Any, space: Any, index: Any, vector: Any) -> Any:
     def body(b: Any, floats: Any, i: Any, value: Any) -> None:
-        if vector.step == 1:
-            b.store(value, vector_at(b, floats, i, vector.width), align=8)
-            return
-        for lane, place in enumerate(_places(b, floats, i, vector)):
-            b.store(b.extract_element(value, vm.INT32(lane)), place)
+        b.store(value, vector_at(b, floats, i, vector.width), align=8)
 
     return emit(types.void, (space, types.intp, vector), body)
 
@@ -177,7 +137,7 @@ def store(_: Any, space: Any, index: Any, vector: Any) -> Any:
 @intrinsic
 def peek(_: Any, space: Any, index: Any, lane: Any) -> Any:
     def body(b: Any, floats: Any, i: Any, j: Any) -> Any:
-        return b.load(lane_at(b, floats, i, j, lanes_of(space)))
+        return b.load(_lane_at(b, floats, i, j, lanes_of(space).width))
 
     return emit(types.float64, (space, types.intp, types.intp), body)
 
@@ -185,14 +145,14 @@ def peek(_: Any, space: Any, index: Any, lane: Any) -> Any:
 @intrinsic
 def poke(_: Any, space: Any, index: Any, lane: Any, value: Any) -> Any:
     def body(b: Any, floats: Any, i: Any, j: Any, x: Any) -> None:
-        b.store(x, lane_at(b, floats, i, j, lanes_of(space)))
+        b.store(x, _lane_at(b, floats, i, j, lanes_of(space).width))
 
     return emit(types.void, (space, types.intp, types.intp, types.float64), body)
 
 
 @intrinsic
 def width_of(_: Any, space: Any) -> Any:
-    return emit(types.intp, (space,), lambda b, p: vm.INT64(lanes_of(space).whole))
+    return emit(types.intp, (space,), lambda b, p: vm.INT64(lanes_of(space).width))
 
 
 @intrinsic
@@ -221,31 +181,23 @@ def nothing(_: Any, space: Any) -> Any:
 
 @intrinsic
 def no_flow(_: Any, space: Any) -> Any:
-    return _filled(space, lanes_of(space).plain(), 0.0)
+    return _filled(space, Lanes(lanes_of(space).width, False), 0.0)
 
 
 @intrinsic
 def plain(_: Any, vector: Any) -> Any:
-    return emit(vector.plain(), (vector,), lambda b, v: vm.exp(b, v) if vector.logs else v)
+    return emit(Lanes(vector.width, False), (vector,), lambda b, v: vm.exp(b, v) if vector.logs else v)
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """Return the sum of the lanes. In a warp the first thread gets it, and the others 0."""
-
-    def body(b: Any, own: Any) -> Any:
-        summed = b.extract_element(vm.sums(b, [own]), vm.INT32(0))
-        for level in range(vector.step.bit_length() - 1):
-            summed = b.fadd(summed, team_call(b, "shuffle", vm.DOUBLE, summed, vm.INT32(1 << level)))
-        return b.select(b.icmp_signed("==", thread_in_warp(b, vector), vm.INT64(0)), summed, vm.DOUBLE(0))
-
-    return emit(types.float64, (vector,), body)
+    return emit(types.float64, (vector,), lambda b, v: b.extract_element(vm.sums(b, [v]), vm.INT32(0)))
 
 
 @intrinsic
 def dot(_: Any, weight: Any, one: Any, other: Any) -> Any:
     """Return ordinary numbers, in one register at most, whose `total` is that of `weight * one * other`."""
-    width = 1 if one.step > 1 else min(one.width, 8)
+    width = min(one.width, 8)
 
     def body(b: Any, w: Any, x: Any, y: Any) -> Any:
         if one.logs:
@@ -254,7 +206,7 @@ def dot(_: Any, weight: Any, one: Any, other: Any) -> Any:
         summed = reduce(partial(b.fadd, flags=vm.FUSE), [b.fmul(*pair, flags=vm.FUSE) for pair in pieces])
         return b.fmul(summed, vm.spread(b, w, width), flags=vm.FUSE)
 
-    return emit(Lanes(width, False, one.threads), (types.float64, one, other), body)
+    return emit(Lanes(width, False), (types.float64, one, other), body)
 
 
 @intrinsic
@@ -276,14 +228,14 @@ def smaller_unless_zero(_: Any, one: Any, other: Any) -> Any:
 @intrinsic
 def fill(_: Any, space: Any, value: Any) -> Any:
     """Put an ordinary number in every lane."""
-    lanes = lanes_of(space).plain()
-    return emit(lanes, (space, types.float64), lambda b, p, x: vm.spread(b, x, lanes.width))
+    width = lanes_of(space).width
+    return emit(Lanes(width, False), (space, types.float64), lambda b, p, x: vm.spread(b, x, width))
 
 
 @intrinsic
 def log_of(_: Any, vector: Any) -> Any:
     """Return the logarithm, as an ordinary number."""
-    return emit(vector.plain(), (vector,), lambda b, v: v if vector.logs else vm.log(b, v))
+    return emit(Lanes(vector.width, False), (vector,), lambda b, v: v if vector.logs else vm.log(b, v))
 
 
 @intrinsic

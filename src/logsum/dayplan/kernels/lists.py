@@ -34,25 +34,19 @@ from logsum.run.compile import inline, routine
 
 
 @inline
-def column_of(space: Array, day: Trellis, table: Ints, zone: int) -> tuple[int, int, int]:
+def _column(space: Array, day: Trellis, table: Ints, zone: int) -> tuple[int, int, int]:
     """Return the place in `segments` of a destination's mark 0, the marks, and the way from a pair to its weight."""
     marks = day.marks * (table[LONGEST] + 1)
     return table[SEGMENTS] + zone * marks, marks, table[ROWS] * tile_of(space) - table[PAIRS]
 
 
 @inline
-def marks_of(day: Trellis, table: Ints, least: int, most: int) -> tuple[int, int]:
-    """Return the range of the marks at which a table's trips of `least` to `most` whole steps arrive."""
-    return day.marks * max(table[SHORTEST], least), day.marks * (min(table[LONGEST], most) + 1)
-
-
-@inline
-def run_of(links: Links, at: int) -> tuple[int, int]:
+def _run(links: Links, at: int) -> tuple[int, int]:
     return links.segments[np.uintp(at)], links.segments[np.uintp(at + 1)]  # unsigned, to spare a test for wrapping
 
 
 @inline
-def trip_of(space: Array, links: Links, weights: Floats, pair: int, shift: int) -> tuple[Any, float, float]:
+def _trip(space: Array, links: Links, weights: Floats, pair: int, shift: int) -> tuple[Any, float, float]:
     """Return a pair's origin, and the weights of its lower and its upper mark."""
     origin, weight, late = (
         np.intp(links.starts[np.uintp(pair)]),
@@ -77,19 +71,19 @@ def pull_list(
     leave: int, arrive: int, least: int, most: int,
 ) -> None:  # fmt: skip
     """Add `factor` times the sum over trips of `least` to `most` whole steps to the row `leave`."""
-    first, end = marks_of(day, table, least, most)
+    first, end = day.marks * max(table[SHORTEST], least), day.marks * (min(table[LONGEST], most) + 1)
     clear(space, at.spare_row, day.zones)
     for zone in range(day.zones):
-        column, _, shift = column_of(space, day, table, zone)
+        column, _, shift = _column(space, day, table, zone)
         for mark in range(max(first - 1, 0), end):
-            (begin, stop), cell = run_of(links, column + mark), arrive + mark * at.row + zone
+            (begin, stop), cell = _run(links, column + mark), arrive + mark * at.row + zone
             if begin == stop:
                 continue
             _fetch_next(space, cell + at.row)
             sooner = load(space, cell) if mark >= first else nothing(space)
             later = load(space, cell + at.row) if mark + 1 < end else nothing(space)
             for pair in range(begin, stop):
-                origin, early, late = trip_of(space, links, weights, pair, shift)
+                origin, early, late = _trip(space, links, weights, pair, shift)
                 before = load(space, at.spare_row + origin)
                 store(
                     space, at.spare_row + origin, before + spread(space, early) * sooner + spread(space, late) * later
@@ -104,14 +98,14 @@ def push_list(
     leaving: int, arriving: int, arrive: int, k: int, ring: int, least: int, most: int, by_lane: bool,
 ) -> Any:  # fmt: skip
     """Send the mass in `leaving` along every trip from step k, into a `ring` of steps, as `trips.push` does."""
-    first, end = marks_of(day, table, least, most)
+    first, end = day.marks * max(table[SHORTEST], least), day.marks * (min(table[LONGEST], most) + 1)
     now, size, carried = k % ring * day.marks, ring * day.marks, no_flow(space)
     for zone in range(day.zones):
         store(space, at.spare_row + zone, factor * load(space, leaving + zone))
     for zone in range(day.zones):
-        column, _, shift = column_of(space, day, table, zone)
+        column, _, shift = _column(space, day, table, zone)
         for mark in range(max(first - 1, 0), end):
-            (begin, stop), cell = run_of(links, column + mark), arrive + mark * at.row + zone
+            (begin, stop), cell = _run(links, column + mark), arrive + mark * at.row + zone
             if begin == stop:
                 continue
             lower = now + mark if now + mark < size else now + mark - size
@@ -124,7 +118,7 @@ def push_list(
                 sooner = load(space, cell) if mark >= first else nothing(space)
                 later = load(space, cell + at.row) if mark + 1 < end else nothing(space)
             for pair in range(begin, stop):
-                origin, early, late = trip_of(space, links, weights, pair, shift)
+                origin, early, late = _trip(space, links, weights, pair, shift)
                 mass = load(space, at.spare_row + origin)
                 to_sooner, to_later = to_sooner + spread(space, early) * mass, to_later + spread(space, late) * mass
                 if len(flows):
@@ -138,20 +132,19 @@ def push_list(
 
 @routine
 def pull_to_anchor(
-    space: Array, day: Trellis, links: Links, weights: Floats, index: int, zones: Ints, span: int, factor: Any,
+    space: Array, day: Trellis, links: Links, weights: Floats, table: Ints, zones: Ints, span: int, factor: Any,
     leave: int, arrive: int,
 ) -> None:  # fmt: skip
     """Do as `pull_list` does, for trips from `span` origins to each lane's own one of `zones`."""
-    table = links.tables[index]
     store(space, SPARE, factor)
     for lane in range(width_of(space)):
-        (column, marks, shift), own = column_of(space, day, table, zones[lane]), peek(space, SPARE, lane)
+        (column, marks, shift), own = _column(space, day, table, zones[lane]), peek(space, SPARE, lane)
         for mark in range(day.marks * table[SHORTEST], marks):
             sooner = times(space, own, peek(space, arrive + mark, lane))
             later = times(space, own, peek(space, arrive + mark + 1, lane))
-            begin, stop = run_of(links, column + mark)
+            begin, stop = _run(links, column + mark)
             for pair in range(begin, stop):
-                origin, early, late = trip_of(space, links, weights, pair, shift)
+                origin, early, late = _trip(space, links, weights, pair, shift)
                 cell, both = (
                     leave + min(origin, span - 1),
                     plus(space, times(space, early, sooner), times(space, late, later)),
@@ -161,20 +154,19 @@ def pull_to_anchor(
 
 @routine
 def push_to_anchor(
-    space: Array, day: Trellis, links: Links, weights: Floats, flows: Floats, index: int, zones: Ints, span: int,
+    space: Array, day: Trellis, links: Links, weights: Floats, flows: Floats, table: Ints, zones: Ints, span: int,
     factor: Any, leaving: int, arriving: int, arrive: int,
 ) -> Any:  # fmt: skip
     """Do as `push_list` does, for the same trips as `pull_to_anchor`."""
-    table = links.tables[index]
     store(space, SPARE, factor)
     for lane in range(width_of(space)):
-        (column, marks, shift), own, carried = column_of(space, day, table, zones[lane]), peek(space, SPARE, lane), 0.0
+        (column, marks, shift), own, carried = _column(space, day, table, zones[lane]), peek(space, SPARE, lane), 0.0
         for mark in range(day.marks * table[SHORTEST], marks):
             sooner, later = peek(space, arrive + mark, lane), peek(space, arrive + mark + 1, lane)
             to_sooner, to_later = peek(space, arriving + mark, lane), peek(space, arriving + mark + 1, lane)
-            begin, stop = run_of(links, column + mark)
+            begin, stop = _run(links, column + mark)
             for pair in range(begin, stop):
-                origin, early, late = trip_of(space, links, weights, pair, shift)
+                origin, early, late = _trip(space, links, weights, pair, shift)
                 mass = times(space, own, peek(space, leaving + min(origin, span - 1), lane))
                 early, late = times(space, mass, early), times(space, mass, late)
                 to_sooner, to_later = plus(space, to_sooner, early), plus(space, to_later, late)
@@ -190,17 +182,17 @@ def push_to_anchor(
 
 @inline
 def listed_weight(
-    space: Array, day: Trellis, links: Links, weights: Floats, index: int, origin: int, zone: int, mark: int
+    space: Array, day: Trellis, links: Links, weights: Floats, table: Ints, origin: int, zone: int, mark: int
 ) -> float:
     """Return the weight of going from `origin` to `zone` in just so many marks."""
-    column, _, shift = column_of(space, day, links.tables[index], zone)
+    column, _, shift = _column(space, day, table, zone)
     for lower in range(max(mark - 1, 0), mark + 1):
-        pair, stop = run_of(links, column + lower)
+        pair, stop = _run(links, column + lower)
         count = stop - pair
         while count > 1:
             half = count >> 1
             pair, count = pair + half * (links.starts[np.uintp(pair + half)] <= origin), count - half
         if count and links.starts[np.uintp(pair)] == origin:
-            _, early, late = trip_of(space, links, weights, pair, shift)
+            _, early, late = _trip(space, links, weights, pair, shift)
             return early if lower == mark else late
     return -math.inf if in_logs(space) else 0.0

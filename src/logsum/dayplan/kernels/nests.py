@@ -42,20 +42,13 @@ from logsum.dayplan.kernels.lanes import (
     over,
     peek,
     plain,
+    poke,
     smaller_unless_zero,
     store,
     total,
+    width_of,
 )
-from logsum.dayplan.kernels.rows import add_value, extent, gather, ring_of, settle, store_once
-from logsum.dayplan.kernels.team import (
-    add_to_lane,
-    leads,
-    own_lanes,
-    private,
-    share,
-    sync,
-    thread_share,
-)
+from logsum.dayplan.kernels.rows import extent, gather, plus, ring_of, settle
 from logsum.run.compile import inline, routine
 
 _LEEWAY = 1e50  # a mark may be so much smaller than other values, since only a link's weight multiplies it
@@ -84,19 +77,18 @@ def value_marks(
     count, stride = extent(day, at, day.arrivals[arrival_set, ANCHOR] >= 0)
     now, then = arrive_rows(day, at, batch, layer, arrival_set, k)
     inverse = fill(space, 1 / tree.scales[day.arrivals[arrival_set, SCALE]])
-    low, high = private(space, LOWEST), private(space, HIGHEST)
-    lowest, highest, leeway = load(space, low), load(space, high), lift(space, fill(space, _LEEWAY))
+    lowest, highest, leeway = load(space, LOWEST), load(space, HIGHEST), lift(space, fill(space, _LEEWAY))
     for mark in range(day.marks):
         early, late = lift(space, fill(space, 1 - mark / day.marks)), lift(space, fill(space, mark / day.marks))
         row = at.marked[layer, arrival_set] + (day.marks * k + mark) * stride
-        for zone in share(space, count):  # one loop for each function, so that its calls overlap
+        for zone in range(count):  # one loop for each function, so that its calls overlap
             store(space, row + zone, log_of(early * load(space, now + zone) + late * load(space, then + zone)))
-        for zone in share(space, count):
+        for zone in range(count):
             value = from_log(space, load_plain(space, row + zone) * inverse)
             store(space, row + zone, value)
             lowest, highest = smaller_unless_zero(lowest, value * leeway), larger(highest, value)
-    store(space, low, lowest)
-    store(space, high, highest)
+    store(space, LOWEST, lowest)
+    store(space, HIGHEST, highest)
 
 
 @routine
@@ -114,7 +106,7 @@ def flow_from_marks(
         early, late = lift(space, fill(space, 1 - mark / day.marks)), lift(space, fill(space, mark / day.marks))
         row = at.marked[layer, arrival_set] + (day.marks * k + mark) * stride
         masses = at.marking[layer, arrival_set] + (k % ring * day.marks + mark) * stride
-        for zone in share(space, count):
+        for zone in range(count):
             value = load(space, row + zone)
             flow = load(space, masses + zone) * value
             mass = over(flow, early * load(space, now + zone) + late * load(space, then + zone))
@@ -128,10 +120,10 @@ def flow_from_marks(
 @routine
 def value_trip_type(space: Array, row: int, count: int, scale: float, factor: Any) -> None:
     """Turn a row of sums over links into values."""
-    store_once(space, SPARE, factor)
+    store(space, SPARE, factor)
     settle(space, SPARE, 1)
     outer = log_of(factor)
-    for zone in share(space, count):
+    for zone in range(count):
         store(space, row + zone, outer + fill(space, scale) * log_of(load(space, row + zone)))
 
 
@@ -139,7 +131,7 @@ def value_trip_type(space: Array, row: int, count: int, scale: float, factor: An
 def mass_of_trip_type(space: Array, flows: int, row: int, count: int, scale: float, factor: Any) -> tuple[Any, float]:
     """Turn a row of flows into the masses for its links. Returns each lane's whole flow, and the slope in the scale."""
     outer, inverse, carried, slope = log_of(factor), fill(space, 1 / scale), no_flow(space), no_flow(space)
-    for zone in share(space, count):
+    for zone in range(count):
         flow = load_plain(space, flows + zone)
         summed = larger(fill(space, _FAR_BELOW), (load_plain(space, row + zone) - outer) * inverse)
         store(space, flows + zone, over(lift(space, flow), from_log(space, summed)))
@@ -156,7 +148,7 @@ def _child_row(
     row, anchor = node_row(day, at, tree, state, child, k), tree.nodes[node, ANCHOR]
     if anchor < 0 or tree.nodes[child, ANCHOR] >= 0:
         return row
-    store_once(space, at.spare_row, gather(space, row, batch.zones[anchor], batch.lanes[0]))
+    store(space, at.spare_row, gather(space, row, batch.zones[anchor], batch.lanes[0]))
     return at.spare_row
 
 
@@ -164,7 +156,7 @@ def _child_row(
 def value_nest(space: Array, day: Trellis, at: Layout, tree: Tree, batch: Batch, state: int, node: int, k: int) -> None:
     fields, row = tree.nodes[node], node_row(day, at, tree, state, node, k)
     count, scale = extent(day, at, fields[ANCHOR] >= 0)[0], tree.scales[fields[SCALE]]
-    for zone in share(space, count):
+    for zone in range(count):
         store(space, row + zone, fill(space, -math.inf))
         store(space, at.sums + zone, no_flow(space))
     for summing in range(2):  # first the largest child, then the sum relative to that
@@ -172,14 +164,14 @@ def value_nest(space: Array, day: Trellis, at: Layout, tree: Tree, batch: Batch,
             if k > batch.live[state, tree.children[index]]:
                 continue
             child = _child_row(space, day, at, tree, batch, state, node, tree.children[index], k)
-            for zone in share(space, count):
+            for zone in range(count):
                 top, value = load_plain(space, row + zone), load_plain(space, child + zone)
                 if summing:
-                    relative = exp_of((value - top) * fill(space, 1 / scale))
-                    store(space, at.sums + zone, load_plain(space, at.sums + zone) + relative)
+                    share = exp_of((value - top) * fill(space, 1 / scale))
+                    store(space, at.sums + zone, load_plain(space, at.sums + zone) + share)
                 else:
                     store(space, row + zone, larger(top, value))
-    for zone in share(space, count):
+    for zone in range(count):
         soft = fill(space, scale) * log_of(load_plain(space, at.sums + zone))
         store(space, row + zone, load_plain(space, row + zone) + soft)
 
@@ -196,7 +188,7 @@ def flow_through_nest(
         if k > batch.live[state, child]:
             continue
         values = _child_row(space, day, at, tree, batch, state, node, child, k)
-        for zone in share(space, count):
+        for zone in range(count):
             log_share = (load_plain(space, values + zone) - load_plain(space, row + zone)) * inverse
             flow = load_plain(space, at.node_flows[node] + zone) * exp_of(log_share)
             slope += flow * larger(fill(space, _FAR_BELOW), log_share)
@@ -210,28 +202,25 @@ def add_node_flows(space: Array, day: Trellis, at: Layout, tree: Tree, batch: Ba
     """Add the row at `flow_row`, which is in the zone of `anchor` or else in all zones, to a node's flows."""
     row = at.node_flows[node]
     if anchor >= 0 and tree.nodes[node, ANCHOR] < 0:
-        sync(space)
-        if leads(space):
-            for lane in own_lanes(space):
-                add_to_lane(space, row + batch.zones[anchor, lane], lane, peek(space, at.flow_row, lane))
-        sync(space)
+        for lane in range(width_of(space)):
+            cell = row + batch.zones[anchor, lane]
+            poke(space, cell, lane, peek(space, cell, lane) + peek(space, at.flow_row, lane))
         return
-    for zone in share(space, extent(day, at, anchor >= 0)[0]):
+    for zone in range(extent(day, at, anchor >= 0)[0]):
         store(space, row + zone, load_plain(space, row + zone) + load_plain(space, at.flow_row + zone))
 
 
 @routine
-def add_seeds(space: Array, seeds: Seeds, turn: int) -> None:
-    """Add the seeds of marks if `turn` is even, and else those of nodes."""
-    if seeds.starts[turn] == seeds.starts[turn + 1]:
-        return
-    sync(space)
-    for offset in thread_share(space, seeds.starts[turn + 1] - seeds.starts[turn]):
-        index = seeds.starts[turn] + offset
+def seed_marks(space: Array, seeds: Seeds, turn: int) -> None:
+    for index in range(seeds.starts[turn], seeds.starts[turn + 1]):
         cell, lane, slope = seeds.cells[index], seeds.lanes[index], seeds.slopes[index]
-        if turn % 2:
-            add_to_lane(space, cell, lane, slope)
-        else:
-            value = peek(space, seeds.sources[index], lane)
-            add_value(space, cell, lane, math.log(slope) - value if in_logs(space) else slope / value)
-    sync(space)
+        value = peek(space, seeds.sources[index], lane)
+        mass = math.log(slope) - value if in_logs(space) else slope / value
+        poke(space, cell, lane, plus(space, peek(space, cell, lane), mass))
+
+
+@routine
+def seed_nodes(space: Array, seeds: Seeds, turn: int) -> None:
+    for index in range(seeds.starts[turn], seeds.starts[turn + 1]):
+        cell, lane = seeds.cells[index], seeds.lanes[index]
+        poke(space, cell, lane, peek(space, cell, lane) + seeds.slopes[index])

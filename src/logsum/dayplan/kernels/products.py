@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from logsum.core.arrays import Array, Bools, Floats, Ints
-from logsum.dayplan.kernels.arguments import PAIRS, SPARE, Layout, Links, Rescaled, Trellis
+from logsum.dayplan.kernels.arguments import LONGEST, PAIRS, SHORTEST, SPARE, Layout, Links, Rescaled, Trellis
 from logsum.dayplan.kernels.lanes import (
     exp_of,
     fill,
@@ -24,7 +24,7 @@ from logsum.dayplan.kernels.lanes import (
     store,
     width_of,
 )
-from logsum.dayplan.kernels.lists import marks_of, pull_list, push_list
+from logsum.dayplan.kernels.lists import pull_list, push_list
 from logsum.dayplan.kernels.rows import clear, ring_of, tile_count
 from logsum.dayplan.kernels.trips import pull, push
 from logsum.run.compile import inline, routine
@@ -92,6 +92,11 @@ def _push(
     )  # fmt: skip
 
 
+@inline
+def _marks(day: Trellis, table: Ints, least: int, most: int) -> tuple[int, int]:
+    return day.marks * max(table[SHORTEST], least), day.marks * (min(table[LONGEST], most) + 1)
+
+
 @routine
 def _rescale(space: Array, day: Trellis, at: Layout, marked: int, first: int, end: int, floor: float) -> Any:
     """Put the exps of these marks, over each lane's largest, in `at.rescaled`. Returns the logs of those largest."""
@@ -125,7 +130,7 @@ def _pull_rescaled(
     exps, table, floor = rescaled.space, links.tables[index], rescaled.floors[index]
     if floor > -_UNSEEN:
         return False
-    (first, end), lowest = marks_of(day, table, least, most), fill(space, 1.0)
+    (first, end), lowest = _marks(day, table, least, most), fill(space, 1.0)
     peak = _rescale(space, day, at, marked, first, end, floor) + fill(space, rescaled.peaks[index])
     clear(exps, at.flow_row, at.row)
     _pull(exps, day, at, links, rescaled.links, table, among, fill(space, 1.0), at.flow_row, at.rescaled, least, most)
@@ -148,7 +153,7 @@ def _push_rescaled(
     exps, table, floor = rescaled.space, links.tables[index], rescaled.floors[index]
     if floor > -_UNSEEN:
         return False, no_flow(space)
-    (first, end), highest = marks_of(day, table, least, most), fill(space, -math.inf)
+    (first, end), highest = _marks(day, table, least, most), fill(space, -math.inf)
     peak = _rescale(space, day, at, marked, first, end, floor)
     clear(exps, at.flow_row, at.row)
     for zone in range(day.zones):  # the masses take up the divisors, so that flows come out as they are

@@ -29,15 +29,14 @@ from logsum.dayplan.kernels.lanes import (
     in_logs,
     larger,
     load,
-    load_plain,
     nothing,
     peek,
     poke,
     smaller_unless_zero,
     spread,
     store,
+    width_of,
 )
-from logsum.dayplan.kernels.team import add_to_lane, in_team, leads, own_lanes, private, share, swap, sync
 from logsum.dayplan.kernels.tiles import tile_of
 from logsum.run.compile import inline, routine
 
@@ -132,80 +131,40 @@ def reachable(day: Trellis, batch: Batch, layer: int, arrival_set: int, k: int) 
     return first - k - (day.marks > 1), last - k
 
 
-@inline
-def store_once(space: Array, cell: int, value: Any) -> None:
-    """Store a row of one cell."""
-    if leads(space):
-        store(space, cell, value)
-
-
-@inline
-def add_value(space: Array, cell: int, lane: int, value: float) -> None:
-    """Add a number in the workspace's form to a lane that other threads may add to at once."""
-    if not in_logs(space):
-        add_to_lane(space, cell, lane, value)
-        return
-    done = value == -math.inf
-    while not done:
-        before = peek(space, cell, lane)
-        done = swap(space, cell, lane, before, plus(space, before, value))
-
-
-@inline
-def add_flows(space: Array, cell: int, flows: Any) -> None:
-    """Add ordinary numbers to a cell that other warps may add to at once."""
-    if not in_team(space):
-        store(space, cell, load_plain(space, cell) + flows)
-        return
-    store(space, private(space, SPARE), flows)
-    for lane in own_lanes(space):
-        add_to_lane(space, cell, lane, peek(space, private(space, SPARE), lane))
-
-
-@inline
-def add_vector(space: Array, cell: int, values: Any) -> None:
-    """Do as `add_flows` does, for values in the workspace's form."""
-    store(space, private(space, SPARE), values)
-    for lane in own_lanes(space):
-        add_value(space, cell, lane, peek(space, private(space, SPARE), lane))
-
-
 @routine
 def add_row(space: Array, row: int, other: int, count: int) -> None:
-    for zone in share(space, count):
+    for zone in range(count):
         store(space, row + zone, load(space, row + zone) + load(space, other + zone))
 
 
 @routine
 def where_equal(space: Array, value: Any, zones: Ints, others: Ints) -> Any:
     """Return `value` in the lanes whose two zones are the same, and the value of no plan in the others."""
-    spare = private(space, SPARE)
-    store(space, spare, value)
-    for lane in own_lanes(space):
+    store(space, SPARE, value)
+    for lane in range(width_of(space)):
         if zones[lane] != others[lane]:
-            poke(space, spare, lane, -math.inf if in_logs(space) else 0.0)
-    return load(space, spare)
+            poke(space, SPARE, lane, -math.inf if in_logs(space) else 0.0)
+    return load(space, SPARE)
 
 
 @routine
 def clear(space: Array, row: int, count: int) -> None:
-    for zone in share(space, count):
+    for zone in range(count):
         store(space, row + zone, nothing(space))
 
 
 @routine
 def settle(space: Array, row: int, count: int) -> None:
     """Add the floor to a finished row, and note its range. See `dayplan.sweep.solver` for what these prove."""
-    if in_logs(space) or not len(share(space, count)):
+    if in_logs(space):
         return
-    floor, low, high = load(space, private(space, FLOOR)), private(space, LOWEST), private(space, HIGHEST)
-    lowest, highest = load(space, low), load(space, high)
-    for zone in share(space, count):
+    floor, lowest, highest = load(space, FLOOR), load(space, LOWEST), load(space, HIGHEST)
+    for zone in range(count):
         value = load(space, row + zone) + floor
         store(space, row + zone, value)
         lowest, highest = smaller_unless_zero(lowest, value), larger(highest, value)
-    store(space, low, lowest)
-    store(space, high, highest)
+    store(space, LOWEST, lowest)
+    store(space, HIGHEST, highest)
 
 
 @inline
@@ -216,21 +175,17 @@ def side_of(batch: Batch, layer: int) -> Any:
 
 @routine
 def gather(space: Array, row: int, zones: Ints, lanes: Ints) -> Any:
-    """Return each lane's value at its own zone. In a team, only the warp that leads gets it."""
-    sync(space)
-    if leads(space):
-        for lane in own_lanes(space):
-            poke(space, SPARE, lane, peek(space, row + zones[lane], lanes[lane]))
-    sync(space)
-    return load(space, private(space, SPARE))
+    """Return each lane's value at its own zone."""
+    for lane in range(width_of(space)):
+        poke(space, SPARE, lane, peek(space, row + zones[lane], lanes[lane]))
+    return load(space, SPARE)
 
 
 @routine
 def scatter_add(space: Array, row: int, zones: Ints, lanes: Ints, value: Any) -> None:
-    """Add each lane's value at its own zone. In a team, `value` is that of the warp that leads."""
-    sync(space)
-    if leads(space):
-        store(space, SPARE, value)
-        for lane in own_lanes(space):
-            add_value(space, row + zones[lane], lanes[lane], peek(space, SPARE, lane))
-    sync(space)
+    if in_logs(space):  # then there is no shared tail, so no two lanes meet
+        value += gather(space, row, zones, lanes)
+    store(space, SPARE, value)
+    for lane in range(width_of(space)):
+        before = 0.0 if in_logs(space) else peek(space, row + zones[lane], lanes[lane])
+        poke(space, row + zones[lane], lanes[lane], before + peek(space, SPARE, lane))

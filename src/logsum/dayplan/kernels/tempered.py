@@ -231,7 +231,7 @@ def _trips(
             first, last = zones if own[PAIRS] >= 0 else segment(links, own, tiles, steps, tile)
             for row in range(first, last):
                 if own[PAIRS] >= 0:
-                    link, zone = listed_weight(space, day, links, w.links, table, origin, row, steps), row
+                    link, zone = listed_weight(space, day, links, w.links, own, origin, row, steps), row
                 else:
                     link, zone = w.links[tile_of(space) * row + place], np.intp(links.destinations[row])
                 link, arrive = outer + _log(space, link), k + steps

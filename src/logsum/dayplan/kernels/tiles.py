@@ -9,8 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from logsum.dayplan.kernels import vector_math as vm
 from logsum.dayplan.kernels.lanes import Lanes, emit, lanes_of, vector_at
-from logsum.run import vector_math as vm
 
 
 def tile_for(width: int) -> int:

@@ -8,12 +8,11 @@ a batch holds a single user class. Groups are cut into *chunks* only where their
 import math
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from logsum.core.arrays import Ints
-from logsum.core.errors import InputError
 from logsum.dayplan.inputs.region import Region
 from logsum.dayplan.inputs.scope import number_alike
 from logsum.dayplan.kernels.arguments import SHARED, Layout, Trellis
@@ -29,20 +28,14 @@ from logsum.dayplan.sweep.network import Network
 from logsum.dayplan.sweep.parts import LinkSet, split_model
 from logsum.dayplan.sweep.reach import find_reach
 from logsum.dayplan.sweep.subregion import region_on
-from logsum.run.devices import current_gpu
 from logsum.run.memory import memory_size, require_memory, return_freed_memory
 from logsum.run.threads import kept, thread_count
-
-if TYPE_CHECKING:
-    from logsum.run.gpu import Gpu
 
 _CHUNK_BYTES = 64e6
 _CHUNKS_KEPT, _FRAMES_KEPT = 4, 1024
 _FEW_NETWORKS = 8
 _FEWEST_LISTED_LANES = 16  # a list holds fewer vectors in registers than tiles do, and has more to do for each pair
 _KEPT_LINK_BYTES = 28
-_MOST_GPU_THREADS = 8
-_GPU_LINK_BYTES = 18  # for what all threads share. Each also has a weight and a flow
 _WORKSPACE_BYTES = 2.5e9  # for a thread, beyond which it takes fewer lanes
 
 
@@ -59,7 +52,7 @@ class Engine:
     """This holds the tables, groups and links of a model's persons."""
 
     def __init__(self, region: Region) -> None:
-        self.region, self._memory, self.gpu = region, memory_size(), current_gpu()
+        self.region, self._memory = region, memory_size()
         states = count_states(region)
         self.parts = split_model(region, states)
         self.tabulator = Tabulator(region, states, self.parts)
@@ -83,23 +76,12 @@ class Engine:
 
     def frame(self, landmarks: Landmarks | None) -> Frame:
         """Return the frame for these landmarks, or with None for all zones."""
-        if landmarks is None:
-            return self._frames(len(self.region.zone_ids), self.gpu)
-        return self._frames(len(landmarks.zones), None)
+        return self._frames(len(self.region.zone_ids if landmarks is None else landmarks.zones))
 
-    def gpu_for(self, width: int, landmarks: Landmarks | None) -> "Gpu | None":
-        """Return the GPU if it takes such a batch. Lone persons and a few landmarks are quicker on a core."""
-        return self.gpu if width > 1 and landmarks is None else None
-
-    def _frame(self, zones: int, gpu: "Gpu | None") -> Frame:
+    def _frame(self, zones: int) -> Frame:
         day = make_trellis(self.tabulator, zones)
         layout, vectors = make_layout(day, self.tree, self.tabulator)
         width = next((lanes for lanes in (self.widest, 8, 4) if 8 * lanes * vectors <= _WORKSPACE_BYTES), 1)
-        if gpu and not (width := next((lanes for lanes in gpu.widths if 8 * lanes * vectors <= gpu.memory / 2), 0)):
-            raise InputError(
-                f"device: the sweep needs about {8 * gpu.widths[-1] * vectors / 1e9:,.1f} GB on the GPU, more than "
-                f"half of the {gpu.memory / 1e9:,.1f} that are free. Use --device cpu, or a longer step."
-            )
         return Frame(day, layout, vectors, width)
 
     def _refuse_if_too_large(self) -> None:
@@ -147,8 +129,6 @@ class Engine:
 
     def _network(self, structure: int, width: int) -> Network:
         person, tile = self._structure_examples[structure], tile_for(width)
-        if self.gpu_for(width, None):
-            return Network(self.region, self.parts, person, tile, listed=True)
         return Network(self.region, self.parts, person, tile, lambda own: self._tiled(own, own.structure[person], tile))
 
     def network_on(self, structure: int, width: int, landmarks: Landmarks | None) -> Network:
@@ -183,12 +163,7 @@ class Engine:
 
     def threads_for(self, width: int, structure: int | None = None, landmarks: Landmarks | None = None) -> int:
         """Return how many threads fit in memory. A lean network leaves more room, for what all threads share."""
-        each, most = 8 * width * self.frame(landmarks).vectors, thread_count()
-        network = None if structure is None else self.network_on(structure, width, landmarks)
-        if gpu := self.gpu_for(width, landmarks):
-            links = network.size if network else 0
-            most = min(most, _MOST_GPU_THREADS, int((gpu.memory - _GPU_LINK_BYTES * links) / (each + 16 * links)))
-            each = 24 * links + 1
-        if network and network.lean:
+        each = 8 * width * self.frame(landmarks).vectors
+        if structure is not None and (network := self.network_on(structure, width, landmarks)).lean:
             each = 2 * (each + 16 * network.size)
-        return max(1, min(most, int(self._memory / 2 / each)))
+        return max(1, min(thread_count(), int(self._memory / 2 / each)))

@@ -1,8 +1,8 @@
 """This module joins the tables of all trips between zones into the arrays that the kernels take.
 
 Trips of whole steps go in tiles, which are the faster. Trips in quarter steps, trips to a person's own zone, and all
-trips on a GPU or of a region too large for tiles go in lists. The largest networks are *lean*: they keep no features,
-and each task works out the weights that it needs. What still does not fit in memory goes in temporary files.
+trips of a region too large for tiles go in lists. The largest networks are *lean*: they keep no features, and each
+task works out the weights that it needs. What still does not fit in memory goes in temporary files.
 """
 
 from collections.abc import Callable
@@ -34,15 +34,11 @@ class Network:
     def __init__(
         self, region: Region, parts: Parts, person: int, tile: int,
         tiled: Callable[[LinkSet], list[TiledTable]] | None = None, zone_of: Ints | None = None,
-        listed: bool = False,
     ) -> None:  # fmt: skip
-        """Build the tables, or take them from `tiled`. For a sample of zones, `zone_of` gives their true places.
-
-        With `listed`, no trip goes in tiles.
-        """
+        """Build the tables, or take them from `tiled`. For a sample of zones, `zone_of` gives their true places."""
         zones, self._tile, self._memory = len(region.zone_ids), tile, memory_size()
         self.zone_of = np.arange(zones) if zone_of is None else zone_of
-        listed |= parts.rules.marks > 1 or _tile_bytes(region, parts) > min(_MOST_TILE_BYTES, self._memory / 2)
+        listed = parts.rules.marks > 1 or _tile_bytes(region, parts) > min(_MOST_TILE_BYTES, self._memory / 2)
         # In a list, the trips to an anchor are among those to any zone, unless the zones are a weighted sample.
         places: dict[object, LinkSet] = {}
         served = [places.setdefault(own.key if listed and zone_of is None else own, own) for own in parts.link_sets]

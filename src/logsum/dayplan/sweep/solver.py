@@ -8,8 +8,8 @@ The fast form works with exp(V), which can leave the range of float64. Each batc
 3. Otherwise the task is redone in logs, by the same kernels. See `kernels.products` for what keeps that quick.
 """
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -20,26 +20,29 @@ from logsum.core.arrays import Array, Floats, Ints
 from logsum.core.errors import BEYOND_PRECISION, LARGEST_LOGSUM, RangeError
 from logsum.dayplan.kernels.arguments import (
     LARGEST_UTILITY,
+    TOTAL,
     TRIP_COLUMNS,
     WANTS_FLOW,
-    Batch,
     Flows,
     Seeds,
+    Weights,
 )
+from logsum.dayplan.kernels.backward import sweep_backward
+from logsum.dayplan.kernels.draw import draw_days
+from logsum.dayplan.kernels.forward import sweep_forward
+from logsum.dayplan.kernels.lanes import lane_view, workspace
 from logsum.dayplan.sweep.landmarks import Landmarks
 from logsum.dayplan.sweep.network import Network
-from logsum.dayplan.sweep.plans import Plans
-from logsum.dayplan.sweep.schedule import Job, Task, running_in
+from logsum.dayplan.sweep.plans import Plans, most_trips
+from logsum.dayplan.sweep.schedule import Task, running_in
 from logsum.dayplan.sweep.subregion import Subregion
-from logsum.dayplan.sweep.sweeper import Sweeper
-from logsum.dayplan.sweep.sweeper import Workspaces as Workspaces
 from logsum.dayplan.sweep.utilities import Utilities
 from logsum.dayplan.sweep.weights import LinkWeights
 from logsum.run.progress import tracked
 from logsum.run.threads import in_order
 
 _LOWEST, _HIGHEST, _FLOOR = 1e-120, 1e220, 1e-190
-_MOST_TEAMS = 4  # on a GPU at once. More threads than that prepare the next tasks meanwhile
+_PLANS_AT_ONCE = 8192
 
 
 class Draws(NamedTuple):
@@ -67,7 +70,7 @@ class Solved:
 class BatchValues(NamedTuple):
     """This holds a batch's backward values, while they are in the workspace."""
 
-    floats: Any  # indexed by [cells, lanes]
+    floats: Floats  # [cell, lane]
     logs: bool
     groups: Ints  # of the filled lanes
     utilities: Utilities
@@ -88,6 +91,24 @@ class Request(NamedTuple):
     visit: Callable[[tuple[Any, ...], Ints], None] | None = None  # gets the kernels' arguments and a batch's groups
 
 
+class Workspaces:
+    """This keeps memory that outlives threads and evaluations, since fresh pages are slow."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._free: dict[int, list[Floats]] = {}
+
+    def take(self, width: int, vectors: int) -> Floats:
+        with self._lock:
+            free = self._free.setdefault(width, [])
+            if free and vectors <= len(floats := free.pop()) <= 4 * vectors:
+                return floats
+        return workspace(vectors + vectors // 4, width)  # to suit other landmarks too
+
+    def give_back(self, floats: Floats) -> None:
+        self._free[floats.shape[1]].append(floats)
+
+
 class Solver:
     """This solves tasks at one parameter vector."""
 
@@ -97,37 +118,26 @@ class Solver:
         self._components[..., WANTS_FLOW] |= request.every_flow
         turns, none = 2 * self.engine.day.steps * len(self.engine.tabulator.states) + 3, np.zeros(0, np.int64)
         self._no_seeds = Seeds(np.zeros(turns, np.int64), none, none, none, np.zeros(0))
-        self._teams = 1
 
     def map[Result](self, finish: Callable[[Solved], Result], tasks: list[Task]) -> Iterator[Result]:
         """Solve every task, and `finish` it on the same thread."""
         largest = max(tasks, key=lambda task: task.width * self.engine.frame(task.landmarks).vectors, default=None)
         threads = self.engine.threads_for(largest.width, largest.structure, largest.landmarks) if largest else 1
-        self._teams = max(min(threads, len(tasks), _MOST_TEAMS), 1)
         return tracked(in_order(lambda task: finish(self.solve(task)), tasks, threads), len(tasks))
 
-    @contextmanager
-    def _sweeper(self, task: Task) -> Iterator[Sweeper]:
-        vectors = self.engine.frame(task.landmarks).vectors
-        if gpu := self.engine.gpu_for(task.width, task.landmarks):
-            from logsum.dayplan.sweep.gpu_sweeper import GpuSweeper
-
-            with gpu.stream(self._teams) as stream:
-                yield GpuSweeper(stream, task.width, vectors)
-        else:
-            with self.workspaces.sweeper(task.width, vectors) as sweeper:
-                yield sweeper
-
     def solve(self, task: Task) -> Solved:
-        with self._sweeper(task) as sweeper:
-            solved = self._attempt(task, sweeper, logs=False) if task.tail else None
-            solved = solved or self._attempt(task.unshared(), sweeper, logs=False)
-            solved = solved or self._attempt(task.unshared(), sweeper, logs=True)
+        floats = self.workspaces.take(task.width, self.engine.frame(task.landmarks).vectors)
+        try:
+            solved = self._attempt(task, floats, logs=False) if task.tail else None
+            solved = solved or self._attempt(task.unshared(), floats, logs=False)
+            solved = solved or self._attempt(task.unshared(), floats, logs=True)
+        finally:
+            self.workspaces.give_back(floats)
         if solved is None:
             raise RangeError(BEYOND_PRECISION)
         return solved
 
-    def _attempt(self, task: Task, sweeper: Sweeper, logs: bool) -> Solved | None:
+    def _attempt(self, task: Task, floats: Floats, logs: bool) -> Solved | None:
         utilities, request, tree = self.utilities, self.request, self.utilities.tree
         common, gather = utilities.links(*task.links), utilities.tables(task.chunk).gather
         gather = gather._replace(credited=len(gather.entries)) if request.every_flow else gather
@@ -139,44 +149,48 @@ class Solver:
             on_links = common.network.zeros() if request.links or common.network.has_tiles else np.zeros(0)
             flows = Flows(on_links, *(np.zeros(len(table)) for table in (shared, personal, utilities.scales)))
         links = LinkWeights(common, logs, flows if request.links else None)
-        day = frame.day._replace(components=self._components)
+        fixed = (
+            lane_view(floats, logs),
+            frame.day._replace(components=self._components),
+            frame.layout,
+            common.network.links,
+        )
         # Nests and visits raise what underflowed to a power, or follow a plan through it.
         may_bound, totals, observed, drawn = not (task.tail or tree or request.visit), [], [], 0
-        trips, longest = list[Ints](), common.network.links.longest
+        trips: list[Ints] = []
         for user_class, own in groupby(task.jobs, lambda job: job.user_class):
             jobs = list(own)
             links.set_user_class(self.engine.user_class_examples[user_class], running_in(jobs))
-            sweeper.prepare(day, frame.layout, tree, links, shared, personal, gather)
+            rescaled = links.rescaled(lane_view(floats, False)) if logs else None
+            head = *fixed, Weights(links.values, shared, personal, rescaled)
             faint = links.faint or utilities.shared.least < -LARGEST_UTILITY
             faint |= tree is not None and links.largest > LARGEST_UTILITY
             if task.tail:
-                lowest, highest = sweeper.backward(task.tail, 0.0)
+                lowest, highest = sweep_backward(*head, gather, task.tail, tree, 0.0)
                 if faint or lowest < _LOWEST or highest > _HIGHEST:
                     return None
             for job in jobs:
-                groups = offset + job.batch.groups[: job.filled]
-                if (total := _sure_totals(sweeper, job, logs, faint, may_bound)) is None:
+                groups, arguments = offset + job.batch.groups[: job.filled], (*head, gather, job.batch, tree)
+                if (total := _sure_totals(arguments, floats[TOTAL, : job.filled], logs, faint, may_bound)) is None:
                     return None
                 totals.append(total)
                 seeds = None
                 if request.observe:
                     result, seeds = request.observe(
-                        BatchValues(sweeper.values, logs, groups, utilities, longest, task.landmarks)
+                        BatchValues(floats, logs, groups, utilities, common.network.links.longest, task.landmarks)
                     )
                     observed.append(result)
                 if request.visit:
-                    request.visit((*sweeper.head_on_host(), job.batch), groups)
+                    request.visit((*head, job.batch), groups)
                 if self.draws:
-                    trips += self._draw(sweeper, job.batch, groups, drawn)
+                    trips += self._draw((*head, job.batch, tree), groups, self.draws.counts[groups], drawn)
                     drawn += int(self.draws.counts[groups].sum())
                 if flows and request.masses is not None:
                     masses = np.zeros(task.width)
                     masses[: job.filled] = request.masses[groups]
-                    _add_flows(
-                        sweeper, job.batch, masses, seeds or self._no_seeds, flows, common.network if logs else None
-                    )
+                    _add_flows(arguments, masses, seeds or self._no_seeds, flows, common.network if logs else None)
         if flows and task.tail:
-            sweeper.forward(task.tail, np.zeros(task.width), self._no_seeds, flows)
+            sweep_forward(*head, gather, task.tail, tree, np.zeros(task.width), self._no_seeds, flows)
         with np.errstate(all="ignore"):
             if flows and not np.isfinite(sum(flow.sum() for flow in flows)):
                 return None
@@ -192,42 +206,45 @@ class Solver:
             zones.restore_trips(plans.trips)
         return Solved(task, utilities, common.network, logsums, flows, features, plans, observed)
 
-    def _draw(self, sweeper: Sweeper, batch: Batch, groups: Ints, first_plan: int) -> Iterator[Ints]:
+    def _draw(self, arguments: tuple[Any, ...], groups: Ints, counts: Ints, first_plan: int) -> Iterator[Ints]:
         assert self.draws is not None
-        lanes, keys = np.repeat(np.arange(len(groups)), self.draws.counts[groups]), self.draws.keys(groups)
-        for start in range(0, len(lanes), sweeper.plans_at_once):
-            some = slice(start, start + sweeper.plans_at_once)
-            yield sweeper.draw(batch, lanes[some], keys[some], np.uint64(self.draws.seed), first_plan + start)
+        lanes, keys, seed = (
+            np.repeat(np.arange(len(groups)), counts),
+            self.draws.keys(groups),
+            np.uint64(self.draws.seed),
+        )
+        trips = np.empty((min(len(lanes), _PLANS_AT_ONCE) * most_trips(self.engine.day), TRIP_COLUMNS), np.int32)
+        for start in range(0, len(lanes), _PLANS_AT_ONCE):
+            some = slice(start, start + _PLANS_AT_ONCE)
+            yield trips[: draw_days(*arguments, lanes[some], keys[some], seed, first_plan + start, trips)].copy()
 
 
-def _add_flows(
-    sweeper: Sweeper, batch: Batch, masses: Floats, seeds: Seeds, flows: Flows, in_logs: Network | None
-) -> None:
+def _add_flows(arguments: tuple[Any, ...], masses: Floats, seeds: Seeds, flows: Flows, in_logs: Network | None) -> None:
     """Run the forward sweep. Logs cannot hold a negative mass, so there each sign has a sweep of its own."""
     if not (in_logs and min(masses.min(), seeds.slopes.min(initial=0)) < 0):
-        sweeper.forward(batch, masses, seeds, flows)
+        sweep_forward(*arguments, masses, seeds, flows)
         return
     below = Flows(in_logs.zeros()[: len(flows.links)], *map(np.zeros_like, flows[1:]))
     for sign, into in ((1, flows), (-1, below)):
-        sweeper.forward(
-            batch, np.maximum(sign * masses, 0), seeds._replace(slopes=np.maximum(sign * seeds.slopes, 0)), into
+        sweep_forward(
+            *arguments, np.maximum(sign * masses, 0), seeds._replace(slopes=np.maximum(sign * seeds.slopes, 0)), into
         )
     for flow, negative in zip(flows, below, strict=True):
         flow -= negative
 
 
-def _sure_totals(sweeper: Sweeper, job: Job, logs: bool, faint: bool, may_bound: bool) -> Floats | None:
-    """Sweep a batch backward, and return its lanes' totals; or None, if they cannot be trusted."""
-    lowest, highest = sweeper.backward(job.batch, 0.0)
-    found = sweeper.totals(job.filled)
+def _sure_totals(arguments: tuple[Any, ...], totals: Floats, logs: bool, faint: bool, may_bound: bool) -> Floats | None:
+    """Sweep a batch backward, and copy `totals` from the workspace; or None, if they cannot be trusted."""
+    lowest, highest = sweep_backward(*arguments, 0.0)
+    found = totals.copy()
     if logs:
         return found if ((np.abs(found) <= LARGEST_LOGSUM) | (found == -np.inf)).all() else None
     if not (highest <= _HIGHEST and found.max() <= _HIGHEST):
         return None
     if faint or lowest < _LOWEST:
-        if not may_bound or sweeper.backward(job.batch, _FLOOR * highest)[1] > 1e3 * highest:
+        if not may_bound or sweep_backward(*arguments, _FLOOR * highest)[1] > 1e3 * highest:
             return None
-        if not (sweeper.totals(job.filled) <= found * (1 + 1e-13)).all():
+        if not (totals <= found * (1 + 1e-13)).all():
             return None
-        sweeper.backward(job.batch, 0.0)
+        sweep_backward(*arguments, 0.0)
     return found

@@ -135,17 +135,3 @@ def log(builder: Any, x: Any) -> Any:
     found = builder.fadd(builder.fmul(n, constant(x, math.log(2)), flags=FUSE), series, flags=FUSE)
     found = builder.select(builder.fcmp_ordered("<", x, constant(x, math.inf)), found, x)
     return builder.select(builder.fcmp_ordered("<=", x, constant(x, 0.0)), constant(x, -math.inf), found)
-
-
-def any_exp(builder: Any, x: Any) -> Any:
-    """Compute exp(x), which is infinite above 709, and NaN for NaN."""
-    beyond = builder.fmul(x, constant(x, math.inf))
-    return builder.select(builder.fcmp_ordered("<=", x, constant(x, 709.0)), exp(builder, x), beyond)
-
-
-def log1p(builder: Any, x: Any) -> Any:
-    """Compute log(1 + x) for a finite x, with Kahan's correction for the rounding of the sum."""
-    one = constant(x, 1.0)
-    summed = builder.fadd(one, x)
-    corrected = builder.fmul(log(builder, summed), builder.fdiv(x, builder.fsub(summed, one)))
-    return builder.select(builder.fcmp_ordered("==", summed, one), x, corrected)
