@@ -45,6 +45,7 @@ def mixed_days(nested):
 
 
 @pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.slow
 def test_days_equal_the_tree_of_choices(nested):
     case, terms = mixed_days(nested), []
     persons = case.tables["persons"]
@@ -364,6 +365,7 @@ def test_swissmetros_maxima(shared, tmp_path):
         assert [fit.log_likelihood, *fit.parameters["value"]] == pytest.approx([top, *values], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_page_can_be_followed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert follow("docs/classes.md") == []

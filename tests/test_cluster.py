@@ -18,7 +18,7 @@ from logsum.dayplan.sweep.solver import Solver
 from logsum.run import cluster as clusters
 
 QUIET = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1, "silence_logs": 50}
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,6 @@ def left_behind(client):
     return [name for names in (*on_workers, central) for name in names if name.startswith("logsum")]
 
 
-@pytest.mark.slow
 def test_results_equal_the_local_ones(client, smallnet, grid):
     assert smallnet.run("estimate", "--scheduler", client.scheduler.address) == 0
     assert json.loads((smallnet.out / "results.json").read_text()) == logsum.estimate(smallnet).to_dict()
@@ -44,7 +43,6 @@ def test_results_equal_the_local_ones(client, smallnet, grid):
     assert not left_behind(client)
 
 
-@pytest.mark.slow
 def test_sampled_fits_and_studies_equal_the_local_ones(client, smallnet, example):
     here, there = (logsum.estimate(smallnet, method="sa", draws=10, scheduler=s).to_dict() for s in (None, client))
     assert here == there
@@ -62,7 +60,6 @@ def test_the_workers_do_the_work_and_get_the_model_once(client, grid, monkeypatc
     assert len(sent) == 1
 
 
-@pytest.mark.slow
 def test_a_worker_that_is_killed_changes_nothing(client, grid, monkeypatch):
     wanted, victims, result = logsum.score(grid), list(client.run(os.getpid).values())[:1], clusters.Cluster._result
 
@@ -132,7 +129,6 @@ def test_an_adaptive_cluster_starts_from_no_workers(town):
         assert logsum.score(town, scheduler=cluster).to_dict() == logsum.score(town).to_dict()
 
 
-@pytest.mark.slow
 def test_no_scheduler_and_no_workers(town, monkeypatch):
     monkeypatch.setattr(clusters, "_CONNECT_SECONDS", 0.3)
     monkeypatch.setattr(clusters, "PATIENCE_SECONDS", 0.2)

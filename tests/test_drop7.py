@@ -106,6 +106,7 @@ def test_means_of_simple_policies(policy, first, games, score, moves):
     assert list(np.mean([(record.score, record.moves) for record in records], axis=0).round(2)) == [score, moves]
 
 
+@pytest.mark.slow
 def test_a_game_at_depth_4():
     record = drop7.play_game(Player(4, 7), "0xa51d103e")
     assert (record.score, record.columns) == (103_331, "21050453322223062046315616301232200")

@@ -242,6 +242,7 @@ def test_persons_who_differ_unseen_are_calibrated_and_settled_too(kind):
 
 
 @needs_library
+@pytest.mark.slow
 def test_the_page_can_be_followed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert follow("docs/equilibrium.md") == []

@@ -141,6 +141,7 @@ def test_a_parameter_that_changes_nothing_is_not_identified(smallnet, entry):
 
 
 @pytest.mark.parametrize("time", ["time", "time + slack"])
+@pytest.mark.slow
 def test_a_rate_on_every_minute_of_the_day_is_not_identified(grid, time):
     grid.edit(', fixed = ["06:00"]', "")
     model = grid.document()
@@ -157,6 +158,7 @@ def test_a_mode_that_nobody_uses_has_no_finite_maximum(smallnet, utility):
     assert no_estimate(smallnet) == ("no finite maximum", {"ferry"})
 
 
+@pytest.mark.slow
 def test_an_unused_mode_is_found_where_errors_come_from_draws(grid, monkeypatch):
     monkeypatch.setattr(information, "_EXACT_SECONDS", 0)
     monkeypatch.setattr(fitting, "_CHEAP_SECONDS", 0)
@@ -266,6 +268,7 @@ def test_a_checkpoint_from_something_else_is_not_used(smallnet, interrupt, caplo
     assert "is not used" in caplog.text
 
 
+@pytest.mark.slow
 def test_threads_change_no_byte(grid):
     one, three = (logsum.estimate(grid, threads=threads).to_dict() for threads in (1, 3))
     assert one == three

@@ -71,6 +71,7 @@ def test_a_region_has_the_numbers_of_its_reference(shared, tmp_path, caplog, mon
         pd.testing.assert_frame_equal(own[wanted.columns], wanted, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_the_report_of_a_nested_fit_tests_each_scale(tmp_path, open_page):
     model = logsum.example("tutorial", tmp_path, persons=1500, zones=5, step=60)
     fit = logsum.estimate(model, out=tmp_path / "fit")

@@ -17,6 +17,8 @@ from test_sampling import sampler_of, tempered_chances
 import logsum
 from logsum.dayplan.sweep.solver import Solver
 
+pytestmark = pytest.mark.slow
+
 
 @cache
 def every_plan(seed):

@@ -24,8 +24,9 @@ from logsum.dayplan.sweep.expansion import Expansion, _calibrated
 from logsum.dayplan.sweep.landmarks import Landmarks, Neighbourhoods, anchors_of, solving_at
 from logsum.dayplan.sweep.schedule import cheapest_width
 from logsum.dayplan.sweep.solver import Solver
+from logsum.estimation import fit as fits
 
-pytestmark = pytest.mark.xdist_group("fitted values")
+pytestmark = [pytest.mark.xdist_group("fitted values"), pytest.mark.slow]
 
 FITTED = {"values": "fitted", "landmarks": 12, "tolerance": 0.5}
 SLOWER = {"modes": {"car": {"time": "1.2 * skim.car_time"}}}
@@ -111,7 +112,6 @@ def test_landmarks_that_hold_every_open_zone_give_the_exact_answer(region, nests
         assert np.allclose(getattr(fitted, name), getattr(exact, name), rtol=1e-9, atol=1e-9), name
 
 
-@pytest.mark.slow
 def test_days_that_start_at_a_landmark_stand_for_those_that_start_elsewhere(region):
     model = variant(region, activities={"leisure": {"starts_day": 2}})
     exact, fitted = (logsum.score(model, **how).persons["logsum"] for how in ({}, FITTED | {"landmarks": 2}))
@@ -156,7 +156,6 @@ def test_welfare_shares_its_landmarks_and_measures_its_own_error(region):
     assert fitted.to_dict()["approximation"]["sample_size"] == 120
 
 
-@pytest.mark.slow
 def test_a_scenario_may_move_the_anchors(region):
     moved = pd.read_csv(region.parent / "persons.csv").replace({"work_zone": {5: 26}})
     exact, fitted = (
@@ -183,7 +182,6 @@ def test_the_command_says_when_it_cannot_add_landmarks(region, tmp_path, caplog)
     assert pd.read_parquet(tmp_path / "trips.parquet").equals(logsum.simulate(region).trips)
 
 
-@pytest.mark.slow
 def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region, monkeypatch, caplog):
     free = ["asc_car", "time_car", "size"]
     fixed = {
@@ -204,6 +202,18 @@ def test_an_estimate_is_near_the_exact_one_and_more_landmarks_correct_it(region,
     assert corrected.approximation.landmarks > 12
     assert np.allclose(corrected.parameters["value"], exact.parameters["value"], rtol=1e-3)
     assert np.isclose(corrected.log_likelihood, exact.log_likelihood, atol=1e-3)
+
+    def too_flat_at_first(*given):
+        hessians.append(true_covariances(*given))
+        return {name: own * (1e4 if len(hessians) == 1 else 1) for name, own in hessians[-1].items()}
+
+    hessians, true_covariances = [], fits.covariances
+    with monkeypatch.context() as patch:  # so that the first correction overshoots by far
+        patch.setattr(fits, "covariances", too_flat_at_first)
+        mended = logsum.estimate(model, trips=trips, persons=persons, values="fitted", tolerance=0.002)
+    assert len(hessians) == 2
+    assert np.allclose(mended.parameters["value"], exact.parameters["value"], rtol=1e-3)
+    assert np.allclose(mended.parameters["std_error"][free], exact.parameters["std_error"][free], rtol=0.05)
 
     monkeypatch.setattr("logsum.dayplan.fitting.run._TOLERANCES", {"share": 0.01, "standard errors": 0.002})
     for name in ("_DEAR_SWEEP", "_DEAR_GROWTH"):
@@ -245,7 +255,6 @@ def test_check_predicts_both_ways_and_advises_when_exact_is_slow(region, monkeyp
     assert "use --values fitted" in str(checked)
 
 
-@pytest.mark.slow
 def test_validation_and_elasticities_take_fitted_values(region):
     assert logsum.validate(region, holdout=0, **FITTED).to_dict()["approximation"]["within_tolerance"]
     exact, fitted = (logsum.elasticities(region, to="skim.car_time", close=[], **how) for how in ({}, FITTED))
@@ -258,7 +267,6 @@ def test_a_missing_value_on_a_trip_is_found(region):
         logsum.simulate(model, **FITTED)
 
 
-@pytest.mark.slow
 def test_a_cluster_gives_the_same_days(region):
     distributed = pytest.importorskip("distributed")
     with distributed.Client(processes=False, n_workers=1, dashboard_address=None, set_as_default=False) as client:

@@ -46,6 +46,7 @@ def log_ratios(plans, theta):
 
 
 @pytest.mark.parametrize("seed", range(800, 808))
+@pytest.mark.slow
 def test_the_sweep_and_the_fitted_values_give_plans_the_same_probabilities(seed):
     sampler, theta, logsums = rich(seed)
     persons, fitted = np.arange(len(logsums)), sampler.fitted(0, 3)

@@ -206,6 +206,7 @@ def test_a_checkpoint_without_the_corrected_rl_resumes_to_the_published_study(ex
     pd.testing.assert_frame_equal(timeless(logsum.study(design, out=trellis.out, threads=1)), timeless(published))
 
 
+@pytest.mark.slow
 def test_the_trellis_passes_its_gates_and_the_correction_removes_most_of_the_bias(example):
     design = tomllib.loads((Path(logsum.__file__).parent / "examples/studies/study-trellis.toml").read_text())
     design |= {"model": str(example("trellis").path), "size": 3000, "rl_draws": [10, 30], "replications": 5}
