@@ -12,18 +12,8 @@ import logsum
 from logsum.api.loading import read_model
 from logsum.cli.arguments import make_parser
 
-FOLLOWED = [
-    "first-model",
-    "keeping-days",
-    "model",
-    "reports",
-    "elasticities",
-    "welfare",
-    "exports",
-    "calibration",
-    "api",
-]
-FOLLOWED_SLOWLY = ["tutorial", "regions"]
+FOLLOWED = ["first-model", "keeping-days", "model", "api"]
+FOLLOWED_SLOWLY = ["reports", "elasticities", "welfare", "exports", "calibration", "tutorial", "regions"]
 FRAGMENTS = ["day-plans", "formulas", "data", "rounded-times", "table-models", "maps"]
 WITHOUT_CODE = ["index"]
 NEED_DATA = ["sao-paulo", "activitysim", "performance"]

@@ -70,6 +70,7 @@ def test_features(positions):
         (P2, 4, 7, 4, 5_325_026, "15828.5355 17309.3842 16859.3623 16737.7263 17750.6499 16648.2892 16612.5224"),
     ],
 )
+@pytest.mark.slow
 def test_search_values(position, depth, strata, action, work, values):
     found = Player(depth, strata, deepening=strata == 5).decide(position)
     assert (found.action, found.work) == (action, work)

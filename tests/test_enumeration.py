@@ -92,6 +92,7 @@ def test_gradient_equals_finite_differences_on_longer_days(seed):
 
 
 @pytest.mark.parametrize("seed", slow_after(4, range(300, 310)))
+@pytest.mark.slow
 def test_every_way_of_batching_gives_the_same(seed, monkeypatch):
     case = random_case(seed, steps=14, persons=150)
     case.model["activities"]["work"]["max_times"] = 1

@@ -66,6 +66,7 @@ def test_no_line_is_offered_for_trips_that_do_not_join(town):
 
 
 @pytest.mark.parametrize("seed", [2])
+@pytest.mark.slow
 def test_the_counts_are_those_of_the_changed_model_files(seed):
     """Days from one random model, some with a wrong cell, under the rules of another."""
     case, rng = richer_case(seed, False, steps=12, persons=60), np.random.default_rng(seed)

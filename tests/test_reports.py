@@ -149,6 +149,7 @@ def test_weights_turn_the_test_into_a_robust_wald_test(smallnet):
 
 
 @pytest.mark.parametrize("name", ["<script>alert(1)</script>", "=1+1", "$x_{%}\\é中"])
+@pytest.mark.slow
 def test_names_stay_text(name, smallnet, tmp_path, open_page):
     model, persons, trips = smallnet.document(), smallnet.table("persons"), smallnet.table("trips")
     model["parameters"][name] = {"value": 1, "fixed": True}

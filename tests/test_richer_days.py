@@ -94,6 +94,7 @@ def test_every_way_of_sweeping_gives_the_same(seed, setting, nested, monkeypatch
 
 @BOTH
 @pytest.mark.parametrize("faintest", [-680, -90], ids=["usual floor", "high floor"])
+@pytest.mark.slow
 def test_rescaled_products_equal_those_in_logs(faintest, nested, monkeypatch):
     """Steep rates spread one product's values so far that some meet the floor, and some products are refused."""
     case = richer_case(100, nested, steps=12, persons=40)
